@@ -1,0 +1,315 @@
+package keeper
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/rpc"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warren/warren/brokertest/internal/manage"
+	"github.com/warren/warren/brokertest/internal/turn"
+)
+
+const (
+	keeperEnv   = "WARREN_TEST_KEEPER"
+	bootTimeout = 3 * time.Minute
+)
+
+func init() {
+	if os.Getenv(keeperEnv) == "" {
+		return
+	}
+	if err := serve(); err != nil {
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+// Action is something to do to a node.
+type Action string
+
+// The actions.
+const (
+	Start  Action = "start"
+	Stop   Action = "stop"
+	Kill   Action = "kill"
+	Pause  Action = "pause"
+	Resume Action = "resume"
+	Tool   Action = "tool"
+)
+
+// Order is an action on one node. Args is a Tool's name and arguments.
+type Order struct {
+	Action Action
+	Node   int
+	Args   []string
+}
+
+// A driver runs nodes. Start returns before the node is ready; Stop and Kill
+// return once it is gone.
+type driver interface {
+	// name is the Erlang node name of node i.
+	name(i int) string
+	// prepare writes the nodes' settings; nothing runs before it.
+	prepare(ctx context.Context, spec Spec, set Set) error
+	do(ctx context.Context, o Order) (string, error)
+	running(ctx context.Context, i int) bool
+	logTail(ctx context.Context, i int) string
+	close() error
+}
+
+type keeper struct {
+	ctx context.Context // ends with the client's pipe
+
+	// Boot sets these before any order can arrive.
+	spec      Spec
+	set       Set
+	lock      *os.File
+	driver    driver
+	published bool
+}
+
+// eofNotifier reports the end of its input at once; net/rpc would first wait
+// for the calls in progress.
+type eofNotifier struct {
+	io.Reader
+	notify func()
+}
+
+func (r eofNotifier) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil {
+		r.notify()
+	}
+	return n, err
+}
+
+func serve() error {
+	// Without a handler, answering a dead client would end the keeper.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	alive, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	connected, hangUp := context.WithCancel(alive)
+	defer hangUp()
+
+	k := &keeper{ctx: connected}
+	service := &service{k: k}
+	server := rpc.NewServer()
+	if err := server.RegisterName("Keeper", service); err != nil {
+		return err
+	}
+	go server.ServeConn(pipe{eofNotifier{os.Stdin, hangUp}, os.Stdout})
+	<-connected.Done()
+	service.calls.Lock() // for good
+	_ = os.Stdout.Close()
+
+	if k.published {
+		k.linger(alive)
+	}
+	var err error
+	if k.driver != nil {
+		err = k.driver.close()
+	}
+	if k.set.Dir != "" {
+		err = errors.Join(err, os.RemoveAll(k.set.Dir))
+	}
+	if k.lock != nil {
+		_ = k.lock.Close()
+	}
+	return err
+}
+
+// service is the keeper as net/rpc sees it.
+type service struct {
+	k     *keeper
+	calls sync.RWMutex // read-locked by each call in progress
+}
+
+func (s *service) Boot(spec Spec, set *Set) (err error) {
+	s.calls.RLock()
+	defer s.calls.RUnlock()
+	*set, err = s.k.boot(s.k.ctx, spec)
+	return err
+}
+
+func (s *service) Do(o Order, out *string) (err error) {
+	s.calls.RLock()
+	defer s.calls.RUnlock()
+	if o.Action == Start {
+		return s.k.start(s.k.ctx, o.Node)
+	}
+	*out, err = s.k.driver.do(s.k.ctx, o)
+	return err
+}
+
+func (k *keeper) boot(ctx context.Context, spec Spec) (set Set, err error) {
+	k.spec = spec
+	var up bool
+	if waitErr := turn.Poll(ctx, func() bool {
+		// Another process's keeper may be booting the same shared broker.
+		if set, up = spec.Home.Running(spec.Kind()); up {
+			return true
+		}
+		k.lock, err = turn.TryLock(spec.Home.path(runLock))
+		return !errors.Is(err, turn.ErrLocked)
+	}); waitErr != nil {
+		return Set{}, waitErr
+	}
+	if up || err != nil {
+		return set, err
+	}
+	_ = os.Remove(spec.Home.path(stateFile))
+
+	if k.driver, err = chooseDriver(ctx, spec); err != nil {
+		return Set{}, err
+	}
+	if err := k.lay(ctx); err != nil {
+		return Set{}, err
+	}
+	// A cluster forms fastest when each node finds the earlier ones up.
+	group, groupCtx := errgroup.WithContext(ctx)
+	if !spec.Standalone {
+		group.SetLimit(1)
+	}
+	for i := range k.set.Nodes {
+		group.Go(func() error {
+			if err := k.start(groupCtx, i); err != nil || (i > 0 && !spec.Standalone) {
+				return err
+			}
+			api := k.set.Nodes[i].API()
+			if err := api.Put(groupCtx, manage.Fields{"password_hash": "", "tags": ""}, "users", CertUser); err != nil {
+				return err
+			}
+			return api.Permit(groupCtx, "/", CertUser, ".*", ".*", ".*")
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return Set{}, err
+	}
+	if k.set.Version, err = k.set.Nodes[0].API().Version(ctx); err != nil {
+		return Set{}, err
+	}
+	if spec.Shared {
+		err = k.publish()
+	}
+	return k.set, err
+}
+
+// lay makes the directory, certificates, ports and settings.
+func (k *keeper) lay(ctx context.Context) (err error) {
+	k.set.Kind = k.spec.Kind()
+	if k.set.Dir, err = os.MkdirTemp("", "brokertest-"); err != nil {
+		return err
+	}
+	if err := writeCertificates(k.set.Dir); err != nil {
+		return err
+	}
+	for i := range k.spec.Nodes {
+		n := Node{Name: k.driver.name(i)}
+		for _, port := range []*int{&n.Stream, &n.StreamTLS, &n.AMQP, &n.AMQPTLS, &n.Management, &n.Dist} {
+			if *port, err = freePort(ctx); err != nil {
+				return err
+			}
+		}
+		k.set.Nodes = append(k.set.Nodes, n)
+	}
+	return k.driver.prepare(ctx, k.spec, k.set)
+}
+
+func (k *keeper) start(ctx context.Context, i int) error {
+	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
+	defer cancel()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if _, err := k.driver.do(ctx, Order{Action: Start, Node: i}); err != nil {
+		return err
+	}
+	n := k.set.Nodes[i]
+	var exited bool
+	err := turn.Poll(ctx, func() bool {
+		exited = !k.driver.running(ctx, i)
+		return exited || ready(ctx, n)
+	})
+	if exited {
+		err = errors.New("it exited")
+	}
+	if err != nil {
+		return fmt.Errorf("node %s did not start: %w; its log ends:\n%s", n.Name, err, k.driver.logTail(k.ctx, i))
+	}
+	return nil
+}
+
+// ready reports whether the node has booted. The AMQP listener opens last. It
+// must answer, not just accept, since Docker accepts on a container's behalf.
+func ready(ctx context.Context, n Node) bool {
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", Addr(n.AMQP))
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if _, err := io.WriteString(conn, "AMQP\x00\x00\x09\x01"); err != nil {
+		return false
+	}
+	if _, err := conn.Read(make([]byte, 1)); err != nil {
+		return false
+	}
+	_, err = n.API().Version(ctx) // fails for a moment after the port opens
+	return err == nil
+}
+
+func (k *keeper) publish() error {
+	data, err := json.Marshal(k.set)
+	if err != nil {
+		return err
+	}
+	// Readers take a partly written file for a missing one.
+	err = os.WriteFile(k.spec.Home.path(stateFile), data, 0o600)
+	k.published = err == nil
+	return err
+}
+
+// linger returns when the shared broker is to end: it has been unused for the
+// linger time, someone waits for a different broker, or the node has died.
+func (k *keeper) linger(ctx context.Context) {
+	withdraw := func() error { return os.Remove(k.spec.Home.path(stateFile)) }
+	used := time.Now()
+	tick := time.NewTicker(100 * time.Millisecond)
+	defer tick.Stop()
+	for done := false; !done; {
+		select {
+		case <-ctx.Done():
+		case <-tick.C:
+		}
+		if ctx.Err() != nil || !k.driver.running(ctx, 0) {
+			_ = withdraw()
+			return
+		}
+		// Withdrawing while the queue is frozen means that a later ticket
+		// holder cannot find the broker that is about to end.
+		err := k.spec.Home.Queue().Inspect(func(live []turn.Entry) error {
+			if len(live) > 0 && live[0].Kind == k.set.Kind {
+				used = time.Now()
+				return nil
+			}
+			if done = len(live) > 0 || time.Since(used) > k.spec.Linger; done {
+				return withdraw()
+			}
+			return nil
+		})
+		done = done || err != nil
+	}
+}
