@@ -1,0 +1,266 @@
+package amqp10
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"time"
+	"unicode/utf8"
+)
+
+// Labels are the two annotations that Warren adds to a message.
+type Labels struct {
+	Key    string
+	HasKey bool
+	Filter string // empty for none
+}
+
+func (l Labels) measure() (count, size int) {
+	if l.HasKey {
+		count, size = 1, 2+len(KeyAnnotation)+sizedLen(len(l.Key))
+	}
+	if l.Filter != "" {
+		count, size = count+1, size+2+len(FilterAnnotation)+sizedLen(len(l.Filter))
+	}
+	return count, size
+}
+
+func (l Labels) appendPairs(dst []byte) []byte {
+	if l.HasKey {
+		dst = appendLabel(dst, KeyAnnotation, l.Key)
+	}
+	if l.Filter != "" {
+		dst = appendLabel(dst, FilterAnnotation, l.Filter)
+	}
+	return dst
+}
+
+func appendLabel(dst []byte, name, value string) []byte {
+	dst = appendSized(dst, codeSymbol8, name)
+	if utf8.ValidString(value) {
+		return appendSized(dst, codeString8, value)
+	}
+	return appendSized(dst, codeBinary8, value)
+}
+
+func appendSection(dst []byte, section byte) []byte {
+	return append(dst, codeDescribed, codeSmallUlong, section)
+}
+
+// PlainSize is the number of bytes that AppendPlain writes.
+func PlainSize(l Labels, body []byte) int {
+	n := 3 + sizedLen(len(body))
+	switch count, size := l.measure(); {
+	case count == 0:
+		return n
+	case size < math.MaxUint8:
+		return n + 6 + size
+	default:
+		return n + 12 + size
+	}
+}
+
+// AppendPlain encodes a message that has no properties.
+func AppendPlain(dst []byte, l Labels, body []byte) []byte {
+	if count, size := l.measure(); count > 0 {
+		dst = appendSection(dst, sectionAnnotations)
+		if size < math.MaxUint8 {
+			dst = append(dst, codeMap8, byte(size+1), byte(2*count))
+		} else {
+			dst = binary.BigEndian.AppendUint32(append(dst, codeMap32), uint32(size+4))
+			dst = binary.BigEndian.AppendUint32(dst, uint32(2*count))
+		}
+		dst = l.appendPairs(dst)
+	}
+	return appendSized(appendSection(dst, sectionData), codeBinary8, body)
+}
+
+// Append encodes a message. Its errors name the field of p that is at fault.
+func Append(dst []byte, l Labels, p *Properties, body []byte) (_ []byte, err error) {
+	if dst, err = appendHeader(dst, p); err != nil {
+		return nil, err
+	}
+	if dst, err = appendMap(dst, sectionDeliveryAnnotations, p.DeliveryAnnotations, Labels{}); err != nil {
+		return nil, fmt.Errorf("DeliveryAnnotations: %w", err)
+	}
+	if dst, err = appendMap(dst, sectionAnnotations, withoutLabels(p.Annotations, l), l); err != nil {
+		return nil, fmt.Errorf("Annotations: %w", err) //nolint:staticcheck // A field's name.
+	}
+	if dst, err = appendProperties(dst, p); err != nil {
+		return nil, err
+	}
+	if dst, err = appendMap(dst, sectionHeaders, p.Headers, Labels{}); err != nil {
+		return nil, fmt.Errorf("Headers: %w", err) //nolint:staticcheck // A field's name.
+	}
+	if dst, err = appendBody(dst, p, body); err != nil {
+		return nil, err
+	}
+	if dst, err = appendMap(dst, sectionFooter, p.Footer, Labels{}); err != nil {
+		return nil, fmt.Errorf("Footer: %w", err) //nolint:staticcheck // A field's name.
+	}
+	return dst, nil
+}
+
+// withoutLabels keeps a name from being written twice; the labels win.
+func withoutLabels(m map[string]any, l Labels) map[string]any {
+	drop := func(name string) {
+		if _, clash := m[name]; clash {
+			m = maps.Clone(m)
+			delete(m, name)
+		}
+	}
+	if l.HasKey {
+		drop(KeyAnnotation)
+	}
+	if l.Filter != "" {
+		drop(FilterAnnotation)
+	}
+	return m
+}
+
+func appendMap(dst []byte, section byte, m map[string]any, l Labels) (_ []byte, err error) {
+	count, _ := l.measure()
+	if count += len(m); count == 0 {
+		return dst, nil
+	}
+	keyCode := byte(codeSymbol8)
+	if section == sectionHeaders {
+		keyCode = codeString8
+	}
+	dst, start := open(appendSection(dst, section), codeMap32)
+	if dst, err = appendPairs(l.appendPairs(dst), m, keyCode, 1); err != nil {
+		return nil, err
+	}
+	return shrink(seal(dst, start, 2*count), start), nil
+}
+
+func appendBody(dst []byte, p *Properties, body []byte) (_ []byte, err error) {
+	switch {
+	case p.Value != nil && p.Lists != nil:
+		return nil, errors.New("both Value and Lists are set: a message has one kind of body")
+	case p.Value != nil:
+		// A delivery repeats a text or binary value in its body, and may be sent on as it is.
+		if text, ok := valueText(p.Value); len(body) > 0 && (!ok || text != string(body)) {
+			return nil, errors.New("both Value and the body are set: a message has one kind of body")
+		}
+		if dst, err = appendValue(appendSection(dst, sectionValue), p.Value, 0); err != nil {
+			return nil, fmt.Errorf("Value: %w", err) //nolint:staticcheck // A field's name.
+		}
+	case len(p.Lists) > 0:
+		if len(body) > 0 {
+			return nil, errors.New("both Lists and the body are set: a message has one kind of body")
+		}
+		for _, list := range p.Lists {
+			if dst, err = appendValue(appendSection(dst, sectionSequence), list, 0); err != nil {
+				return nil, fmt.Errorf("Lists: %w", err) //nolint:staticcheck // A field's name.
+			}
+		}
+	default:
+		dst = appendSized(appendSection(dst, sectionData), codeBinary8, body)
+	}
+	return dst, nil
+}
+
+func valueText(v any) (string, bool) {
+	switch v := v.(type) {
+	case string:
+		return v, true
+	case []byte:
+		return string(v), true
+	}
+	return "", false
+}
+
+// fields writes a section that is a list of optional fields. Trailing nulls
+// are left off, and so is a section with nothing else.
+type fields struct {
+	b               []byte
+	section, start  int
+	written         int
+	kept, keptCount int
+	err             error
+}
+
+func openFields(dst []byte, section byte) fields {
+	b, start := open(appendSection(dst, section), codeList32)
+	return fields{b: b, section: len(dst), start: start}
+}
+
+// add takes b, which is f.b with one more field, if that field is set.
+func (f *fields) add(set bool, b []byte) {
+	f.written++
+	if !set {
+		f.b = append(f.b, codeNull)
+		return
+	}
+	f.b, f.kept, f.keptCount = b, len(b), f.written
+}
+
+func (f *fields) text(name string, code byte, s string) {
+	if !utf8.ValidString(s) {
+		f.err = fmt.Errorf("%s is not UTF-8", name)
+	}
+	f.add(s != "", appendSized(f.b, code, s))
+}
+
+func (f *fields) number(n uint32) {
+	f.add(n != 0, binary.BigEndian.AppendUint32(append(f.b, codeUint), n))
+}
+
+func (f *fields) id(name string, v any) {
+	switch v.(type) {
+	case nil, string, uint64, UUID, []byte:
+		b, err := appendValue(f.b, v, 0)
+		if err != nil {
+			f.err = fmt.Errorf("%s: %w", name, err)
+		}
+		f.add(v != nil && err == nil, b)
+	default:
+		f.err = fmt.Errorf("%s has type %T: use a string, uint64, UUID or []byte", name, v)
+	}
+}
+
+func (f *fields) close() ([]byte, error) {
+	if f.keptCount == 0 || f.err != nil {
+		return f.b[:f.section], f.err
+	}
+	return shrink(seal(f.b[:f.kept], f.start, f.keptCount), f.start), nil
+}
+
+func appendHeader(dst []byte, p *Properties) ([]byte, error) {
+	ttl := p.TTL.Milliseconds()
+	if p.TTL < 0 || ttl > math.MaxUint32 {
+		return nil, fmt.Errorf("TTL is %v: use 0 to %v", p.TTL, math.MaxUint32*time.Millisecond)
+	}
+	f := openFields(dst, sectionHeader)
+	f.add(p.Durable, append(f.b, codeTrue))
+	if p.Priority != nil {
+		f.add(true, append(f.b, codeUbyte, *p.Priority))
+	} else {
+		f.add(false, nil)
+	}
+	f.number(uint32(ttl))
+	f.add(p.FirstAcquirer, append(f.b, codeTrue))
+	f.number(p.DeliveryCount)
+	return f.close()
+}
+
+func appendProperties(dst []byte, p *Properties) ([]byte, error) {
+	f := openFields(dst, sectionProperties)
+	f.id("MessageID", p.MessageID)
+	f.add(len(p.UserID) > 0, appendSized(f.b, codeBinary8, p.UserID))
+	f.text("To", codeString8, p.To)
+	f.text("Subject", codeString8, p.Subject)
+	f.text("ReplyTo", codeString8, p.ReplyTo)
+	f.id("CorrelationID", p.CorrelationID)
+	f.text("ContentType", codeSymbol8, p.ContentType)
+	f.text("ContentEncoding", codeSymbol8, p.ContentEncoding)
+	f.add(!p.ExpiryTime.IsZero(), appendTime(f.b, p.ExpiryTime))
+	f.add(!p.CreationTime.IsZero(), appendTime(f.b, p.CreationTime))
+	f.text("GroupID", codeString8, p.GroupID)
+	f.number(p.GroupSequence)
+	f.text("ReplyToGroupID", codeString8, p.ReplyToGroupID)
+	return f.close()
+}

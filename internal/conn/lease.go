@@ -1,0 +1,156 @@
+package conn
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+)
+
+// dialPatience is how long a lease waits on one node's handshake before it
+// looks again for where the stream is. The handshake goes on meanwhile.
+const dialPatience = 200 * time.Millisecond
+
+// consumerShare is how many consuming leases fit a connection's 256 ids, when
+// each has a group member, a reader, a probe and one being closed.
+const consumerShare = 64
+
+// Lease is the use of a connection for one stream. It ends when it is
+// released, when the connection does, or when the stream leaves that node.
+type Lease struct {
+	*Conn
+	pool      *Pool
+	stream    string
+	home      string // the node's advertised address
+	ctx       context.Context
+	cancel    context.CancelCauseFunc
+	publisher *Publisher // guarded by the connection's lock
+}
+
+// Context ends with the lease, and its cause says why.
+func (l *Lease) Context() context.Context { return l.ctx }
+
+// Bind returns a context that ends with ctx or with the lease.
+func (l *Lease) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
+	return Either(ctx, l.ctx)
+}
+
+// Either returns a context that has ctx's values, and ends when it or other does.
+func Either(ctx, other context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	if other.Err() != nil {
+		cancel(context.Cause(other))
+	}
+	stop := context.AfterFunc(other, func() { cancel(context.Cause(other)) })
+	return ctx, func() { stop(); cancel(nil) }
+}
+
+// Fail ends the lease with a cause. Its holder must still release it.
+func (l *Lease) Fail(cause error) { l.cancel(cause) }
+
+// Release gives the lease back, once. The last one closes the connection.
+// Subscriptions are closed by whoever made them.
+func (l *Lease) Release() {
+	l.cancel(Errorf(ErrUnavailable, "the link to stream %q was released", l.stream))
+	c := l.Conn
+	c.mu.Lock()
+	pub := l.publisher
+	c.mu.Unlock()
+	if pub != nil {
+		pub.close()
+	}
+	l.pool.mu.Lock()
+	defer l.pool.mu.Unlock()
+	c.mu.Lock()
+	delete(c.leases, l)
+	last := len(c.leases) == 0
+	c.mu.Unlock()
+	if last {
+		c.shutdown()
+	}
+}
+
+// evict ends the leases on a stream, or all of them.
+func (c *Conn) evict(stream string, cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for l := range c.leases {
+		if stream == "" || l.stream == stream {
+			l.cancel(cause)
+		}
+	}
+}
+
+// lease finds a node that has the stream, and a connection to it with room.
+func (p *Pool) lease(ctx context.Context, stream string, role Role, onLeader bool) (*Lease, error) {
+	errSlow := errors.New("slow")
+	for try := rand.IntN(1 << 16); ; try++ {
+		placement, err := p.locate(ctx, stream)
+		if err != nil {
+			return nil, err
+		}
+		nodes := []string{placement.Leader}
+		if !onLeader {
+			nodes = append(p.rank(placement.Replicas, role, try), placement.Leader)
+		}
+		var slow bool
+		for _, node := range nodes {
+			patient, cancel := context.WithTimeoutCause(ctx, dialPatience, errSlow)
+			var l *Lease
+			err = p.acquire(patient, target{node, false, role}, func(c *Conn) bool {
+				l = p.newLease(c, stream, node)
+				return l != nil
+			})
+			if cancel(); err == nil {
+				return l, nil
+			}
+			if errors.Is(err, errSlow) || ctx.Err() != nil {
+				slow, err = true, unreachable(node, Errorf(ErrUnavailable, "no answer"))
+			}
+			if ctx.Err() != nil {
+				return nil, Interrupted(ctx, err)
+			}
+		}
+		if !slow {
+			return nil, err
+		}
+	}
+}
+
+// rank orders replicas for a reader: in rotation, so that readers spread out,
+// but with those that are still being dialled last.
+func (p *Pool) rank(replicas []string, role Role, try int) []string {
+	if len(replicas) == 0 {
+		return nil
+	}
+	at := try % len(replicas)
+	ranked := slices.Concat(replicas[at:], replicas[:at])
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	pending := func(node string) int {
+		if p.dials[target{node, false, role}] != nil {
+			return 1
+		}
+		return 0
+	}
+	slices.SortStableFunc(ranked, func(a, b string) int { return pending(a) - pending(b) })
+	return ranked
+}
+
+// newLease returns nil if c is full. The pool's lock is held.
+func (p *Pool) newLease(c *Conn, stream, node string) *Lease {
+	room := p.cfg.PerConn
+	if c.role == Consuming {
+		room = min(room, consumerShare)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.leases) >= room {
+		return nil
+	}
+	l := &Lease{Conn: c, pool: p, stream: stream, home: node}
+	l.ctx, l.cancel = context.WithCancelCause(c.ctx)
+	c.leases[l] = struct{}{}
+	return l
+}

@@ -1,0 +1,219 @@
+package conn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// balancerTries bounds the connections made through a load balancer in the
+// hope of reaching one node. With 5 nodes picked at random, all miss once in 7,500.
+const balancerTries = 40
+
+// Pool holds all of a cluster handle's connections and goroutines.
+type Pool struct {
+	cfg    Config
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	wg     sync.WaitGroup
+	tokens tokenCache
+
+	mu      sync.Mutex
+	conns   map[target][]*Conn
+	dials   map[target]*dial
+	entries []target // where control connections can go, the last that worked first
+	lookup  *lookup  // the batch that is gathering
+	looking bool     // a goroutine is working through batches
+}
+
+// target is a kind of connection to one place.
+type target struct {
+	addr string
+	seed bool // addr is to be dialled as it is; otherwise it is a node's advertised one
+	role Role
+}
+
+// dial is a connection attempt, which all who need it share.
+type dial struct {
+	done chan struct{}
+	err  error
+}
+
+// Connect returns a pool that has logged in through one of the seeds.
+func Connect(ctx context.Context, cfg Config) (*Pool, error) {
+	p := &Pool{cfg: cfg, conns: map[target][]*Conn{}, dials: map[target]*dial{}, tokens: tokenCache{lock: semaphore.NewWeighted(1)}}
+	p.ctx, p.cancel = context.WithCancelCause(context.Background())
+	for _, seed := range cfg.Seeds {
+		p.entries = append(p.entries, target{seed, true, Control})
+	}
+	if _, err := p.Control(ctx); err != nil {
+		p.Close()
+		return nil, err
+	}
+	p.Go(p.watch)
+	return p, nil
+}
+
+// Context ends when the pool closes.
+func (p *Pool) Context() context.Context { return p.ctx }
+
+// Log is the cluster's logger.
+func (p *Pool) Log() *slog.Logger { return p.cfg.Log }
+
+// Timeout bounds one connection attempt or request.
+func (p *Pool) Timeout() time.Duration { return p.cfg.Timeout }
+
+// Go runs f on a goroutine that Close waits for, unless the pool is closed.
+func (p *Pool) Go(f func()) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.goLocked(f)
+}
+
+func (p *Pool) goLocked(f func()) bool {
+	if p.ctx.Err() != nil {
+		return false
+	}
+	p.wg.Go(f)
+	return true
+}
+
+// Close ends every connection and goroutine, and waits for them.
+func (p *Pool) Close() {
+	p.mu.Lock()
+	p.cancel(errPoolClosed)
+	for _, conns := range p.conns {
+		for _, c := range conns {
+			c.evict("", errPoolClosed)
+			c.shutdown()
+		}
+	}
+	p.mu.Unlock()
+	p.wg.Wait()
+}
+
+// follow reports c's life to the hooks, and keeps it logged in.
+func (p *Pool) follow(c *Conn) {
+	p.cfg.Log.Debug("connected", "node", c.addr, "role", c.role)
+	p.cfg.Connected(c.addr, c.role)
+	p.renew(c)
+	<-c.ctx.Done()
+	var err error
+	if !c.leaving.Load() {
+		err = context.Cause(c.ctx)
+		p.cfg.Log.Warn("disconnected", "node", c.addr, "role", c.role, "error", err)
+	}
+	p.cfg.Disconnected(c.addr, c.role, err)
+}
+
+// acquire calls take, with the lock held, on each usable connection to t until
+// it accepts one, and dials when it accepts none.
+func (p *Pool) acquire(ctx context.Context, t target, take func(*Conn) bool) error {
+	for {
+		p.mu.Lock()
+		if slices.ContainsFunc(p.conns[t], func(c *Conn) bool { return c.usable() && take(c) }) {
+			p.mu.Unlock()
+			return nil
+		}
+		d := p.dials[t]
+		if d == nil {
+			d = &dial{done: make(chan struct{})}
+			if !p.goLocked(func() { p.finishDial(t, d) }) {
+				p.mu.Unlock()
+				return errPoolClosed
+			}
+			p.dials[t] = d
+		}
+		p.mu.Unlock()
+		select {
+		case <-d.done:
+			if d.err != nil {
+				return d.err
+			}
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (p *Pool) finishDial(t target, d *dial) {
+	c, err := p.dialTarget(t)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ctx.Err() != nil {
+		if err == nil {
+			c.shutdown()
+		}
+		err = errPoolClosed
+	}
+	if d.err = err; err == nil {
+		c.born = clock()
+		p.conns[t] = append(p.conns[t], c)
+	}
+	delete(p.dials, t)
+	close(d.done)
+}
+
+func (p *Pool) dialTarget(t target) (*Conn, error) {
+	switch {
+	case t.seed:
+		return p.dial(t.addr, t.role)
+	case p.cfg.LoadBalancer:
+		return p.dialBalanced(t)
+	}
+	c, err := p.dial(p.cfg.MapAddress(t.addr), t.role)
+	if Retryable(err) {
+		err = unreachable(t.addr, err)
+	}
+	return c, err
+}
+
+func unreachable(node string, err error) error {
+	return fmt.Errorf("the broker advertises node %s, which cannot be reached: %w "+
+		"(if the node is up, correct its stream.advertised_host and stream.advertised_port, or use address mapping or load balancer mode)", node, err)
+}
+
+// dialBalanced connects through the seeds until it lands on the wanted node.
+func (p *Pool) dialBalanced(t target) (*Conn, error) {
+	var (
+		reached []string
+		failed  int
+	)
+	for try := range balancerTries {
+		c, err := p.dial(p.cfg.Seeds[try%len(p.cfg.Seeds)], t.role)
+		if err != nil {
+			// A balancer may keep picking a dead node for a while, but not that often.
+			if failed++; !Retryable(err) || failed > balancerTries/2 {
+				return nil, fmt.Errorf("reach node %s through the load balancer: %w", t.addr, err)
+			}
+			continue
+		}
+		if c.node == t.addr {
+			return c, nil
+		}
+		if c.shutdown(); !slices.Contains(reached, c.node) {
+			reached = append(reached, c.node)
+		}
+	}
+	return nil, Errorf(ErrUnavailable, "the load balancer did not pick node %s in %d tries, only %q: add the node to the balancer",
+		t.addr, balancerTries, reached)
+}
+
+// joinErrors keeps several errors on one line.
+func joinErrors(errs []error) error {
+	if len(errs) == 1 {
+		return errs[0]
+	}
+	texts := make([]string, len(errs))
+	for i, err := range errs {
+		texts[i] = err.Error()
+	}
+	return Errorf(errors.Join(errs...), "%s", strings.Join(texts, "; "))
+}

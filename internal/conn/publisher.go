@@ -1,0 +1,162 @@
+package conn
+
+import (
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/warren/warren/internal/wire"
+)
+
+// The broker stops reading a connection that has 50,000 entries unconfirmed.
+// Publishers share sharedWindow, and each may always have minWindow, so that
+// stalled ones cannot starve the rest: 40,000 + 128*64 stays under the limit.
+const (
+	sharedWindow = 40_000
+	maxWindow    = 10_000
+	minWindow    = 64
+	// maxLost is how much of the shared window may be gone for good before
+	// the publishers that remain are moved to a new connection.
+	maxLost = sharedWindow / 2
+	// MaxPerConn is the most publishers that a connection takes.
+	MaxPerConn = 128
+)
+
+// Source is a publisher's supply of entries. Its methods run on the
+// connection's own goroutines, and must neither block nor run user code.
+type Source interface {
+	// Fill appends at most window entries, and stops early once it has added
+	// size bytes. It adds one entry whatever its size.
+	Fill(dst []byte, window, size int) (out []byte, entries int, more bool)
+	Confirm(ids wire.IDs)
+	// Reject reports an entry that the broker will never store.
+	Reject(id uint64, err error)
+}
+
+// Publisher is a declared publisher, which ends with its lease.
+type Publisher struct {
+	lease    *Lease
+	id       uint8
+	version  uint8
+	source   Source
+	ready    atomic.Bool // is in the connection's ready list
+	inFlight atomic.Int64
+	waiting  atomic.Int64 // clock reading of the last progress
+}
+
+// Publish declares a publisher on the lease's stream. An empty reference
+// turns the broker's deduplication off. Version 2 entries have filter values.
+func (l *Lease) Publish(reference string, version uint8, source Source) (*Publisher, error) {
+	c, pub := l.Conn, &Publisher{lease: l, version: version, source: source}
+	c.mu.Lock()
+	id, ok := c.publishers.take(pub)
+	if ok {
+		pub.id, l.publisher = id, pub
+	}
+	c.mu.Unlock()
+	if !ok {
+		return nil, c.outOfIDs()
+	}
+	_, err := c.call(l.ctx, op{"publish to", l.stream, "write"}, wire.Request(wire.DeclarePublisher).Uint8(id).Text(reference).Text(l.stream))
+	if HasCode(err, wire.PreconditionFailed) {
+		err = Errorf(ErrUnavailable, "%w: the broker has a disk alarm, or another producer in this process has this name", err)
+	}
+	return pub, err
+}
+
+func (c *Conn) outOfIDs() error {
+	c.retired.Store(true)
+	return Errorf(ErrUnavailable, "the connection to %s has no ids left", c.addr)
+}
+
+func (c *Conn) publisher(id uint8) *Publisher {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.publishers.held[id]
+}
+
+// Wake has the writer call Fill soon.
+func (p *Publisher) Wake() {
+	if p.ready.Load() || p.ready.Swap(true) {
+		return
+	}
+	c := p.lease.Conn
+	c.mu.Lock()
+	c.ready = append(c.ready, p)
+	c.mu.Unlock()
+	c.signal()
+}
+
+// Stalled is how long the entries in flight have gone without any answer.
+func (p *Publisher) Stalled() time.Duration {
+	if p.inFlight.Load() <= 0 {
+		return 0
+	}
+	return time.Duration(clock() - p.waiting.Load())
+}
+
+// fill appends one publish frame, if there is anything to send and room for
+// it. A publisher left waiting for room has entries in flight, and is woken
+// by their confirms.
+func (p *Publisher) fill(buf []byte, publishers int) []byte {
+	p.ready.Store(false)
+	c, inFlight := p.lease.Conn, p.inFlight.Load()
+	share := int64(min(maxWindow, sharedWindow/max(publishers, 1)))
+	window := max(min(share-inFlight, sharedWindow-c.unconfirmed.Load()), minWindow-inFlight)
+	if window <= 0 || p.lease.ctx.Err() != nil {
+		return buf
+	}
+	start := len(buf)
+	buf, entries, more := p.source.Fill(wire.BeginPublish(buf, p.version, p.id), int(window), min(writeSize, c.frameMax-wire.PublishHeaderSize))
+	if entries == 0 {
+		return buf[:start]
+	}
+	wire.FinishPublish(buf[start:], entries)
+	if inFlight <= 0 {
+		p.waiting.Store(clock())
+	}
+	p.inFlight.Add(int64(entries))
+	c.unconfirmed.Add(int64(entries))
+	if more {
+		p.Wake()
+	}
+	return buf
+}
+
+func (p *Publisher) answered(entries int) {
+	p.waiting.Store(clock())
+	p.inFlight.Add(-int64(entries))
+	p.lease.unconfirmed.Add(-int64(entries))
+}
+
+func (p *Publisher) rejected(id uint64, code wire.Code) {
+	p.answered(1)
+	err := p.lease.cfg.refusal(op{"publish to", p.lease.stream, "write"}, code)
+	if code == wire.PreconditionFailed || code == wire.FrameTooLarge {
+		p.source.Reject(id, err)
+		return
+	}
+	// The fault is the publisher's: declaring it again finds out whether that is final.
+	p.lease.Fail(Errorf(ErrUnavailable, "%v", err))
+}
+
+// close deletes the publisher. The broker never gives back the allowance of
+// entries that a stopped leader had, so their connection takes no more work.
+func (p *Publisher) close() {
+	c := p.lease.Conn
+	if lost := p.inFlight.Load(); lost > 0 {
+		c.retired.Store(true)
+		c.mu.Lock()
+		c.lost += lost
+		spent := c.lost > maxLost
+		c.mu.Unlock()
+		if spent {
+			c.broke(errors.New("it was replaced, having lost too many entries in flight"))
+		}
+	}
+	_, _ = c.request(wire.Request(wire.DeletePublisher).Uint8(p.id), func(wire.Reader) { // Has no field that can be too long.
+		c.mu.Lock()
+		c.publishers.free(p.id)
+		c.mu.Unlock()
+	})
+}

@@ -1,0 +1,102 @@
+package conn
+
+import (
+	"context"
+
+	"github.com/warren/warren/internal/wire"
+)
+
+// Create creates a plain stream.
+func (c *Conn) Create(ctx context.Context, stream string, args map[string]string) error {
+	_, err := c.call(ctx, op{"create stream", stream, "configure"}, wire.Request(wire.Create).Text(stream).Properties(args))
+	return err
+}
+
+// Delete deletes a plain stream.
+func (c *Conn) Delete(ctx context.Context, stream string) error {
+	_, err := c.call(ctx, op{"delete stream", stream, "configure"}, wire.Request(wire.Delete).Text(stream))
+	return err
+}
+
+// CreateSuperStream creates an exchange, its streams and their bindings.
+func (c *Conn) CreateSuperStream(ctx context.Context, name string, partitions, keys []string, args map[string]string) error {
+	if err := c.Require(wire.CreateSuperStream, 1, "creating a super stream", "3.13"); err != nil {
+		return err
+	}
+	_, err := c.call(ctx, op{"create super stream", name, "configure, read and write"},
+		wire.Request(wire.CreateSuperStream).Text(name).Texts(partitions).Texts(keys).Properties(args))
+	return err
+}
+
+// DeleteSuperStream deletes an exchange and the streams bound to it.
+func (c *Conn) DeleteSuperStream(ctx context.Context, name string) error {
+	if err := c.Require(wire.DeleteSuperStream, 1, "deleting a super stream", "3.13"); err != nil {
+		return err
+	}
+	_, err := c.call(ctx, op{"delete super stream", name, "configure"}, wire.Request(wire.DeleteSuperStream).Text(name))
+	return err
+}
+
+// Partitions lists the streams bound to an exchange, once for each binding.
+func (c *Conn) Partitions(ctx context.Context, name string) ([]string, error) {
+	return ask(ctx, c, op{"list the partitions of", name, "read"}, wire.Request(wire.Partitions).Text(name), (*wire.Reader).Texts)
+}
+
+// Route lists the streams bound to an exchange with a key.
+func (c *Conn) Route(ctx context.Context, name, key string) ([]string, error) {
+	return ask(ctx, c, op{"route a key through", name, "read"}, wire.Request(wire.Route).Text(key).Text(name), (*wire.Reader).Texts)
+}
+
+// Stats gives a stream's statistics, as its leader has them.
+func (c *Conn) Stats(ctx context.Context, stream string) (wire.Stats, error) {
+	return ask(ctx, c, op{"read from", stream, "read"}, wire.Request(wire.StreamStats).Text(stream), (*wire.Reader).Stats)
+}
+
+// Sequence gives the highest id stored under a publisher's name, or 0.
+func (c *Conn) Sequence(ctx context.Context, reference, stream string) (uint64, error) {
+	return ask(ctx, c, op{"look up a named producer's sequence in", stream, "read"},
+		wire.Request(wire.QuerySequence).Text(reference).Text(stream), (*wire.Reader).Uint64)
+}
+
+// QueryOffset gives the offset stored under a name.
+func (c *Conn) QueryOffset(ctx context.Context, name, stream string) (offset int64, ok bool, err error) {
+	n, err := ask(ctx, c, op{"look up a stored offset in", stream, "read"}, wire.Request(wire.QueryOffset).Text(name).Text(stream), (*wire.Reader).Uint64)
+	if HasCode(err, wire.NoOffset) {
+		return 0, false, nil
+	}
+	return int64(n), err == nil, err
+}
+
+// StoreOffset stores an offset and reads it back, since the broker drops a
+// store that it refuses without a word.
+func (c *Conn) StoreOffset(ctx context.Context, name, stream string, offset int64) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	c.send(func(dst []byte) wire.Frame {
+		return wire.Begin(dst, wire.StoreOffset).Text(name).Text(stream).Int64(offset)
+	})
+	stored, ok, err := c.QueryOffset(ctx, name, stream)
+	if err == nil && (!ok || stored != offset) {
+		err = Errorf(ErrUnavailable, "offset %d was not stored for %q in %q: the leader moved, or another member wrote over it", offset, name, stream)
+	}
+	return err
+}
+
+func metadataRequest(streams []string) wire.Frame { return wire.Request(wire.Metadata).Texts(streams) }
+
+func (c *Conn) metadata(ctx context.Context, streams []string) (map[string]wire.Placement, error) {
+	r, err := c.exchange(ctx, op{verb: "locate streams"}, metadataRequest(streams))
+	if err != nil {
+		return nil, err
+	}
+	placements := r.Placements()
+	return placements, r.Err()
+}
+
+// Sync returns once the broker has acted on everything sent before it, and
+// all that it sent in return has been read.
+func (c *Conn) Sync(ctx context.Context) error {
+	_, err := c.metadata(ctx, nil)
+	return err
+}

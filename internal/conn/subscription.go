@@ -1,0 +1,120 @@
+package conn
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/warren/warren/internal/bufpool"
+	"github.com/warren/warren/internal/wire"
+)
+
+// Sink takes what a subscription receives. Its functions run on the reading
+// goroutine, and must neither block nor run user code.
+type Sink struct {
+	// Want sees each chunk's header, and says whether Chunk is to get its entries.
+	Want  func(wire.Chunk) bool
+	Chunk func(wire.Chunk, *bufpool.Buffer)
+	// Pooled takes Chunk's buffers from bufpool.
+	Pooled bool
+	// Update says that a group member is now active or not. Each needs an Answer.
+	Update func(correlation uint32, active bool)
+}
+
+// Subscription is a subscription to a lease's stream.
+type Subscription struct {
+	lease  *Lease
+	id     uint8
+	sink   Sink
+	closed atomic.Bool
+	gone   chan struct{} // the broker has confirmed the close
+}
+
+// Subscribe subscribes with no credit. The broker withholds chunks while
+// credit is at or below half of what the subscription started with, so
+// starting with none makes every later grant count.
+func (l *Lease) Subscribe(ctx context.Context, from wire.OffsetSpec, properties map[string]string, sink Sink) (*Subscription, error) {
+	c, s := l.Conn, &Subscription{lease: l, sink: sink, gone: make(chan struct{})}
+	c.mu.Lock()
+	id, ok := c.subs.take(s)
+	s.id = id
+	c.mu.Unlock()
+	if !ok {
+		return nil, c.outOfIDs()
+	}
+	f := wire.Request(wire.Subscribe).Uint8(id).Text(l.stream).Offset(from).Uint16(0).Properties(properties)
+	ctx, cancel := l.Bind(ctx)
+	defer cancel()
+	if _, err := c.call(ctx, op{"read from", l.stream, "read"}, f); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (c *Conn) subscription(id uint8) *Subscription {
+	c.mu.Lock()
+	s := c.subs.held[id]
+	c.mu.Unlock()
+	if s == nil || s.closed.Load() {
+		return nil
+	}
+	return s
+}
+
+// Credit allows n more chunks, which is at most 32,767. Even none makes the
+// broker send what it can with the credit that it has.
+func (s *Subscription) Credit(n int) {
+	if !s.closed.Load() {
+		s.lease.send(func(dst []byte) wire.Frame { return wire.Begin(dst, wire.Credit).Uint8(s.id).Uint16(uint16(n)) })
+	}
+}
+
+// Answer answers updates, in one write.
+func (s *Subscription) Answer(correlations ...uint32) { s.lease.answerUpdates(correlations...) }
+
+func (c *Conn) answerUpdates(correlations ...uint32) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	frames := c.queued
+	for _, id := range correlations {
+		frames, _ = wire.Begin(frames, wire.ConsumerUpdate|wire.Response).Uint32(id).Uint16(uint16(wire.OK)).
+			Offset(wire.OffsetSpec{Type: wire.OffsetNext}).Finish() // Has no field that can be too long.
+	}
+	c.queue(frames)
+}
+
+// updated passes an update on. One that nobody wants is still answered, since
+// the broker drops the whole connection over an unanswered one.
+func (c *Conn) updated(s *Subscription, correlation uint32, active bool) {
+	if s == nil || s.sink.Update == nil {
+		c.answerUpdates(correlation)
+		return
+	}
+	s.sink.Update(correlation, active)
+}
+
+// Close unsubscribes without waiting. It may be called more than once.
+func (s *Subscription) Close() {
+	if s.closed.Swap(true) {
+		return
+	}
+	c := s.lease.Conn
+	_, _ = c.request(wire.Request(wire.Unsubscribe).Uint8(s.id), func(wire.Reader) { // Has no field that can be too long.
+		c.mu.Lock()
+		c.subs.free(s.id)
+		c.mu.Unlock()
+		close(s.gone)
+	})
+}
+
+// Leave unsubscribes, and waits a short while for the broker to have done so.
+func (s *Subscription) Leave(ctx context.Context) {
+	s.Close()
+	ctx, cancel := context.WithTimeout(ctx, 2*closeGrace)
+	defer cancel()
+	select {
+	case <-s.gone:
+	case <-s.lease.ctx.Done():
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,83 @@
+package conn
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/warren/warren/internal/wire"
+)
+
+// Peek returns the header of the first chunk of messages at a position, if
+// this node has a committed one there.
+func (l *Lease) Peek(ctx context.Context, at wire.OffsetSpec) (chunk wire.Chunk, ok bool, err error) {
+	return l.peek(ctx, at, func() error { return nil })
+}
+
+// peek subscribes with credit for one chunk, which the broker sends before it
+// answers the next request. If there is none, it looks again after settle.
+func (l *Lease) peek(ctx context.Context, at wire.OffsetSpec, settle func() error) (chunk wire.Chunk, ok bool, err error) {
+	var seen atomic.Pointer[wire.Chunk]
+	sub, err := l.Subscribe(ctx, at, nil, Sink{Want: func(c wire.Chunk) bool {
+		seen.CompareAndSwap(nil, &c)
+		return false
+	}})
+	if err != nil {
+		return chunk, false, err
+	}
+	defer sub.Close()
+	sub.Credit(1)
+	if err = l.Sync(ctx); err == nil && seen.Load() == nil {
+		if err = settle(); err == nil {
+			sub.Credit(0)
+			err = l.Sync(ctx)
+		}
+	}
+	if c := seen.Load(); c != nil {
+		return *c, true, nil
+	}
+	if err == nil {
+		err = context.Cause(l.ctx) // A subscription that was removed says nothing about the stream.
+	}
+	return chunk, false, err
+}
+
+// Bounds is what a stream holds.
+type Bounds struct {
+	// First is the oldest offset that retention has left, or 0 when empty.
+	First int64
+	// Found says whether there is a chunk of messages at the position asked for.
+	Found bool
+	Chunk wire.Chunk
+}
+
+// Seek asks a stream's leader for the chunk of messages at a position. The
+// statistics cannot give it: they name tracking chunks too, and no chunk's end.
+func (p *Pool) Seek(ctx context.Context, stream string, at wire.OffsetSpec) (b Bounds, err error) {
+	recovery := Recovery{Pool: p, Stream: stream, Role: Consuming, OnLeader: true}
+	l, err := recovery.Attach(ctx, func(l *Lease) error {
+		stats, err := l.Stats(l.ctx, stream)
+		if b = (Bounds{First: max(stats.First, 0)}); err != nil || stats.Last < 0 {
+			return err
+		}
+		b.Chunk, b.Found, err = l.peek(l.ctx, at, l.awaitCommit)
+		return err
+	})
+	if err == nil {
+		l.Release()
+	}
+	return b, err
+}
+
+// awaitCommit waits until what the leader has now is committed, since only
+// committed chunks are delivered.
+func (l *Lease) awaitCommit() error {
+	stats, err := l.Stats(l.ctx, l.stream)
+	var b backoff
+	for written := stats.Last; err == nil && stats.Committed < written; {
+		if !b.wait(l.ctx) {
+			return context.Cause(l.ctx)
+		}
+		stats, err = l.Stats(l.ctx, l.stream)
+	}
+	return err
+}

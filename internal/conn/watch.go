@@ -1,0 +1,112 @@
+package conn
+
+import (
+	"slices"
+	"time"
+
+	"github.com/warren/warren/internal/wire"
+)
+
+const (
+	watchInterval = 100 * time.Millisecond
+	// overdue is how long a connection may owe an answer and say nothing before
+	// the cluster is asked whether its node is still there.
+	overdue = 200 * time.Millisecond
+	// quiet is how long a consumer's connection may say nothing before it is
+	// asked something, since an idle stream and a frozen node sound alike.
+	quiet = time.Second
+	// unclaimed is how long a connection that nobody waited for is kept.
+	unclaimed = 2 * time.Second
+)
+
+// watch tidies the pool, and moves work off a frozen node as soon as the
+// cluster has given up on it, which can be well before its heartbeats are missed.
+func (p *Pool) watch() {
+	checked := make(chan struct{}, 1)
+	checked <- struct{}{}
+	for Sleep(p.ctx, watchInterval) {
+		suspects := p.sweep()
+		if len(suspects) == 0 {
+			continue
+		}
+		select {
+		case <-checked:
+			p.Go(func() {
+				p.check(suspects)
+				checked <- struct{}{}
+			})
+		default:
+		}
+	}
+}
+
+// sweep drops dead and unused connections, and returns the leases on those
+// that are overdue.
+func (p *Pool) sweep() (suspects []*Lease) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for t, conns := range p.conns {
+		if p.conns[t] = slices.DeleteFunc(conns, func(c *Conn) bool { return c.ctx.Err() != nil }); len(p.conns[t]) == 0 {
+			delete(p.conns, t)
+		}
+		for _, c := range p.conns[t] {
+			silent, owed, leases := c.condition()
+			switch {
+			case c.role == Control:
+				if c.retired.Load() {
+					c.shutdown()
+				}
+			case len(leases) == 0:
+				if clock()-c.born > int64(unclaimed) {
+					c.shutdown()
+				}
+			case min(silent, owed) > overdue:
+				suspects = append(suspects, leases...)
+			case c.role == Consuming && owed == 0 && silent > quiet:
+				_, _ = c.request(metadataRequest(nil), func(wire.Reader) {}) // Has no field that can be too long.
+			}
+		}
+	}
+	return suspects
+}
+
+// condition says how long c has been silent and has owed an answer. It lists
+// the leases of one that is overdue, and otherwise at most one.
+func (c *Conn) condition() (silent, owed time.Duration, leases []*Lease) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := clock()
+	silent = time.Duration(now - c.heard.Load())
+	if len(c.calls) > 0 {
+		owed = time.Duration(now - c.askedAt)
+	}
+	for l := range c.leases {
+		if leases = append(leases, l); silent <= overdue {
+			break
+		}
+		if l.publisher != nil {
+			owed = max(owed, l.publisher.Stalled())
+		}
+	}
+	return silent, owed, leases
+}
+
+func (p *Pool) check(suspects []*Lease) {
+	streams := make([]string, len(suspects))
+	for i, l := range suspects {
+		streams[i] = l.stream
+	}
+	slices.Sort(streams)
+	placements, err := p.Placements(p.ctx, slices.Compact(streams))
+	if err != nil {
+		return
+	}
+	for _, l := range suspects {
+		at := placements[l.stream]
+		if at.Leader == "" || at.Leader == l.home || l.role == Consuming && slices.Contains(at.Replicas, l.home) {
+			continue
+		}
+		l.retired.Store(true)
+		l.Fail(Errorf(ErrUnavailable, "node %s is silent, and the cluster has moved stream %q on without it", l.home, l.stream))
+	}
+}
