@@ -31,10 +31,11 @@ type Fields map[string]string
 
 // Do calls /api/ followed by the escaped path segments, and returns the answer.
 func (a API) Do(ctx context.Context, method string, body Fields, path ...string) ([]byte, error) {
-	route := "/api"
+	segments := []string{"/api"}
 	for _, segment := range path {
-		route += "/" + url.PathEscape(segment)
+		segments = append(segments, url.PathEscape(segment))
 	}
+	route := strings.Join(segments, "/")
 	var payload []byte
 	if body != nil {
 		var err error
