@@ -1,0 +1,188 @@
+version: "2"
+
+run:
+  timeout: 10m
+  allow-parallel-runners: true
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/warren/warren]
+
+linters:
+  default: standard # errcheck, govet, ineffassign, staticcheck, unused
+  enable:
+    - asasalint
+    - bidichk
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - durationcheck
+    - errname
+    - errorlint
+    - exhaustive
+    - gocheckcompilerdirectives
+    - gocritic
+    - intrange
+    - makezero
+    - mirror
+    - misspell
+    - modernize
+    - nilnesserr
+    - noctx
+    - nolintlint
+    - nosprintfhostport
+    - predeclared
+    - reassign
+    - revive
+    - sloglint
+    - thelper
+    - unconvert
+    - usestdlibvars
+    - usetesting
+    - wastedassign
+
+  exclusions:
+    presets: [std-error-handling] # Close, Flush, os.Remove and printing
+    rules:
+      - path: _test\.go
+        linters: [noctx]
+
+  settings:
+    exhaustive:
+      default-signifies-exhaustive: true
+    govet:
+      enable: [nilness, unusedwrite]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    revive:
+      rules:
+        - name: context-as-argument
+          arguments: [{ allowTypesBefore: "*testing.T,testing.TB" }]
+        - name: context-keys-type
+        - name: dot-imports
+        - name: error-return
+        - name: errorf
+        - name: exported
+        - name: indent-error-flow
+        - name: package-comments
+        - name: receiver-naming
+        - name: superfluous-else
+        - name: time-naming
+        - name: var-naming
+    thelper:
+      test: { begin: false }
+      benchmark: { begin: false }
+      tb: { begin: false }
+
+    # Imports point down this list only: programs; shovel; the optional parts;
+    # queue; consumer; producer; sac; topology; partition; codec; superstream;
+    # internal/conn; internal/wire and internal/amqp10. Tests may import any of
+    # them. A trailing $ matches a package without those below it.
+    depguard:
+      rules:
+        programs:
+          files: ["**/cmd/**", "**/examples/**", "**/benchmarks/**", "!$test"]
+          deny:
+            - { pkg: github.com/warren/warren/internal/access, desc: programs use the public API }
+            - { pkg: github.com/warren/warren/internal/amqp10, desc: programs use the public API }
+            - { pkg: github.com/warren/warren/internal/amqpconn, desc: programs use the public API }
+            - { pkg: github.com/warren/warren/internal/bufpool, desc: programs use the public API }
+            - { pkg: github.com/warren/warren/internal/conn, desc: programs use the public API }
+            - { pkg: github.com/warren/warren/internal/wire, desc: programs use the public API }
+        test-only:
+          files: ["$all", "!$test", "!**/examples/**", "!**/benchmarks/**", "!**/brokertest/**", "!**/internal/testutil/**"]
+          deny:
+            - { pkg: github.com/warren/warren/brokertest, desc: "for tests, examples and benchmarks" }
+            - { pkg: github.com/warren/warren/internal/testutil, desc: "for tests, examples and benchmarks" }
+            - { pkg: github.com/rabbitmq/rabbitmq-stream-go-client, desc: "for tests, examples and benchmarks" }
+            - { pkg: github.com/testcontainers, desc: "for tests, examples and benchmarks" }
+        # What a program that uses only streams links.
+        core:
+          list-mode: strict
+          files: ["**/consumer/*.go", "**/producer/*.go", "**/sac/*.go", "**/topology/*.go", "**/partition/*.go", "**/superstream/*.go", "**/internal/{access,amqp10,bufpool,conn,wire}/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/klauspost/compress
+            - github.com/pierrec/lz4/v4
+            - github.com/spaolacci/murmur3
+            - golang.org/x/sync
+            - github.com/warren/warren/producer$
+            - github.com/warren/warren/sac$
+            - github.com/warren/warren/topology$
+            - github.com/warren/warren/partition$
+            - github.com/warren/warren/codec$
+            - github.com/warren/warren/superstream$
+            - github.com/warren/warren/internal/
+        codec:
+          list-mode: strict
+          files: ["**/codec/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/warren/warren/internal/jsonscan
+        optional:
+          files: ["**/pgoffsets/*.go", "**/telemetry/*.go", "**/topology/grow/*.go", "**/codec/protobuf/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/warren/warren/shovel, desc: imports point down }
+        queue:
+          files: ["**/queue/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/warren/warren/shovel, desc: imports point down }
+            - { pkg: github.com/warren/warren/pgoffsets, desc: imports point down }
+            - { pkg: github.com/warren/warren/telemetry, desc: imports point down }
+            - { pkg: github.com/warren/warren/topology/grow, desc: imports point down }
+            - { pkg: github.com/warren/warren/codec/protobuf, desc: imports point down }
+        sac:
+          files: ["**/sac/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/warren/warren/producer, desc: imports point down }
+            - { pkg: github.com/warren/warren/internal/conn, desc: imports point down }
+        topology:
+          files: ["**/topology/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/warren/warren/producer, desc: imports point down }
+            - { pkg: github.com/warren/warren/sac, desc: imports point down }
+        partition:
+          files: ["**/partition/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/warren/warren/producer, desc: imports point down }
+            - { pkg: github.com/warren/warren/sac, desc: imports point down }
+            - { pkg: github.com/warren/warren/topology, desc: imports point down }
+            - { pkg: github.com/warren/warren/internal/conn, desc: imports point down }
+        superstream:
+          files: ["**/superstream/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/warren/warren/producer, desc: imports point down }
+            - { pkg: github.com/warren/warren/sac, desc: imports point down }
+            - { pkg: github.com/warren/warren/topology, desc: imports point down }
+            - { pkg: github.com/warren/warren/partition, desc: imports point down }
+            - { pkg: github.com/warren/warren/codec, desc: imports point down }
+        plumbing:
+          files: ["**/internal/{amqp10,conn,wire}/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/warren/warren/producer, desc: imports point down }
+            - { pkg: github.com/warren/warren/sac, desc: imports point down }
+            - { pkg: github.com/warren/warren/topology, desc: imports point down }
+            - { pkg: github.com/warren/warren/partition, desc: imports point down }
+            - { pkg: github.com/warren/warren/codec, desc: imports point down }
+            - { pkg: github.com/warren/warren/superstream, desc: imports point down }
+        encoding:
+          files: ["**/internal/{amqp10,wire}/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/warren/warren/internal/conn, desc: imports point down }
+        brokertest:
+          list-mode: strict
+          files: ["**/brokertest/**", "!$test"]
+          allow:
+            - $gostd
+            - github.com/moby/moby/api
+            - github.com/testcontainers
+            - golang.org/x/sync
+            - golang.org/x/sys
+            - github.com/warren/warren/brokertest
