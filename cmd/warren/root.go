@@ -1,0 +1,169 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// Exit statuses.
+const (
+	exitDone   = 0
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+// app is one run of the program: its surroundings and its global flags.
+type app struct {
+	stdin  io.Reader
+	stdout io.Writer
+	stderr io.Writer
+	getenv func(string) string
+
+	settings
+	console *console     // standard error, shared by logs and the progress line
+	log     *slog.Logger // set before a command runs
+}
+
+var commands []func(*app) *cobra.Command
+
+// register adds a top-level command. Each command's file calls it from init.
+//
+// A command's context ends on SIGINT or SIGTERM; it then finishes what is in
+// flight and returns nil. An error from RunE exits 1, unless it comes from
+// usagef.
+func register(build func(*app) *cobra.Command) { commands = append(commands, build) }
+
+// usageError is wrong usage or configuration.
+type usageError struct{ error }
+
+func (e usageError) Unwrap() error { return e.error }
+
+// usagef is fmt.Errorf for an error that exits 2.
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// group returns a command that only holds others.
+func group(use, short, example string, children ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: use, Short: short, Example: example,
+		SuggestionsMinimumDistance: 2,
+		Args:                       cobra.ArbitraryArgs,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+					return usagef("unknown command %q; did you mean %q?", args[0], near[0])
+				}
+				return usagef("unknown command %q", args[0])
+			}
+			var names []string
+			for _, child := range cmd.Commands() {
+				if child.IsAvailableCommand() {
+					names = append(names, child.Name())
+				}
+			}
+			return usagef("a command is missing: one of %s", strings.Join(names, ", "))
+		},
+	}
+	cmd.AddCommand(children...)
+	return cmd
+}
+
+// arguments checks positional arguments against their names. A name in
+// brackets is optional.
+func arguments(names ...string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) > len(names) {
+			return fmt.Errorf("unexpected argument %q", args[len(names)])
+		}
+		for i, name := range names {
+			if !strings.HasPrefix(name, "[") && (i >= len(args) || args[i] == "") {
+				return fmt.Errorf("%s is missing", name)
+			}
+		}
+		return nil
+	}
+}
+
+func (a *app) root() *cobra.Command {
+	root := group("warren", "Work with RabbitMQ super streams, queues and shovels",
+		`  warren topology create invoices --partitions 3
+  warren produce invoices invoices.jsonl --key-field customer
+  warren consume invoices --group billing`)
+	root.SilenceErrors, root.SilenceUsage = true, true
+	a.bind(root.PersistentFlags())
+	for _, build := range commands {
+		root.AddCommand(build(a))
+	}
+	root.AddCommand(&cobra.Command{
+		Use: "version", Short: "Print the version", Example: "  warren version", Args: arguments(),
+		RunE: func(*cobra.Command, []string) error {
+			_, err := fmt.Fprintf(a.stdout, "warren %s %s %s/%s\n", version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			return err
+		},
+	})
+	root.Version = version()
+	root.SetIn(a.stdin)
+	root.SetOut(a.stdout)
+	root.SetErr(a.console)
+	root.InitDefaultCompletionCmd()
+	if completion, _, err := root.Find([]string{"completion"}); err == nil {
+		completion.Example = "  source <(warren completion bash)"
+	}
+	return root
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
+	visit(cmd)
+	for _, child := range cmd.Commands() {
+		walk(child, visit)
+	}
+}
+
+// execute runs the command line and returns the exit status.
+func (a *app) execute(ctx context.Context, args []string) int {
+	a.console = newConsole(a.stderr)
+	root := a.root()
+	root.SetArgs(append([]string{}, args...)) // nil would mean os.Args
+
+	// Whatever cobra refuses before a command's own code runs is wrong usage.
+	started := false
+	walk(root, func(cmd *cobra.Command) {
+		if run := cmd.RunE; run != nil {
+			cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+				if a.log, err = a.logger(); err != nil {
+					return err
+				}
+				started = true
+				return run(cmd, args)
+			}
+		}
+	})
+	cmd, err := root.ExecuteContextC(ctx)
+	if failed, ok := errors.AsType[outputError](err); err == nil || (ok && errors.Is(failed, syscall.EPIPE)) {
+		return exitDone // whoever reads the output, such as head, has had enough
+	}
+	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+		err = errors.New("interrupted")
+	}
+	fmt.Fprintf(a.console, "warren: %s\n", hidePasswords(err.Error()))
+	if _, usage := errors.AsType[usageError](err); usage || !started {
+		fmt.Fprintf(a.console, "Run '%s --help' for usage.\n", cmd.CommandPath())
+		return exitUsage
+	}
+	return exitFailed
+}

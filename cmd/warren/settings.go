@@ -1,0 +1,182 @@
+package main
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/url"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/warren/warren/internal/lines"
+)
+
+const (
+	defaultStreamURL = "rabbitmq-stream://guest:guest@localhost:5552"
+	defaultAMQPURL   = "amqp://guest:guest@localhost:5672/"
+
+	maxConfigFile = 4 << 20
+)
+
+// settings are the global flags, as typed. Defaults and the environment are
+// applied on use, so that --help never shows a password.
+type settings struct {
+	urlFlag, amqpURLFlag   string
+	passwordFile           string
+	tlsCA, tlsCert, tlsKey string
+	logLevel, logFormat    string
+	quiet                  bool
+}
+
+func (s *settings) bind(flags *pflag.FlagSet) {
+	flags.StringVar(&s.urlFlag, "url", "", "stream nodes, as comma-separated `URLS` (WARREN_URL; default "+defaultStreamURL+")")
+	flags.StringVar(&s.amqpURLFlag, "amqp-url", "", "AMQP 0-9-1 `URL` (WARREN_AMQP_URL; default "+defaultAMQPURL+")")
+	flags.StringVar(&s.passwordFile, "password-file", "", "`FILE` whose password replaces the URL's (WARREN_PASSWORD_FILE, or WARREN_PASSWORD itself)")
+	flags.StringVar(&s.tlsCA, "tls-ca", "", "PEM `FILE` of the authorities to trust (WARREN_TLS_CA; default: the system's)")
+	flags.StringVar(&s.tlsCert, "tls-cert", "", "PEM `FILE` of a client certificate (WARREN_TLS_CERT)")
+	flags.StringVar(&s.tlsKey, "tls-key", "", "PEM `FILE` of its key (WARREN_TLS_KEY; default: the certificate's file)")
+	flags.StringVar(&s.logLevel, "log-level", "", "`LEVEL`: debug, info, warn or error (WARREN_LOG_LEVEL; default warn)")
+	flags.StringVar(&s.logFormat, "log-format", "", "`FORMAT`: text or json (WARREN_LOG_FORMAT; default text)")
+	flags.BoolVarP(&s.quiet, "quiet", "q", false, "print no progress line and no summary")
+}
+
+func (a *app) logger() (*slog.Logger, error) {
+	var level slog.Level
+	text := cmp.Or(a.logLevel, a.getenv("WARREN_LOG_LEVEL"), "warn")
+	if level.UnmarshalText([]byte(text)) != nil {
+		return nil, usagef("--log-level is %q; use debug, info, warn or error", text)
+	}
+	options := &slog.HandlerOptions{Level: level}
+	switch format := cmp.Or(a.logFormat, a.getenv("WARREN_LOG_FORMAT"), "text"); format {
+	case "text":
+		return slog.New(slog.NewTextHandler(a.console, options)), nil
+	case "json":
+		return slog.New(slog.NewJSONHandler(a.console, options)), nil
+	default:
+		return nil, usagef("--log-format is %q; use text or json", format)
+	}
+}
+
+// streamURLs returns the stream nodes' URLs, with the password applied.
+func (a *app) streamURLs() ([]string, error) {
+	return a.resolveURLs("--url (or WARREN_URL)", cmp.Or(a.urlFlag, a.getenv("WARREN_URL"), defaultStreamURL),
+		"rabbitmq-stream", "rabbitmq-stream+tls")
+}
+
+// amqpURLs returns the AMQP URLs, with the password applied. A config file's
+// URL, if any, ranks below the flag and above the environment.
+func (a *app) amqpURLs(configured string) ([]string, error) {
+	return a.resolveURLs("--amqp-url (or WARREN_AMQP_URL)", cmp.Or(a.amqpURLFlag, configured, a.getenv("WARREN_AMQP_URL"), defaultAMQPURL),
+		"amqp", "amqps")
+}
+
+// urlStart finds the commas that separate URLs: a password may hold others.
+var urlStart = regexp.MustCompile(`\s*,\s*([a-zA-Z][a-zA-Z0-9+-]*://)`)
+
+func (a *app) resolveURLs(setting, list string, schemes ...string) ([]string, error) {
+	password, replace, err := a.password()
+	if err != nil {
+		return nil, err
+	}
+	urls := strings.Split(urlStart.ReplaceAllString(strings.Trim(list, ", \t\r\n"), "\n$1"), "\n")
+	for i, text := range urls {
+		// The parser's own errors quote the URL, password and all.
+		u, err := url.Parse(text)
+		if err != nil || !slices.Contains(schemes, u.Scheme) || u.Host == "" || strings.Contains(u.Host, ",") {
+			return nil, usagef("%s: URL %d must have the form %s://user@host:port/vhost, with any password after the user and its @ / ? # %% percent-encoded",
+				setting, i+1, schemes[0])
+		}
+		if replace {
+			u.User = url.UserPassword(cmp.Or(u.User.Username(), "guest"), password)
+			urls[i] = u.String()
+		}
+	}
+	return urls, nil
+}
+
+func (a *app) password() (password string, given bool, err error) {
+	file := cmp.Or(a.passwordFile, a.getenv("WARREN_PASSWORD_FILE"))
+	if file == "" {
+		password = a.getenv("WARREN_PASSWORD")
+		return password, password != "", nil
+	}
+	text, err := readText(file)
+	if err != nil {
+		return "", false, usagef("--password-file: %w", err)
+	}
+	password = strings.Trim(string(text), "\n")
+	if password == "" || strings.Contains(password, "\n") {
+		return "", false, usagef("--password-file: %s must hold one line, the password", file)
+	}
+	return password, true, nil
+}
+
+// tlsConfig returns the TLS settings, or nil if none was given.
+func (a *app) tlsConfig() (*tls.Config, error) {
+	ca := cmp.Or(a.tlsCA, a.getenv("WARREN_TLS_CA"))
+	cert := cmp.Or(a.tlsCert, a.getenv("WARREN_TLS_CERT"))
+	key := cmp.Or(a.tlsKey, a.getenv("WARREN_TLS_KEY"), cert)
+	if ca == "" && key == "" {
+		return nil, nil
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	if ca != "" {
+		pem, err := readText(ca)
+		if err != nil {
+			return nil, usagef("--tls-ca: %w", err)
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, usagef("--tls-ca: %s holds no PEM certificate", ca)
+		}
+	}
+	if key == "" {
+		return config, nil
+	}
+	if cert == "" {
+		return nil, usagef("--tls-key needs --tls-cert")
+	}
+	certPEM, certErr := readText(cert)
+	keyPEM, keyErr := readText(key)
+	pair, err := tls.X509KeyPair(certPEM, keyPEM)
+	if err = cmp.Or(certErr, keyErr, err); err != nil {
+		return nil, usagef("--tls-cert and --tls-key: %w", err)
+	}
+	config.Certificates = []tls.Certificate{pair}
+	return config, nil
+}
+
+// readText reads a small text file, such as a config, as UTF-8 with LF ends.
+func readText(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	data, err := io.ReadAll(io.LimitReader(f, maxConfigFile+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > maxConfigFile {
+		err = errors.New("larger than the limit of 4 MiB")
+	} else {
+		data, err = lines.Decode(data)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return data, nil
+}
+
+var urlPassword = regexp.MustCompile(`(://[^\s:/@"]*:)[^\s"]*@`)
+
+// hidePasswords covers errors that quote the command line, such as a URL given
+// in the wrong place.
+func hidePasswords(text string) string { return urlPassword.ReplaceAllString(text, "${1}xxxxx@") }
