@@ -15,11 +15,11 @@ import (
 	"github.com/warren/warren/codec"
 )
 
-func rows(t testing.TB, schema string) codec.Codec[codec.Row] {
-	t.Helper()
+func rows(tb testing.TB, schema string) codec.Codec[codec.Row] {
+	tb.Helper()
 	s, err := codec.ParseSchema(schema)
 	if err != nil {
-		t.Fatal(err)
+		tb.Fatal(err)
 	}
 	return codec.JSONRows(s)
 }

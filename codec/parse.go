@@ -123,7 +123,7 @@ func (p *parser) parseType(depth int) Type {
 		p.fail(fmt.Errorf("%s is not a type: use one of %s", excerpt(word), strings.Join(kindNames[1:], ", ")))
 		return Type{}
 	}
-	t := Type{kind: kind(index)} //nolint:gosec // An index into kindNames.
+	t := Type{kind: kind(index)} // an index into kindNames
 	switch t.kind {
 	case kindDecimal:
 		p.parseDecimal(&t)

@@ -69,7 +69,7 @@ func parseInteger(text string, k kind) (any, error) {
 			return nil, errRange
 		}
 	}
-	switch k { //nolint:gosec // ParseInt checked the range.
+	switch k { // parseInt checked the range
 	case kindTinyint:
 		return int8(n), nil
 	case kindSmallint:

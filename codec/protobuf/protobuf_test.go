@@ -29,18 +29,18 @@ message Order {
 }
 message Span { int64 seconds = 1; int32 nanos = 2; }`
 
-func rows(t testing.TB, message, schema string) codec.Codec[codec.Row] {
-	t.Helper()
+func rows(tb testing.TB, message, schema string) codec.Codec[codec.Row] {
+	tb.Helper()
 	cfg := protobuf.Config{Source: source, Message: message}
 	var err error
 	if schema != "" {
 		if cfg.Schema, err = codec.ParseSchema(schema); err != nil {
-			t.Fatal(err)
+			tb.Fatal(err)
 		}
 	}
 	c, err := protobuf.Rows(cfg)
 	if err != nil {
-		t.Fatal(err)
+		tb.Fatal(err)
 	}
 	return c
 }

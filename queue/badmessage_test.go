@@ -1,0 +1,73 @@
+package queue_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/warren/warren/codec"
+	"github.com/warren/warren/queue"
+)
+
+const good, bad = `{"user":{"age":1}}`, `{"user":{"age":300}}`
+
+// badMessageRig has a bad message between two good ones in the queue q.
+func badMessageRig(t *testing.T, args amqp.Table) (*rig, queue.Handler) {
+	r := shared(t)
+	r.Queue("q", args)
+	r.Put("q", good, bad, good)
+	schema, err := codec.ParseSchema("user row<age tinyint>")
+	r.Must(err)
+	return r, queue.Decoded(codec.JSONRows(schema), func(context.Context, *queue.Delivery, codec.Row) error { return nil })
+}
+
+func TestBadMessageStopsAndStaysQueued(t *testing.T) {
+	r, decode := badMessageRig(t, nil)
+	j := r.read(from(queue.Source{Queue: "q"}), decode)
+	fails(t, j.wait(), nil, `queue "q"`, `field "user.age"`, "20 redeliveries")
+	if _, ok := errors.AsType[*codec.FieldError](j.err); !ok {
+		t.Error("the field's error is not in the chain")
+	}
+	j.expect(good, bad)
+	r.WaitReady("q", 2)
+	equal(t, r.Drain("q"), bad, good)
+}
+
+func TestBadMessageIsDeadLettered(t *testing.T) {
+	r, decode := badMessageRig(t, amqp.Table{"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"})
+	r.Queue("dead", nil)
+	j := r.read(from(queue.Source{Queue: "q", OnBadMessage: queue.DeadLetter}), decode)
+	j.expect(good, bad, good)
+	j.stop()
+	equal(t, []any{string(r.Get("dead").Body), j.Stats(), r.Ready("q")}, bad, any(queue.ReaderStats{Handled: 2, DeadLettered: 1}), 0)
+}
+
+func TestBadMessageIsDroppedWithACount(t *testing.T) {
+	r, decode := badMessageRig(t, nil)
+	j := r.read(from(queue.Source{Queue: "q", OnBadMessage: queue.Drop}), decode)
+	j.expect(good, bad, good)
+	j.stop()
+	equal(t, []any{j.Stats(), r.Ready("q")}, any(queue.ReaderStats{Handled: 2, Dropped: 1}), 0)
+}
+
+func TestRequeuedMessageNeitherSpinsNorIsDropped(t *testing.T) {
+	for _, kind := range []string{"classic", "quorum"} {
+		t.Run(kind, func(t *testing.T) {
+			const delay, tries = 20 * time.Millisecond, 30 // Past a quorum queue's delivery limit.
+			r, decode := badMessageRig(t, amqp.Table{"x-queue-type": kind})
+			var times list[time.Time]
+			cfg := from(queue.Source{Queue: "q", OnBadMessage: queue.Requeue, RequeueDelay: delay})
+			cfg.Hooks.BadMessage = func(*queue.Delivery, queue.BadMessagePolicy, error) { times.add(time.Now()) }
+			j := r.read(cfg, decode)
+			if at := times.wait(t, tries+1); at[tries].Sub(at[0]) < tries*delay {
+				t.Errorf("%d tries took only %v", tries, at[tries].Sub(at[0]))
+			}
+			j.stop()
+			r.WaitReady("q", 1)
+			equal(t, r.Drain("q"), bad)
+		})
+	}
+}

@@ -1,0 +1,183 @@
+package queue_test
+
+import (
+	"context"
+	"crypto/tls"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/warren/warren/brokertest"
+	"github.com/warren/warren/internal/testutil"
+	"github.com/warren/warren/queue"
+)
+
+func TestHostSettingsAndTuning(t *testing.T) {
+	r := shared(t)
+	u, _ := url.Parse(r.URL)
+	port, _ := strconv.Atoi(u.Port())
+	password, _ := u.User.Password()
+	r.conn = queue.Connection{
+		Host: u.Hostname(), Port: port, VHost: r.broker.VHost(), User: u.User.Username(), Password: password,
+		Heartbeat: 7 * time.Second, ChannelMax: 9, FrameMax: 8192, Name: "billing é",
+	}
+	r.Queue("q", nil)
+	large := strings.Repeat("x", 100_000)
+	r.Must(r.publisher(queue.PublisherConfig{RoutingKey: "q"}).Publish(t.Context(), body(large)))
+	equal(t, r.Drain("q"), large)
+
+	type connection struct {
+		Name       string `json:"user_provided_name"`
+		Timeout    int    `json:"timeout"`
+		ChannelMax int    `json:"channel_max"`
+		FrameMax   int    `json:"frame_max"`
+	}
+	testutil.Eventually(t, "the broker to list the settings", func() bool {
+		var all []connection
+		r.API("GET", "vhosts/{vhost}/connections", nil, &all)
+		return slices.Contains(all, connection{"billing é", 7, 9, 8192})
+	})
+}
+
+func TestRefusedLoginIsFinalAndHidesThePassword(t *testing.T) {
+	r := shared(t)
+	u, _ := url.Parse(r.URL)
+	u.User = url.UserPassword("nobody", "s3cret")
+	_, err := queue.Inspect(t.Context(), queue.Connection{URL: u.String()}, "q")
+	fails(t, err, queue.ErrAccessRefused, "Login was refused", u.Host)
+	if strings.Contains(err.Error(), "s3cret") || queue.Retryable(err) {
+		t.Errorf("%v shows the password or is retryable", err)
+	}
+}
+
+func TestTLS(t *testing.T) {
+	r := shared(t)
+	r.Queue("q", nil)
+	certs, secure := r.broker.Certificates(), r.broker.AMQPTLSURL()
+	anonymous, _ := url.Parse(secure)
+	anonymous.User = nil
+	files := url.Values{"cacertfile": {certs.CAFile}, "certfile": {certs.CertFile}, "keyfile": {certs.KeyFile}, "auth_mechanism": {"external"}}
+	for _, c := range []struct {
+		conn queue.Connection
+		want string
+	}{
+		{queue.Connection{URL: secure, TLS: &tls.Config{RootCAs: certs.RootCAs}}, ""},
+		{queue.Connection{URL: anonymous.String(), ExternalAuth: true, TLS: &tls.Config{RootCAs: certs.RootCAs, Certificates: []tls.Certificate{certs.Client}}}, ""},
+		{queue.Connection{URL: anonymous.String() + "?" + files.Encode()}, ""},
+		{queue.Connection{URL: secure}, "unknown authority"},
+		{queue.Connection{URL: secure, TLS: &tls.Config{RootCAs: certs.RootCAs, ServerName: "other.test"}}, "not other.test"},
+		{queue.Connection{URL: secure, ExternalAuth: true, TLS: &tls.Config{RootCAs: certs.RootCAs}}, "EXTERNAL"},
+	} {
+		if _, err := queue.Inspect(t.Context(), c.conn, "q"); c.want == "" {
+			r.Must(err)
+		} else {
+			fails(t, err, nil, c.want)
+		}
+	}
+}
+
+func TestStalledHandshakeObeysTimeoutAndContext(t *testing.T) {
+	r := shared(t)
+	r.proxied().Hold(brokertest.ToClient)
+	_, err := queue.Inspect(within(t, 50*time.Millisecond), r.conn, "q")
+	fails(t, err, context.DeadlineExceeded)
+	r.conn.Timeout = 50 * time.Millisecond
+	_, err = queue.Inspect(t.Context(), r.conn, "q")
+	fails(t, err, queue.ErrDisconnected, "no answer in 50ms")
+}
+
+func TestFailoverAndHooks(t *testing.T) {
+	r := shared(t)
+	r.Queue("q", nil)
+	first := r.proxied()
+	r.conn.FailoverURLs = []string{r.URL}
+	var events list[string]
+	r.conn.Hooks = queue.ConnectionHooks{
+		Connected: func(url string, again bool) {
+			events.add("connected " + strconv.FormatBool(again) + " " + strconv.FormatBool(strings.Contains(url, first.Addr())))
+		},
+		Disconnected: func(string, error) { events.add("disconnected") },
+	}
+	j := r.read(from(queue.Source{Queue: "q"}), nil)
+	r.WaitConsumers("q", 1)
+	first.Refuse(true)
+	first.Cut()
+	equal(t, events.wait(t, 3), "connected false true", "disconnected", "connected true false")
+	r.Put("q", "a")
+	j.expect("a")
+}
+
+func TestSilentLinkIsFoundByHeartbeat(t *testing.T) {
+	r := shared(t)
+	r.Queue("q", nil)
+	p := r.proxied()
+	r.conn.Heartbeat = time.Second
+	j := r.read(from(queue.Source{Queue: "q"}), nil)
+	r.WaitConsumers("q", 1)
+	p.Silence()
+	p.Restore()
+	r.Put("q", "a")
+	j.expect("a")
+}
+
+func TestRecoveryInterval(t *testing.T) {
+	r := shared(t)
+	r.Queue("q", nil)
+	p := r.proxied()
+	var attempts list[time.Time]
+	r.conn.RecoveryInterval = 200 * time.Millisecond
+	r.conn.Hooks.Retrying = func(error) { attempts.add(time.Now()) }
+	r.read(from(queue.Source{Queue: "q"}), nil)
+	r.WaitConsumers("q", 1)
+	p.Refuse(true)
+	p.Cut()
+	if at := attempts.wait(t, 3); at[2].Sub(at[0]) < 2*r.conn.RecoveryInterval {
+		t.Errorf("three attempts within %v", at[2].Sub(at[0]))
+	}
+}
+
+func TestNoRecovery(t *testing.T) {
+	r := shared(t)
+	r.Queue("q", nil)
+	p := r.proxied()
+	r.conn.NoRecovery = true
+	j, pub := r.read(from(queue.Source{Queue: "q"}), nil), r.publisher(queue.PublisherConfig{})
+	r.Put("q", "a")
+	j.expect("a")
+	p.Cut()
+	fails(t, j.wait(), queue.ErrDisconnected, `queue "q"`)
+	fails(t, pub.Publish(t.Context(), body("x")), queue.ErrDisconnected)
+	if p.Accepted() != 2 {
+		t.Errorf("%d connections were made", p.Accepted())
+	}
+}
+
+func TestTopologyIsRedeclaredUnlessTurnedOff(t *testing.T) {
+	r := shared(t)
+	p := r.proxied()
+	r.conn.NoRedeclare = true
+	once := r.read(from(queue.Source{Queue: "once", Declare: queue.Topology{Mode: queue.DeclareAll}}), nil)
+	r.conn.NoRedeclare = false
+	pub := r.publisher(queue.PublisherConfig{
+		RoutingKey: "again", Declare: queue.Topology{Mode: queue.DeclareAll, Queues: []queue.Queue{{Name: "again"}}},
+	})
+	r.WaitConsumers("once", 1)
+	p.Refuse(true)
+	p.Cut()
+	r.Delete("once")
+	r.Delete("again")
+	p.Refuse(false)
+	fails(t, once.wait(), queue.ErrNotFound, `"once"`)
+	r.Must(pub.Publish(t.Context(), body("a")))
+	equal(t, r.Drain("again"), "a")
+}
+
+func TestTooFewChannels(t *testing.T) {
+	r := shared(t)
+	r.conn.ChannelMax = 1
+	declare := queue.Topology{Mode: queue.DeclareAll}
+	fails(t, r.read(from(queue.Source{Queue: "a", Declare: declare}, queue.Source{Queue: "b", Declare: declare}), nil).wait(), nil, "ChannelMax")
+}

@@ -1,0 +1,97 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+// Errors for use with [errors.Is].
+var (
+	// ErrConfig is an invalid configuration, found before connecting.
+	ErrConfig = errors.New("invalid configuration")
+	// ErrNotFound is a queue or an exchange that does not exist.
+	ErrNotFound = errors.New("not found")
+	// ErrConflict is a declaration or a subscription that does not agree with
+	// what exists.
+	ErrConflict = errors.New("conflict")
+	// ErrAccessRefused is a refused login or a missing permission.
+	ErrAccessRefused = errors.New("access refused")
+	// ErrDisconnected is a connection, channel or consumer that was lost or
+	// cannot be had just now.
+	ErrDisconnected = errors.New("disconnected")
+	// ErrClosed is a publisher that was closed.
+	ErrClosed = errors.New("the publisher is closed")
+	// ErrIdle ends [Reader.Run] after [ReaderConfig.IdleTimeout].
+	ErrIdle = errors.New("no delivery within the idle timeout")
+
+	// ErrNacked is a message that the broker refused, as a full queue does.
+	ErrNacked = errors.New("the broker refused the message (nack), as it does when a queue is full")
+	// ErrUnroutable is a mandatory message that reached no queue.
+	ErrUnroutable = errors.New("the message is unroutable")
+	// ErrUnconfirmed is a message that was sent and has no confirm, so it may or
+	// may not be stored.
+	ErrUnconfirmed = errors.New("the message was sent but not confirmed")
+	// ErrBlocked accompanies a timeout while an alarm blocks the connection.
+	ErrBlocked = errors.New("the broker blocks the connection")
+)
+
+// Retryable reports whether the same call may succeed later with nothing
+// changed. Retrying after [ErrUnconfirmed] may store the message twice.
+func Retryable(err error) bool {
+	is := func(target error) bool { return errors.Is(err, target) }
+	if is(ErrNotFound) || is(ErrConflict) || is(ErrAccessRefused) || is(ErrClosed) {
+		return false
+	}
+	return is(ErrDisconnected) || is(ErrNacked) || is(ErrUnconfirmed) || is(ErrBlocked)
+}
+
+// A BadMessageError marks a message that no retry will help, such as one that
+// does not decode. When a handler returns one, [Source.OnBadMessage] applies.
+type BadMessageError struct{ Err error }
+
+// Error returns the cause's text.
+func (e *BadMessageError) Error() string { return "bad message: " + e.Err.Error() }
+
+// Unwrap returns the cause.
+func (e *BadMessageError) Unwrap() error { return e.Err }
+
+// kindError makes an error match a sentinel without changing its text.
+type kindError struct{ err, kind error }
+
+func (e kindError) Error() string   { return e.err.Error() }
+func (e kindError) Unwrap() []error { return []error{e.err, e.kind} }
+
+func configError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return kindError{fmt.Errorf("queue: %w", err), ErrConfig}
+}
+
+// classify gives an error from amqp091-go or the network its sentinel.
+func classify(err error) error {
+	if err == nil || errors.Is(err, context.Canceled) {
+		return err
+	}
+	kind := ErrDisconnected
+	if e, ok := errors.AsType[*amqp.Error](err); ok {
+		says := func(text string) bool { return strings.Contains(e.Reason, text) }
+		switch e.Code {
+		case amqp.NotFound: // Also the code for a queue whose node is down.
+			if says("no queue") || says("no exchange") {
+				kind = ErrNotFound
+			}
+		case amqp.PreconditionFailed, amqp.NotImplemented, amqp.CommandInvalid:
+			kind = ErrConflict
+		case amqp.AccessRefused, amqp.NotAllowed: // The holder may be our own dead connection.
+			if !says("in exclusive use") && !says("limit (") {
+				kind = ErrAccessRefused
+			}
+		}
+	}
+	return kindError{err, kind}
+}

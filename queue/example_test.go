@@ -1,0 +1,59 @@
+package queue_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/warren/warren/codec"
+	"github.com/warren/warren/queue"
+)
+
+type User struct {
+	ID   int64  `json:"id"`
+	Name string `json:"name"`
+}
+
+func ExampleReader() {
+	reader, err := queue.NewReader(queue.ReaderConfig{
+		Connection: queue.Connection{URL: "amqp://guest:guest@localhost:5672/"},
+		Sources:    []queue.Source{{Queue: "users"}},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	err = reader.Run(context.Background(), queue.Decoded(codec.JSON[User](), func(_ context.Context, d *queue.Delivery, u User) error {
+		fmt.Println(d.Table, u.Name)
+		return nil
+	}))
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExamplePublisher() {
+	ctx := context.Background()
+	p, err := queue.NewPublisher(ctx, queue.PublisherConfig{
+		Connection: queue.Connection{URL: "amqp://guest:guest@localhost:5672/"},
+		Declare:    queue.Topology{Mode: queue.DeclareAll, Queues: []queue.Queue{{Name: "users", Type: queue.Quorum}}},
+		RoutingKey: "users",
+		Mandatory:  true,
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := queue.Typed(p, codec.JSON[User]()).Publish(ctx, queue.Message{}, User{ID: 7, Name: "Ada"}); err != nil {
+		log.Fatal(err)
+	}
+	if err := p.Close(ctx); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExampleWindow() {
+	w := queue.NewWindow(2)
+	for _, id := range []string{"a", "b", "a", "c", "a"} {
+		fmt.Print(w.Add("users", id), " ")
+	}
+	// Output: true true false true true
+}

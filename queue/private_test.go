@@ -1,0 +1,124 @@
+package queue_test
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/warren/warren/brokertest"
+	"github.com/warren/warren/internal/testutil"
+	"github.com/warren/warren/queue"
+)
+
+// TestPrivateBroker holds the tests that reconfigure, alarm or restart a node.
+func TestPrivateBroker(t *testing.T) {
+	key, err := rsa.GenerateKey(rand.Reader, 2048)
+	if err != nil {
+		t.Fatal(err)
+	}
+	public, _ := x509.MarshalPKIXPublicKey(&key.PublicKey)
+	keyFile := filepath.Join(t.TempDir(), "key.pem")
+	if err := os.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: public}), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	b := brokertest.New(t, brokertest.Config{Plugins: []string{"rabbitmq_auth_backend_oauth2"}, Conf: []string{
+		"auth_backends.1 = internal", "auth_backends.2 = rabbit_auth_backend_oauth2",
+		"auth_oauth2.resource_server_id = rabbitmq", "auth_oauth2.default_key = k", "auth_oauth2.signing_keys.k = " + keyFile,
+	}})
+	t.Run("token renewal", func(t *testing.T) { tokenRenewal(t, on(t, b), key) })
+	t.Run("consumer timeout", func(t *testing.T) { consumerTimeout(t, on(t, b)) })
+	t.Run("alarm", func(t *testing.T) { alarm(t, on(t, b)) })
+	t.Run("restart", func(t *testing.T) { restart(t, on(t, b)) })
+}
+
+func tokenRenewal(t *testing.T, r *rig, key *rsa.PrivateKey) {
+	r.Queue("token", nil)
+	proxy := r.proxied()
+	var expiries list[time.Time]
+	r.conn = queue.Connection{URL: "amqp://" + proxy.Addr(), Token: func(context.Context) (string, time.Time, error) {
+		expiry := time.Now().Add(3 * time.Second).Truncate(time.Second)
+		if expiries.add(expiry); len(expiries.all()) == 2 {
+			return "", time.Time{}, errBoom // A failed renewal is tried again.
+		}
+		token, err := jwt.NewWithClaims(jwt.SigningMethodRS256, jwt.MapClaims{
+			"aud": "rabbitmq", "sub": "app", "exp": expiry.Unix(), "scope": "rabbitmq.write:*/*",
+		}).SignedString(key)
+		return token, expiry, err
+	}}
+	p := r.publisher(queue.PublisherConfig{RoutingKey: "token"})
+	testutil.Eventually(t, "the first token to be long expired", func() bool {
+		r.Must(p.Publish(t.Context(), body("a")))
+		return time.Since(expiries.all()[0]) > 1500*time.Millisecond
+	})
+	equal(t, []int{proxy.Accepted()}, 1)
+}
+
+func consumerTimeout(t *testing.T, r *rig) {
+	_, err := r.broker.Node(0).Ctl(t.Context(), "rabbitmqctl", "eval", "application:set_env(rabbit, channel_tick_interval, 200).")
+	r.Must(err) // The broker looks for late consumers once a minute otherwise.
+	r.Queue("slow", queue.Table{"x-queue-type": "quorum", "x-consumer-timeout": 300})
+	r.Put("slow", "a")
+	var retries list[error]
+	r.conn.Hooks.Retrying = retries.add
+	j := r.read(from(queue.Source{Queue: "slow"}), func(ctx context.Context, d *queue.Delivery) error {
+		if !d.Redelivered {
+			<-ctx.Done()
+		}
+		return ctx.Err()
+	})
+	j.expect("a", "a")
+	j.stop()
+	fails(t, retries.all()[0], queue.ErrDisconnected, `queue "slow"`, "timed out")
+}
+
+func alarm(t *testing.T, r *rig) {
+	r.Queue("alarm", nil)
+	var blocked atomic.Int32
+	r.conn.Hooks.Blocked = func(on bool, _ string) {
+		if on {
+			blocked.Add(1)
+		}
+	}
+	p, closing := r.publisher(queue.PublisherConfig{RoutingKey: "alarm"}), r.publisher(queue.PublisherConfig{})
+	r.Must(r.broker.Node(0).SetMemoryAlarm(t.Context(), true))
+	var results list[error]
+	r.Must(errors.Join(p.Send(t.Context(), body("a"), results.add), closing.Send(t.Context(), body("a"), nil)))
+	testutil.Eventually(t, "the broker to block both", func() bool { return blocked.Load() == 2 })
+
+	err := p.Publish(within(t, 50*time.Millisecond), body("never"))
+	fails(t, err, queue.ErrBlocked, "not sent", "memory")
+	fails(t, err, context.DeadlineExceeded)
+	fails(t, closing.Close(within(t, 50*time.Millisecond)), queue.ErrBlocked)
+
+	r.Must(r.broker.Node(0).SetMemoryAlarm(t.Context(), false))
+	r.Must(p.Publish(t.Context(), body("b")))
+	equal(t, r.Drain("alarm"), "a", "b")
+}
+
+func restart(t *testing.T, r *rig) {
+	r.declare(queue.Topology{Queues: []queue.Queue{{Name: "kept"}, {Name: "live"}}})
+	r.conn.RecoveryInterval = 100 * time.Millisecond
+	p := r.publisher(queue.PublisherConfig{RoutingKey: "kept"})
+	r.Must(p.Publish(t.Context(), body("persistent")))
+	r.Must(r.publisher(queue.PublisherConfig{RoutingKey: "kept", Transient: true}).Publish(t.Context(), body("transient")))
+	j := r.read(from(queue.Source{Queue: "live"}), nil)
+	r.WaitConsumers("live", 1)
+
+	r.Must(r.broker.Node(0).Stop(t.Context()))
+	fails(t, p.Publish(within(t, 50*time.Millisecond), body("never")), queue.ErrDisconnected, "not sent")
+	r.Must(r.broker.Node(0).Start(t.Context()))
+
+	r.Must(p.Publish(t.Context(), queue.Message{RoutingKey: "live", Body: []byte("a")}))
+	j.expect("a")
+	equal(t, r.Drain("kept"), "persistent")
+}

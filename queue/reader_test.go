@@ -1,0 +1,264 @@
+package queue_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/warren/warren/codec"
+	"github.com/warren/warren/internal/testutil"
+	"github.com/warren/warren/internal/testutil/amqptest"
+	"github.com/warren/warren/queue"
+)
+
+var errBoom = errors.New("boom")
+
+func TestManyQueuesEachWithItsCodecAndTable(t *testing.T) {
+	r := shared(t)
+	r.Queue("numbers", nil)
+	r.Queue("words", amqp.Table{"x-queue-type": "quorum"})
+	at := time.Unix(1_700_000_000, 0)
+	r.Publish("", "numbers", amqp.Publishing{Body: []byte("7"), Timestamp: at, AppId: "app", Headers: amqp.Table{"h": "v"}})
+	r.Put("words", "seven")
+	var numbers list[int]
+	j := r.read(from(
+		queue.Source{Queue: "numbers", Table: "n", Handler: queue.Decoded(codec.JSON[int](), func(_ context.Context, d *queue.Delivery, n int) error {
+			if d.Table != "n" || d.Queue != "numbers" || !d.Timestamp.Equal(at) || d.AppID != "app" || d.Headers["h"] != "v" {
+				t.Errorf("got %+v", d)
+			}
+			numbers.add(n)
+			return nil
+		})},
+		queue.Source{Queue: "words"},
+	), nil)
+	equal(t, numbers.wait(t, 1), 7)
+	j.expect("seven")
+	j.stop()
+	equal(t, []any{j.seen.all()[0].Table, j.Stats().Handled, r.Ready("numbers"), r.Ready("words")}, "words", any(int64(2)), 0, 0)
+}
+
+func TestAckModesWhenTheHandlerFails(t *testing.T) {
+	r := shared(t)
+	for mode, left := range map[queue.AckMode][]string{queue.AckAfterHandler: {"b", "c"}, queue.AckOnDelivery: {"c"}, queue.AckManual: {"a", "b", "c"}} {
+		name := string(mode)
+		r.Queue(name, nil)
+		r.Put(name, "a", "b", "c")
+		cfg := queue.ReaderConfig{Sources: []queue.Source{{Queue: name}}, Ack: mode, DrainTimeout: 50 * time.Millisecond}
+		fails(t, r.read(cfg, func(_ context.Context, d *queue.Delivery) error {
+			if string(d.Body) == "b" {
+				return errBoom
+			}
+			return nil
+		}).wait(), errBoom, name)
+		r.WaitReady(name, len(left))
+		equal(t, r.Drain(name), left...)
+	}
+}
+
+func TestPrefetch(t *testing.T) {
+	r := shared(t)
+	cfg := from(queue.Source{Queue: "default"}, queue.Source{Queue: "three", Prefetch: 3}, queue.Source{Queue: "global", Prefetch: 2, GlobalPrefetch: true})
+	cfg.Ack, cfg.DrainTimeout = queue.AckManual, time.Millisecond
+	for _, s := range cfg.Sources {
+		r.Queue(s.Queue, nil)
+		r.Put(s.Queue, amqptest.Numbers(1030)...)
+	}
+	r.read(cfg, nil).seen.wait(t, 1024+3+2)
+	equal(t, []int{r.Ready("default"), r.Ready("three"), r.Ready("global")}, 6, 1027, 1028)
+
+	r.Queue("quorum", amqp.Table{"x-queue-type": "quorum"})
+	fails(t, r.read(from(queue.Source{Queue: "quorum", GlobalPrefetch: true}), nil).wait(), queue.ErrConflict, "global qos")
+}
+
+func TestConsumerOptions(t *testing.T) {
+	r := shared(t)
+	r.Queue("q", nil)
+	r.read(from(queue.Source{Queue: "q", Arguments: queue.Table{"x-priority": -1}}), nil)
+	plain := r.read(from(queue.Source{Queue: "q"}), nil)
+	high := r.read(from(queue.Source{Queue: "q", Priority: 5}), nil)
+	r.WaitConsumers("q", 3)
+	r.Put("q", "a", "b", "c")
+	high.expect("a", "b", "c")
+	high.stop()
+	r.Put("q", "d", "e")
+	plain.expect("d", "e")
+
+	r.Queue("mine", nil)
+	r.read(from(queue.Source{Queue: "mine", Exclusive: true}), nil)
+	r.WaitConsumers("mine", 1)
+	fails(t, r.read(from(queue.Source{Queue: "mine"}), nil).wait(), nil, "exclusive use")
+}
+
+func TestIdleTimeoutLeavesOutHandlingAndOutages(t *testing.T) {
+	r := shared(t)
+	r.Queue("q", nil)
+	r.Put("q", "a", "b")
+	p := r.proxied()
+	var retries list[error]
+	r.conn.RecoveryInterval, r.conn.Hooks.Retrying = 100*time.Millisecond, retries.add
+	j := r.read(queue.ReaderConfig{Sources: []queue.Source{{Queue: "q", Prefetch: 1}}, IdleTimeout: 400 * time.Millisecond},
+		func(ctx context.Context, d *queue.Delivery) error {
+			if string(d.Body) == "a" {
+				<-within(t, 600*time.Millisecond).Done()
+			} else if !d.Redelivered {
+				p.Refuse(true)
+				p.Cut()
+				<-ctx.Done()
+				return ctx.Err()
+			}
+			return nil
+		})
+	retries.wait(t, 7)
+	p.Refuse(false)
+	fails(t, j.wait(), queue.ErrIdle)
+	j.expect("a", "b", "b")
+}
+
+func TestOldTagsAreNeverUsedAfterAReconnect(t *testing.T) {
+	r := shared(t)
+	r.Queue("q", nil)
+	r.Put("q", "a", "b", "c")
+	p := r.proxied()
+	j := r.read(queue.ReaderConfig{Sources: []queue.Source{{Queue: "q"}}, Ack: queue.AckManual, DrainTimeout: time.Millisecond}, nil)
+	j.expect("a", "b", "c")
+	p.Cut()
+	j.expect("a", "b", "c", "a", "b", "c")
+	seen := j.seen.all()
+	equal(t, []bool{seen[0].Ack(), seen[2].Reject(false), seen[4].Ack(), seen[4].Ack()}, false, false, true, false)
+	j.stop()
+	r.WaitReady("q", 2)
+	equal(t, r.Drain("q"), "a", "c")
+}
+
+func TestNothingIsLostAcrossCuts(t *testing.T) {
+	r := shared(t)
+	r.Queue("q", nil)
+	want := amqptest.Numbers(3000)
+	r.Put("q", want...)
+	p := r.proxied()
+	var got []string
+	j := r.read(queue.ReaderConfig{Sources: []queue.Source{{Queue: "q", Prefetch: 100}}, Deduplicate: queue.ByMessageID},
+		func(_ context.Context, d *queue.Delivery) error {
+			if got = append(got, string(d.Body)); len(got)%700 == 0 {
+				p.Cut()
+			}
+			return nil
+		})
+	j.seen.wait(t, len(want))
+	j.stop()
+	equal(t, got, want...)
+	if j.Stats().Duplicates == 0 || r.Ready("q") != 0 {
+		t.Errorf("%+v, and %d are left", j.Stats(), r.Ready("q"))
+	}
+}
+
+func TestCancelledConsumer(t *testing.T) {
+	r := shared(t)
+	r.Queue("gone", nil)
+	r.Queue("other", nil)
+	var retries list[error]
+	r.conn.Hooks.Retrying = retries.add
+	alone := r.read(from(queue.Source{Queue: "gone"}), nil)
+	j := r.read(from(queue.Source{Queue: "gone"}, queue.Source{Queue: "other"}, queue.Source{Queue: "made", Declare: queue.Topology{Mode: queue.DeclareAll}}), nil)
+	r.WaitConsumers("gone", 2)
+	r.WaitConsumers("made", 1)
+
+	r.Delete("made")
+	r.WaitConsumers("made", 1)
+	r.Delete("gone")
+	fails(t, alone.wait(), queue.ErrNotFound, `queue "gone"`)
+
+	// Consuming a missing queue is a channel error, which the others outlive.
+	testutil.Eventually(t, "the reason", func() bool {
+		return len(slices.DeleteFunc(retries.all(), func(err error) bool { return !errors.Is(err, queue.ErrNotFound) })) >= 2
+	})
+	r.Put("other", "a")
+	j.expect("a")
+	r.Put("made", "b")
+	j.expect("a", "b")
+	j.cancel()
+	fails(t, j.wait(), queue.ErrNotFound, `queue "gone"`)
+}
+
+func TestHandlerSlowerThanTheHeartbeat(t *testing.T) {
+	r := shared(t)
+	r.Queue("q", nil)
+	r.Put("q", "slow", "next")
+	p := r.proxied()
+	r.conn.Heartbeat = time.Second
+	j := r.read(from(queue.Source{Queue: "q"}), func(_ context.Context, d *queue.Delivery) error {
+		if string(d.Body) == "slow" {
+			<-within(t, 4*time.Second).Done()
+		}
+		return nil
+	})
+	j.expect("slow", "next")
+	j.stop()
+	equal(t, []int{p.Accepted(), r.Ready("q")}, 1, 0)
+}
+
+func TestStoppingDrainsTheHandler(t *testing.T) {
+	r := shared(t)
+	r.Queue("q", nil)
+	r.Put("q", "a", "b")
+	release := make(chan struct{})
+	handler := func(ctx context.Context, _ *queue.Delivery) error {
+		select {
+		case <-release:
+			return ctx.Err()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	j := r.read(queue.ReaderConfig{Sources: []queue.Source{{Queue: "q"}}, DrainTimeout: 20 * time.Millisecond}, handler)
+	j.expect("a")
+	j.cancel()
+	fails(t, j.wait(), context.Canceled, "drain timeout")
+	r.WaitReady("q", 2)
+
+	j = r.read(from(queue.Source{Queue: "q"}), handler)
+	j.expect("a")
+	j.cancel()
+	close(release)
+	r.Must(j.wait())
+	r.WaitReady("q", 1)
+	equal(t, r.Drain("q"), "b")
+}
+
+func TestMiddlewareCarriesAContextThroughHeaders(t *testing.T) {
+	type key struct{}
+	r := shared(t)
+	r.Queue("q", nil)
+	var results list[error]
+	p := r.publisher(queue.PublisherConfig{RoutingKey: "q", Middleware: []queue.SendMiddleware{func(next queue.SendFunc) queue.SendFunc {
+		return func(ctx context.Context, m *queue.Message, done func(error)) error {
+			m.Headers["trace"] = ctx.Value(key{})
+			return next(ctx, m, func(err error) {
+				results.add(err)
+				done(err)
+			})
+		}
+	}}})
+	r.Must(p.Publish(context.WithValue(t.Context(), key{}, "t-1"), body("a")))
+	equal(t, results.all(), nil)
+
+	cfg := from(queue.Source{Queue: "q"})
+	for _, suffix := range []string{" outer", " inner"} {
+		cfg.Middleware = append(cfg.Middleware, func(next queue.Handler) queue.Handler {
+			return func(ctx context.Context, d *queue.Delivery) error {
+				d.Headers["trace"] = d.Headers["trace"].(string) + suffix
+				return next(context.WithValue(ctx, key{}, d.Headers["trace"]), d)
+			}
+		})
+	}
+	var traces list[any]
+	r.read(cfg, func(ctx context.Context, _ *queue.Delivery) error {
+		traces.add(ctx.Value(key{}))
+		return nil
+	})
+	equal(t, traces.wait(t, 1), "t-1 outer inner")
+}

@@ -1,0 +1,122 @@
+package queue
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// write is the innermost SendFunc.
+func (p *Publisher) write(ctx context.Context, m *Message, done func(error)) error {
+	size, err := m.prepare()
+	if err != nil {
+		return fmt.Errorf("queue: %w", &BadMessageError{err})
+	}
+	if err := context.Cause(ctx); err != nil {
+		return err
+	}
+	f := &inFlight{done: done}
+	if p.cfg.Mandatory {
+		f.print = fingerprintOf(m)
+	}
+	confirming := p.cfg.Confirm != ConfirmOff
+	if confirming {
+		if err := p.takeSlot(ctx); err != nil {
+			return err
+		}
+	}
+	err = p.put(ctx, m, size, f)
+	switch {
+	case err != nil && confirming:
+		<-p.slots
+	case err == nil && !confirming:
+		done(nil)
+	}
+	return err
+}
+
+// takeSlot needs no timeout of its own: each message in flight has one.
+func (p *Publisher) takeSlot(ctx context.Context) error {
+	select {
+	case p.slots <- struct{}{}:
+		return nil
+	default:
+	}
+	select {
+	case p.slots <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return p.notSent(ctx)
+	}
+}
+
+func (p *Publisher) notSent(ctx context.Context) error {
+	return fmt.Errorf("queue: the message was not sent: %w", p.withObstacle(context.Cause(ctx)))
+}
+
+// put writes a message, waiting for a usable channel if there is none.
+func (p *Publisher) put(ctx context.Context, m *Message, size int, f *inFlight) error {
+	wait, err := p.tryPut(m, size, f)
+	if wait == nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, p.cfg.ConfirmTimeout, p.timeout())
+	defer cancel()
+	for wait != nil {
+		if wait(ctx); ctx.Err() != nil {
+			return p.notSent(ctx)
+		}
+		wait, err = p.tryPut(m, size, f)
+	}
+	return err
+}
+
+func (p *Publisher) timeout() error {
+	return kindError{fmt.Errorf("timed out after %v", p.cfg.ConfirmTimeout), context.DeadlineExceeded}
+}
+
+// tryPut writes a message or fails it, or else returns what to wait for first.
+func (p *Publisher) tryPut(m *Message, size int, f *inFlight) (wait func(context.Context), err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	out, changed := p.out, p.changed
+	switch {
+	case p.final != nil:
+		return nil, p.final
+	case out == nil:
+		return waitFor(changed), nil
+	case !out.conn.Writable() && !out.IsClosed():
+		return func(ctx context.Context) { _ = out.conn.WaitWritable(ctx) }, nil
+	case size > out.conn.FrameMax() && out.conn.FrameMax() > 0:
+		return nil, fmt.Errorf("queue: %w", &BadMessageError{
+			fmt.Errorf("its headers and properties take about %d bytes, over the frame maximum of %d", size, out.conn.FrameMax()),
+		})
+	}
+	if f.confirm, err = out.PublishWithDeferredConfirm(m.Exchange, m.RoutingKey, p.cfg.Mandatory, false, m.publishing()); err != nil {
+		// The message was checked, so the channel is gone, and it took at most a
+		// part of the message.
+		return waitFor(changed), nil
+	}
+	if f.confirm == nil {
+		out.unflushed.Store(true)
+		return nil, nil
+	}
+	f.deadline = time.Now().Add(p.cfg.ConfirmTimeout)
+	p.sent++
+	if p.incoming = append(p.incoming, f); len(p.incoming) == 1 {
+		select {
+		case p.wake <- struct{}{}:
+		default:
+		}
+	}
+	return nil, nil
+}
+
+func waitFor(changed <-chan struct{}) func(context.Context) {
+	return func(ctx context.Context) {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}
