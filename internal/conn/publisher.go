@@ -25,19 +25,25 @@ const (
 // Source is a publisher's supply of entries. Its methods run on the
 // connection's own goroutines, and must neither block nor run user code.
 type Source interface {
-	// Fill appends at most window entries, and stops early once it has added
-	// size bytes. It adds one entry whatever its size.
-	Fill(dst []byte, window, size int) (out []byte, entries int, more bool)
+	// Fill appends at most window entries, in at most size bytes. It adds the
+	// first entry whatever its size.
+	Fill(dst []byte, window, size int) ([]byte, Filled)
 	Confirm(ids wire.IDs)
 	// Reject reports an entry that the broker will never store.
 	Reject(id uint64, err error)
+}
+
+// Filled says what a Source added.
+type Filled struct {
+	Entries  int
+	Filtered bool // the entries have filter values
+	More     bool // others are waiting
 }
 
 // Publisher is a declared publisher, which ends with its lease.
 type Publisher struct {
 	lease    *Lease
 	id       uint8
-	version  uint8
 	source   Source
 	ready    atomic.Bool // is in the connection's ready list
 	inFlight atomic.Int64
@@ -45,9 +51,9 @@ type Publisher struct {
 }
 
 // Publish declares a publisher on the lease's stream. An empty reference
-// turns the broker's deduplication off. Version 2 entries have filter values.
-func (l *Lease) Publish(reference string, version uint8, source Source) (*Publisher, error) {
-	c, pub := l.Conn, &Publisher{lease: l, version: version, source: source}
+// turns the broker's deduplication off.
+func (l *Lease) Publish(reference string, source Source) (*Publisher, error) {
+	c, pub := l.Conn, &Publisher{lease: l, source: source}
 	c.mu.Lock()
 	id, ok := c.publishers.take(pub)
 	if ok {
@@ -107,17 +113,17 @@ func (p *Publisher) fill(buf []byte, publishers int) []byte {
 		return buf
 	}
 	start := len(buf)
-	buf, entries, more := p.source.Fill(wire.BeginPublish(buf, p.version, p.id), int(window), min(writeSize, c.frameMax-wire.PublishHeaderSize))
-	if entries == 0 {
+	buf, filled := p.source.Fill(wire.BeginPublish(buf, p.id), int(window), min(writeSize, c.frameMax-wire.PublishHeaderSize))
+	if filled.Entries == 0 {
 		return buf[:start]
 	}
-	wire.FinishPublish(buf[start:], entries)
+	wire.FinishPublish(buf[start:], filled.Entries, filled.Filtered)
 	if inFlight <= 0 {
 		p.waiting.Store(clock())
 	}
-	p.inFlight.Add(int64(entries))
-	c.unconfirmed.Add(int64(entries))
-	if more {
+	p.inFlight.Add(int64(filled.Entries))
+	c.unconfirmed.Add(int64(filled.Entries))
+	if filled.More {
 		p.Wake()
 	}
 	return buf

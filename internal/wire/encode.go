@@ -93,13 +93,17 @@ const (
 	SubEntryHeaderSize = 11 // type, count and both lengths; the id comes before it
 )
 
-// BeginPublish starts a publish frame. Version 2 carries filter values.
-func BeginPublish(dst []byte, version, publisher uint8) []byte {
-	return append(dst, 0, 0, 0, 0, 0, byte(Publish), 0, version, publisher, 0, 0, 0, 0)
+// BeginPublish starts a publish frame.
+func BeginPublish(dst []byte, publisher uint8) []byte {
+	return append(dst, 0, 0, 0, 0, 0, byte(Publish), 0, 0, publisher, 0, 0, 0, 0)
 }
 
-// FinishPublish completes the publish frame that fills frame.
-func FinishPublish(frame []byte, entries int) {
+// FinishPublish completes the publish frame that fills frame. If filtered, its
+// entries have filter values, as version 2 of the command does.
+func FinishPublish(frame []byte, entries int, filtered bool) {
+	if frame[7] = 1; filtered {
+		frame[7] = 2
+	}
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
 	binary.BigEndian.PutUint32(frame[9:], uint32(entries))
 }

@@ -1,0 +1,132 @@
+package producer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/partition"
+	"github.com/warren/warren/superstream"
+)
+
+// Config describes a producer. Only Stream is required.
+type Config struct {
+	// Stream is a super stream or a plain stream.
+	Stream string
+	// Routing chooses each message's partitions. Default: [partition.Hash].
+	Routing partition.Strategy
+
+	// Name makes deduplication outlast the process: a message whose
+	// [superstream.Message.Sequence] is already stored under this name is
+	// skipped. That holds while one producer at a time uses the name and a
+	// sequence number always routes to the same partition. It needs read
+	// permission as well as write, and is at most 255 bytes.
+	Name string
+	// NoDeduplication sends without any name, so that a resend after a failure
+	// may be stored twice. By default a producer without a Name gets a random
+	// one. A partition remembers only the 255 names that wrote last, so turn
+	// that off when more producers than that come and go on it, and named ones
+	// must not be forgotten.
+	NoDeduplication bool
+
+	// BufferBytes bounds the messages that are not yet confirmed, over all
+	// partitions. Each counts as its encoded size plus 100. Default: 16 MiB.
+	BufferBytes int
+	// DeliveryTimeout is how long a message may stay unconfirmed, through any
+	// number of reconnections, before it fails. Default: 2 minutes; negative for
+	// no limit.
+	DeliveryTimeout time.Duration
+
+	// SubEntrySize packs up to this many messages (at most 65,535) into one
+	// entry. The broker works per entry, so this is the way to millions of
+	// messages a second. It cannot be used with filter values. Default: none,
+	// or 100 with Compression.
+	SubEntrySize int
+	// Compression compresses sub-entries. AMQP consumers of the stream silently
+	// skip compressed ones.
+	Compression Compression
+
+	// OmitKey routes by the key without storing it in the message, which saves
+	// 15 bytes and the key's length.
+	OmitKey bool
+	// RefreshInterval is how often to look for added partitions, which are then
+	// used. Default: 10 s; negative to keep to those found at the start.
+	RefreshInterval time.Duration
+	// Middleware sees every message before it is routed, in this order.
+	Middleware []Middleware
+}
+
+// Middleware sees a message on the goroutine that sends it, and may change it.
+// The body and properties are the caller's, so replace them and do not write
+// to them. An error refuses the message. The function it returns, if not nil,
+// gets the message's result exactly once, as a callback does.
+type Middleware func(ctx context.Context, msg *superstream.Message) (after func(Result), err error)
+
+// Compression is a codec for sub-entries.
+type Compression uint8
+
+// The codecs, in the framings that RabbitMQ's other stream clients use.
+const (
+	None Compression = iota
+	Gzip
+	Snappy
+	LZ4
+	Zstd
+)
+
+var compressionNames = []string{"none", "gzip", "snappy", "lz4", "zstd"}
+
+// String gives the codec's name in lower case.
+func (c Compression) String() string {
+	if int(c) < len(compressionNames) {
+		return compressionNames[c]
+	}
+	return fmt.Sprintf("Compression(%d)", uint8(c))
+}
+
+// MarshalText gives the codec's name.
+func (c Compression) MarshalText() ([]byte, error) { return []byte(c.String()), nil }
+
+// UnmarshalText reads a codec's name, in any letter case.
+func (c *Compression) UnmarshalText(text []byte) error {
+	for i, name := range compressionNames {
+		if strings.EqualFold(name, string(text)) {
+			*c = Compression(i)
+			return nil
+		}
+	}
+	return access.Invalid("unknown compression %q: use one of %s", text, strings.Join(compressionNames, ", "))
+}
+
+const minBuffer = 4 << 10
+
+// complete checks the configuration and fills in its defaults.
+func (cfg *Config) complete() error {
+	cfg.BufferBytes = cmp.Or(cfg.BufferBytes, 16<<20)
+	cfg.DeliveryTimeout = cmp.Or(cfg.DeliveryTimeout, 2*time.Minute)
+	if cfg.Compression != None {
+		cfg.SubEntrySize = cmp.Or(cfg.SubEntrySize, 100)
+	}
+	if cfg.Routing == nil {
+		cfg.Routing = partition.Hash()
+	}
+	switch {
+	case cfg.Name != "" && cfg.NoDeduplication:
+		return access.Invalid("producer.Config has both Name and NoDeduplication: a name is for deduplication")
+	case cfg.BufferBytes < minBuffer:
+		return access.Invalid("producer.Config.BufferBytes is %d: use at least %d", cfg.BufferBytes, minBuffer)
+	case cfg.SubEntrySize < 0 || cfg.SubEntrySize > math.MaxUint16:
+		return access.Invalid("producer.Config.SubEntrySize is %d: use 0 to %d", cfg.SubEntrySize, math.MaxUint16)
+	case cfg.Compression > Zstd:
+		return access.Invalid("producer.Config.Compression is %d: use one of the package's constants", cfg.Compression)
+	case cfg.Name != "":
+		if err := access.CheckName("producer.Config.Name", cfg.Name); err != nil {
+			return err
+		}
+	}
+	return access.CheckName("producer.Config.Stream", cfg.Stream)
+}

@@ -1,0 +1,249 @@
+// Package producer publishes messages to a super stream.
+//
+// A producer buffers what it is given, batches it per partition, and keeps it
+// until the broker confirms it. When a connection or a leader fails it finds
+// the new one and resends, through the broker's deduplication, so that each
+// message is stored once and each key's order is kept. Other partitions go on
+// meanwhile.
+package producer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
+)
+
+// callbackGrace is how long Close waits for callbacks after its context has ended.
+const callbackGrace = time.Second
+
+var errProducerClosed = conn.Errorf(superstream.ErrClosed, "the producer is closed")
+
+// Producer publishes to one super stream. It is safe for concurrent use.
+// Messages with one key are stored in the order that they were accepted.
+type Producer struct {
+	cfg        Config
+	cluster    *superstream.Cluster
+	pool       *conn.Pool
+	hooks      *superstream.Hooks
+	reference  reference
+	started    time.Time
+	spreads    bool // routing is the default, which deals out messages without a key
+	frameMax   int
+	maxPacked  int   // the most that goes into a sub-entry
+	noFilters  error // why filter values cannot be sent, if they cannot
+	ctx        context.Context
+	stop       context.CancelCauseFunc
+	goroutines sync.WaitGroup
+
+	layout    atomic.Pointer[layout]
+	room      *semaphore.Weighted // the buffer's free bytes
+	maxBlock  atomic.Int64
+	ticks     atomic.Int64 // a clock that is cheap to read for every message
+	numbering atomic.Int32
+	closing   atomic.Bool
+	retire    sync.Once
+	callbacks callbacks
+	failures  failures
+}
+
+// New returns a producer that has reached every partition's leader. It fails
+// if that takes longer than the cluster's timeout. The context bounds this
+// call, not the producer's life.
+func New(ctx context.Context, cluster *superstream.Cluster, cfg Config) (*Producer, error) {
+	if cluster == nil {
+		return nil, access.ErrNoCluster
+	}
+	spreads := cfg.Routing == nil
+	if err := cfg.complete(); err != nil {
+		return nil, err
+	}
+	stream, err := topology.Discover(ctx, cluster, cfg.Stream)
+	if err != nil {
+		return nil, err
+	}
+	pool := access.Pool(cluster)
+	node, err := pool.Control(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p := &Producer{
+		cfg: cfg, cluster: cluster, pool: pool, hooks: access.Hooks(cluster), started: time.Now(), spreads: spreads,
+		reference: reference{name: cfg.Name},
+		frameMax:  node.FrameMax(), maxPacked: min(node.FrameMax()/2, wire.MaxInflated),
+		noFilters: node.Require(wire.Publish, 2, "filtering", "3.13"),
+		room:      semaphore.NewWeighted(int64(cfg.BufferBytes)),
+	}
+	if cfg.SubEntrySize > 0 {
+		p.noFilters = conn.Errorf(ErrInvalidMessage, "the broker cannot filter sub-entries: drop the FilterValue, or SubEntrySize and Compression")
+	}
+	if p.automatic() {
+		p.reference = borrowReference()
+	}
+	p.ctx, p.stop = context.WithCancelCause(pool.Context())
+	if err := p.extend(ctx, stream.Names(), stream.Plain); err != nil {
+		p.shutdown(err)
+		return nil, err
+	}
+	p.spawn(p.keepTime)
+	if !stream.Plain && cfg.RefreshInterval >= 0 {
+		p.spawn(p.follow)
+	}
+	return p, nil
+}
+
+func (p *Producer) automatic() bool { return p.cfg.Name == "" && !p.cfg.NoDeduplication }
+
+// spawn runs f on a goroutine that both Close and the cluster's Close wait for.
+func (p *Producer) spawn(f func()) bool {
+	p.goroutines.Add(1)
+	if !p.pool.Go(func() { defer p.goroutines.Done(); f() }) {
+		p.goroutines.Done()
+		return false
+	}
+	return true
+}
+
+// keepTime advances the coarse clock, and enforces the timeouts.
+func (p *Producer) keepTime() {
+	tick, limit := min(250*time.Millisecond, p.pool.Timeout()/4), p.cfg.DeliveryTimeout
+	if limit > 0 {
+		tick = min(tick, limit/10)
+	}
+	tick = max(tick, time.Millisecond)
+	for conn.Sleep(p.ctx, tick) {
+		// Ticks are counted, not worked out from the time, so that messages do
+		// not all expire when the process wakes from being paused.
+		now, expiredBefore := p.ticks.Add(1), int64(0)
+		if limit > 0 {
+			expiredBefore = now - int64((limit+tick-1)/tick)
+		}
+		for _, l := range p.layout.Load().all {
+			l.inspect(expiredBefore)
+		}
+	}
+}
+
+// report passes a message's result to whoever is to hear of it.
+func (p *Producer) report(o outcome, result Result) {
+	switch {
+	case o.notify != nil:
+		o.notify(result)
+	case o.callback != nil:
+		p.callbacks.add(o.callback, result)
+	case result.Err != nil:
+		p.failures.add(result.Err)
+	}
+}
+
+// Flush waits until every message accepted before the call has its result,
+// and their callbacks have run. It returns an error if any message without a
+// callback has failed since the last Flush; so nil means that all of those
+// are stored. If the context ends first, the messages stay in the buffer.
+func (p *Producer) Flush(ctx context.Context) error {
+	mark, lanes := p.failures.mark(), p.layout.Load().all
+	waits := make([]chan struct{}, len(lanes))
+	for i, l := range lanes {
+		waits[i] = l.startFlush()
+	}
+	for i, done := range waits {
+		if done == nil {
+			continue
+		}
+		select {
+		case <-done:
+		case <-ctx.Done():
+			for j, l := range lanes {
+				l.dropFlush(waits[j])
+			}
+			return fmt.Errorf("flush partition %q: %w", lanes[i].name, lanes[i].interrupted(ctx))
+		}
+	}
+	if err := p.callbacks.wait(ctx); err != nil {
+		return err
+	}
+	return p.failures.since(mark)
+}
+
+// Close refuses new messages, flushes, and frees the producer. If the context
+// ends first, the messages left fail with [superstream.ErrClosed]; either way
+// every message has had its one result. It returns what Flush would. It may be
+// called more than once, and from a callback.
+func (p *Producer) Close(ctx context.Context) error {
+	p.closing.Store(true)
+	mark := p.failures.mark()
+	err := p.Flush(ctx)
+	p.shutdown(errProducerClosed)
+	if ctx.Err() == nil {
+		return err
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), callbackGrace)
+	defer cancel()
+	_ = p.callbacks.wait(grace) // The context's end is reported below.
+	if failed := p.failures.since(mark); failed != nil && errors.Is(err, context.Cause(ctx)) {
+		return fmt.Errorf("%w; %w", err, failed)
+	}
+	return err
+}
+
+func (p *Producer) shutdown(cause error) {
+	p.stop(cause)
+	p.goroutines.Wait()
+	p.retire.Do(func() {
+		if !p.automatic() {
+			return
+		}
+		used := p.reference
+		if t := p.layout.Load(); t != nil {
+			for _, l := range t.all {
+				l.mu.Lock()
+				used.lastID = max(used.lastID, l.lastID)
+				l.mu.Unlock()
+			}
+		}
+		returnReference(used)
+	})
+}
+
+// PartitionStatus is a producer's state on one partition.
+type PartitionStatus struct {
+	Partition string
+	// Buffered counts the messages that have no result yet, and BufferedBytes
+	// what they take of [Config.BufferBytes].
+	Buffered, BufferedBytes int
+	// Sequence is the highest number given to a message, or found stored under
+	// the producer's Name when it started.
+	Sequence uint64
+	// Connected is false while the partition is recovering or has failed, and
+	// Err then says why.
+	Connected bool
+	Err       error
+}
+
+// Status describes each partition, in the broker's order.
+func (p *Producer) Status() []PartitionStatus {
+	lanes := p.layout.Load().all
+	status := make([]PartitionStatus, len(lanes))
+	for i, l := range lanes {
+		l.mu.Lock()
+		status[i] = PartitionStatus{
+			Partition: l.name, Buffered: int(l.tail - l.head), BufferedBytes: l.bytes,
+			Sequence: max(l.lastID, l.resumed), Connected: l.link != nil && l.err == nil, Err: l.trouble,
+		}
+		if l.err != nil {
+			status[i].Err = l.err
+		}
+		l.mu.Unlock()
+	}
+	return status
+}

@@ -1,0 +1,38 @@
+package producer
+
+import (
+	"crypto/rand"
+	"sync"
+)
+
+// reference is the name under which the broker deduplicates a producer's
+// resends, with the highest id that any of its holders has used.
+type reference struct {
+	name   string
+	lastID uint64
+}
+
+// A stream remembers only 255 names, so a process lends those of its closed
+// producers to its new ones. Each holder numbers on from the one before it,
+// which needs no permission to ask the broker.
+var spare struct {
+	sync.Mutex
+	references []reference
+}
+
+func borrowReference() reference {
+	spare.Lock()
+	defer spare.Unlock()
+	if n := len(spare.references); n > 0 {
+		r := spare.references[n-1]
+		spare.references = spare.references[:n-1]
+		return r
+	}
+	return reference{name: "warren-" + rand.Text()}
+}
+
+func returnReference(r reference) {
+	spare.Lock()
+	defer spare.Unlock()
+	spare.references = append(spare.references, r)
+}

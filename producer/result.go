@@ -1,0 +1,97 @@
+package producer
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+)
+
+// Errors that refuse one message, for [errors.Is]. The producer goes on.
+var (
+	// ErrTooLarge is a message that does not fit the broker's frame size or the buffer.
+	ErrTooLarge = errors.New("message too large")
+	// ErrBufferFull is TrySend finding no room.
+	ErrBufferFull = errors.New("the producer's buffer is full")
+	// ErrSequence is a message's Sequence that cannot be used.
+	ErrSequence = errors.New("bad sequence number")
+	// ErrInvalidMessage is a property or filter value that cannot be sent.
+	ErrInvalidMessage = errors.New("invalid message")
+	// ErrTimeout is a message that was not confirmed within the delivery timeout.
+	ErrTimeout = errors.New("not confirmed in time")
+)
+
+// Result is what became of a message.
+type Result struct {
+	// Partition is where it went. For a message routed to several, it is one
+	// that failed, or else the last to confirm.
+	Partition string
+	// Sequence is its number in that partition's deduplication.
+	Sequence uint64
+	// Duplicate says that a named producer had stored it before, and skipped it.
+	Duplicate bool
+	// Err is nil if the message is stored, and otherwise a [*SendError].
+	Err error
+}
+
+// SendError is a message that was accepted and then not confirmed.
+type SendError struct {
+	// Partition is empty if it is not known.
+	Partition string
+	// MaybeStored is false if the message is certainly not in the stream, so
+	// that sending it again cannot repeat it.
+	MaybeStored bool
+	// Err is the cause.
+	Err error
+}
+
+func (e *SendError) Error() string {
+	fate := "was not stored"
+	if e.MaybeStored {
+		fate = "may or may not be stored"
+	}
+	if e.Partition == "" {
+		return fmt.Sprintf("the message %s: %v", fate, e.Err)
+	}
+	return fmt.Sprintf("a message for %q %s: %v", e.Partition, fate, e.Err)
+}
+
+// Unwrap gives the cause.
+func (e *SendError) Unwrap() error { return e.Err }
+
+// failures holds those of messages with no callback, until a Flush has told of them.
+type failures struct {
+	mu          sync.Mutex
+	total, told uint64
+	err         error // the first since all were told
+}
+
+func (f *failures) add(err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.total == f.told {
+		f.err = err
+	}
+	f.total++
+}
+
+// mark is taken when a Flush starts. Two that overlap then both tell of a
+// failure, so that neither takes the other's report for success.
+func (f *failures) mark() uint64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.told
+}
+
+func (f *failures) since(mark uint64) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.told = f.total
+	switch n := f.total - mark; n {
+	case 0:
+		return nil
+	case 1:
+		return f.err
+	default:
+		return fmt.Errorf("%d messages failed, and the first: %w", n, f.err)
+	}
+}

@@ -1,0 +1,245 @@
+package producer
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/warren/warren/internal/amqp10"
+	"github.com/warren/warren/internal/bufpool"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/partition"
+	"github.com/warren/warren/superstream"
+)
+
+// Who numbers a producer's messages. Its first message decides.
+const (
+	numberedByProducer = iota + 1
+	numberedByCaller
+)
+
+// Send copies msg into the buffer and returns, waiting only while the buffer
+// is full. An error means that msg was refused and will not be stored. If it
+// fails later, Flush or Close says so.
+func (p *Producer) Send(ctx context.Context, msg superstream.Message) error {
+	return p.send(ctx, &msg, outcome{}, true)
+}
+
+// SendAsync is Send with a callback, which gets the message's result exactly
+// once, unless SendAsync itself returns an error. Callbacks run one at a time,
+// in order within a partition, on a goroutine that only runs callbacks. They
+// may call the producer's methods. Slow ones hold senders back.
+func (p *Producer) SendAsync(ctx context.Context, msg superstream.Message, callback func(Result)) error {
+	return p.send(ctx, &msg, outcome{callback: callback}, true)
+}
+
+// TrySend is SendAsync that returns [ErrBufferFull] and does not wait for room.
+// The callback may be nil. The context is for middleware, and for the first
+// look-up of a binding key.
+func (p *Producer) TrySend(ctx context.Context, msg superstream.Message, callback func(Result)) error {
+	return p.send(ctx, &msg, outcome{callback: callback}, false)
+}
+
+type waiter struct {
+	result chan error
+	notify func(Result)
+}
+
+var waiters = sync.Pool{New: func() any {
+	w := &waiter{result: make(chan error, 1)}
+	w.notify = func(r Result) { w.result <- r.Err }
+	return w
+}}
+
+// SendWait sends msg and waits until it is stored. Calls from many goroutines
+// are batched together. If the context ends first, the message stays in the
+// buffer, and the error is a [*SendError] that says it may be stored.
+func (p *Producer) SendWait(ctx context.Context, msg superstream.Message) error {
+	w := waiters.Get().(*waiter) //nolint:forcetypeassert // The pool's only type.
+	if err := p.send(ctx, &msg, outcome{notify: w.notify}, true); err != nil {
+		waiters.Put(w)
+		return err
+	}
+	select {
+	case err := <-w.result:
+		waiters.Put(w)
+		return err
+	case <-ctx.Done():
+		return &SendError{MaybeStored: true, Err: context.Cause(ctx)}
+	}
+}
+
+func (p *Producer) send(ctx context.Context, msg *superstream.Message, o outcome, wait bool) error {
+	if len(p.cfg.Middleware) > 0 {
+		return p.intercept(ctx, *msg, o, wait)
+	}
+	return p.accept(ctx, msg, o, wait)
+}
+
+// intercept takes msg by value, so that it moves to the heap only when there is middleware.
+func (p *Producer) intercept(ctx context.Context, msg superstream.Message, o outcome, wait bool) (err error) {
+	var afters []func(Result)
+	for _, middleware := range p.cfg.Middleware {
+		var after func(Result)
+		if after, err = middleware(ctx, &msg); after != nil {
+			afters = append(afters, after)
+		}
+		if err != nil {
+			break
+		}
+	}
+	slices.Reverse(afters)
+	observed := outcome{notify: func(r Result) {
+		for _, after := range afters {
+			p.callbacks.add(after, r)
+		}
+		p.report(o, r)
+	}}
+	if err == nil {
+		err = p.accept(ctx, &msg, observed, wait)
+	}
+	if err != nil {
+		for _, after := range afters {
+			p.callbacks.add(after, Result{Err: &SendError{Err: err}})
+		}
+	}
+	return err
+}
+
+func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outcome, wait bool) error {
+	t := p.layout.Load()
+	if err := p.check(msg, t); err != nil {
+		return err
+	}
+	indexes, err := p.route(ctx, msg, t)
+	if err != nil {
+		return err
+	}
+	m := outgoing{
+		labels: amqp10.Labels{Key: msg.Key, HasKey: msg.Keyed() && !p.cfg.OmitKey, Filter: msg.FilterValue},
+		body:   msg.Body, sequence: msg.Sequence,
+	}
+	if m.size = amqp10.PlainSize(m.labels, m.body); msg.Properties != nil && m.size <= p.frameMax {
+		scratch := bufpool.Get(m.size + 256)
+		defer scratch.Put()
+		if scratch.B, err = amqp10.Append(scratch.B, m.labels, (*amqp10.Properties)(msg.Properties), m.body); err != nil {
+			return conn.Errorf(ErrInvalidMessage, "the message's properties cannot be sent: %w", err)
+		}
+		m.encoded, m.size = scratch.B, len(scratch.B)
+	}
+	if err := p.reserve(ctx, &m, len(indexes), wait); err != nil {
+		return err
+	}
+	if len(indexes) > 1 {
+		p.fanOut(t, indexes, &m, o)
+		return nil
+	}
+	if err = t.lanes[indexes[0]].add(&m, o); err != nil {
+		p.room.Release(int64(m.cost()))
+	}
+	return err
+}
+
+func (p *Producer) check(msg *superstream.Message, t *layout) error {
+	numbering := int32(numberedByProducer)
+	switch {
+	case p.closing.Load():
+		return errProducerClosed
+	case msg.FilterValue != "" && p.noFilters != nil:
+		return p.noFilters
+	case len(msg.FilterValue) > wire.MaxName:
+		return conn.Errorf(ErrInvalidMessage, "the filter value has %d bytes: use at most %d", len(msg.FilterValue), wire.MaxName)
+	case msg.Sequence == 0:
+	case p.cfg.Name == "":
+		return conn.Errorf(ErrSequence, "the message has a Sequence, and the producer no Name to keep it under: set one")
+	case msg.Sequence > math.MaxInt64:
+		return conn.Errorf(ErrSequence, "sequence %d is over the limit of %d", msg.Sequence, int64(math.MaxInt64))
+	case p.spreads && !msg.Keyed() && len(t.all) > 1:
+		return conn.Errorf(ErrSequence, "the message has a Sequence and no key, so a second run would send it to another partition: give it a key")
+	default:
+		numbering = numberedByCaller
+	}
+	if p.numbering.Load() != numbering && !p.numbering.CompareAndSwap(0, numbering) && p.numbering.Load() != numbering {
+		return conn.Errorf(ErrSequence, "some messages have a Sequence and some do not: give one to all or to none")
+	}
+	return nil
+}
+
+func (p *Producer) route(ctx context.Context, msg *superstream.Message, t *layout) ([]int, error) {
+	indexes, err := p.cfg.Routing(ctx, *msg, t)
+	if err != nil {
+		return nil, err
+	}
+	if len(indexes) == 0 {
+		return nil, fmt.Errorf("%w: the routing strategy chose no partition", partition.ErrUnroutable)
+	}
+	for _, i := range indexes {
+		if i < 0 || i >= len(t.lanes) {
+			return nil, fmt.Errorf("%w: the routing strategy chose partition %d of %d", partition.ErrUnroutable, i, len(t.lanes))
+		}
+	}
+	return indexes, nil
+}
+
+// reserve takes the room for some copies of a message.
+func (p *Producer) reserve(ctx context.Context, m *outgoing, copies int, wait bool) error {
+	cost := int64(m.cost()) * int64(copies)
+	switch limit := p.frameMax - wire.PublishHeaderSize - wire.EntryHeaderSize - 2 - len(m.labels.Filter); {
+	case m.size > limit:
+		return conn.Errorf(ErrTooLarge, "the message is too large: it has %d bytes, and the broker's frames take %d: split it, or raise the broker's stream.frame_max", m.size, limit)
+	case cost > int64(p.cfg.BufferBytes):
+		return conn.Errorf(ErrTooLarge, "the message is too large: it needs %d bytes of a buffer of %d: raise BufferBytes", cost, p.cfg.BufferBytes)
+	}
+	backlogged := p.callbacks.backlog.Load() > maxBacklog
+	if !wait {
+		if backlogged || !p.room.TryAcquire(cost) {
+			return ErrBufferFull
+		}
+		return nil
+	}
+	if backlogged {
+		if err := p.callbacks.wait(ctx); err != nil {
+			return fmt.Errorf("wait for slow callbacks: %w", err)
+		}
+	}
+	if p.room.Acquire(ctx, cost) != nil {
+		return fmt.Errorf("wait for room in the producer's buffer: %w", context.Cause(ctx))
+	}
+	return nil
+}
+
+// fanOut adds a message to several lanes, and makes one result of theirs.
+func (p *Producer) fanOut(t *layout, indexes []int, m *outgoing, o outcome) {
+	var (
+		mu      sync.Mutex
+		pending = len(indexes)
+		merged  = Result{Duplicate: true}
+		stored  bool
+	)
+	each := outcome{notify: func(r Result) {
+		mu.Lock()
+		defer mu.Unlock()
+		failure, failed := r.Err.(*SendError) //nolint:errorlint // Results hold no other type.
+		stored = stored || !failed || failure.MaybeStored
+		if merged.Err == nil {
+			r.Duplicate = r.Duplicate && merged.Duplicate
+			merged = r
+		}
+		if pending--; pending > 0 {
+			return
+		}
+		if failure, failed := merged.Err.(*SendError); failed { //nolint:errorlint // As above.
+			merged.Err = &SendError{Partition: failure.Partition, MaybeStored: stored, Err: failure.Err}
+		}
+		p.report(o, merged)
+	}}
+	for _, i := range indexes {
+		if err := t.lanes[i].add(m, each); err != nil {
+			p.room.Release(int64(m.cost()))
+			each.notify(Result{Partition: t.names[i], Err: &SendError{Partition: t.names[i], Err: err}})
+		}
+	}
+}
