@@ -8,7 +8,9 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -289,5 +291,21 @@ func TestStandaloneNodesEndWithTheirKilledOwner(t *testing.T) {
 		if _, refused := errors.AsType[*net.OpError](declare(url, "q", false)); !refused {
 			t.Errorf("%s is still up", url)
 		}
+	}
+}
+
+// The private broker before this test has ended the shared node, so these race
+// to start it.
+func TestSharedStartsOnceForManyCallers(t *testing.T) {
+	var addrs [4]string
+	var callers sync.WaitGroup
+	for i := range addrs {
+		callers.Go(func() {
+			t.Run("caller", func(t *testing.T) { addrs[i] = brokertest.Shared(t).Node(0).Addr() })
+		})
+	}
+	callers.Wait()
+	if len(slices.Compact(addrs[:])) != 1 {
+		t.Errorf("the callers got %q", addrs)
 	}
 }

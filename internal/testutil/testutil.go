@@ -52,16 +52,22 @@ func Main(m *testing.M, options ...goleak.Option) {
 // system does not tell.
 func OpenSockets(tb testing.TB) int {
 	tb.Helper()
-	const dir = "/proc/self/fd"
-	entries, err := os.ReadDir(dir)
+	n, err := CountSockets()
 	if err != nil {
 		tb.Skipf("cannot count sockets: %v", err)
 	}
+	return n
+}
+
+// CountSockets is OpenSockets for programs. It works on Linux.
+func CountSockets() (int, error) {
+	const dir = "/proc/self/fd"
+	entries, err := os.ReadDir(dir)
 	n := 0
 	for _, entry := range entries {
 		if target, _ := os.Readlink(filepath.Join(dir, entry.Name())); strings.HasPrefix(target, "socket:") {
 			n++
 		}
 	}
-	return n
+	return n, err
 }

@@ -165,8 +165,11 @@ func (k *keeper) boot(ctx context.Context, spec Spec) (set Set, err error) {
 	}); waitErr != nil {
 		return Set{}, waitErr
 	}
-	if up || err != nil {
-		return set, err
+	if up {
+		return set, nil
+	}
+	if err != nil {
+		return Set{}, err
 	}
 	_ = os.Remove(spec.Home.path(stateFile))
 
