@@ -157,7 +157,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	if failed, ok := errors.AsType[outputError](err); err == nil || (ok && errors.Is(failed, syscall.EPIPE)) {
 		return exitDone // whoever reads the output, such as head, has had enough
 	}
-	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+	if unlessStopped(ctx, err) == nil {
 		err = errors.New("interrupted")
 	}
 	fmt.Fprintf(a.console, "warren: %s\n", hidePasswords(err.Error()))
