@@ -14,9 +14,11 @@ func (a *app) streamConfig() (superstream.Config, error) {
 		return superstream.Config{}, err
 	}
 	config, err := a.tlsConfig()
-	return superstream.Config{
+	cfg := superstream.Config{
 		URLs: urls, TLS: config, ExternalAuth: a.externalAuth, LoadBalancer: a.loadBalancer, Name: "warren", Logger: a.log,
-	}, err
+	}
+	a.telemetry.Cluster(&cfg)
+	return cfg, err
 }
 
 // withCluster connects, calls f and disconnects. A setting that the library

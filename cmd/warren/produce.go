@@ -85,7 +85,7 @@ It exits 0 only when all are confirmed. Messages without a key are spread evenly
 	cmd.MarkFlagsMutuallyExclusive("key-separator", "key-field", "key")
 	_ = cmd.RegisterFlagCompletionFunc("routing", cobra.FixedCompletions([]string{"hash", "key"}, cobra.ShellCompDirectiveNoFileComp))
 	_ = cmd.RegisterFlagCompletionFunc("compression", cobra.FixedCompletions([]string{"none", "gzip", "snappy", "lz4", "zstd"}, cobra.ShellCompDirectiveNoFileComp))
-	return cmd
+	return a.monitored(cmd)
 }
 
 func keyBefore(separator string) (keyer, error) {
@@ -142,6 +142,15 @@ func (a *app) produce(ctx context.Context, p *production, file []string) error {
 			_ = out.Close(sending) // nothing was sent
 			return usagef("--name needs a key, so that a line goes to the same one of the %d partitions each time: use --key-separator, --key-field or --key", n)
 		}
+		defer a.telemetry.ObserveProducer(p.cfg.Stream, out)()
+		a.healthy(func() error {
+			for _, s := range out.Status() {
+				if !s.Connected {
+					return errors.Join(fmt.Errorf("%s is not connected", s.Partition), s.Err)
+				}
+			}
+			return nil
+		})
 		began, stopProgress := time.Now(), a.progress("confirmed", p.confirmed.Load)
 		err = unlessStopped(reading, p.sendLines(sending, in, out, stopReading))
 		err = errors.Join(err, out.Close(sending))

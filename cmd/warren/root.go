@@ -7,11 +7,12 @@ import (
 	"io"
 	"log/slog"
 	"runtime"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/warren/warren/internal/buildinfo"
 )
 
 // Exit statuses.
@@ -29,6 +30,7 @@ type app struct {
 	getenv func(string) string
 
 	settings
+	monitor
 	console *console     // standard error, shared by logs and the progress line
 	log     *slog.Logger // set before a command runs
 }
@@ -105,11 +107,11 @@ func (a *app) root() *cobra.Command {
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the version", Example: "  warren version", Args: arguments(),
 		RunE: func(*cobra.Command, []string) error {
-			_, err := fmt.Fprintf(a.stdout, "warren %s %s %s/%s\n", version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			_, err := fmt.Fprintf(a.stdout, "warren %s %s %s/%s\n", buildinfo.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 			return err
 		},
 	})
-	root.Version = version()
+	root.Version = buildinfo.Version()
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
 	root.SetErr(a.console)
@@ -118,13 +120,6 @@ func (a *app) root() *cobra.Command {
 		completion.Example = "  source <(warren completion bash)"
 	}
 	return root
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }
 
 func walk(cmd *cobra.Command, visit func(*cobra.Command)) {

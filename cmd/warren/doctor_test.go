@@ -1,0 +1,111 @@
+package main
+
+import (
+	"encoding/json"
+	"net/url"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/warren/warren/brokertest"
+	"github.com/warren/warren/topology"
+)
+
+// diagnose runs doctor to the given status, and returns "check verdict" for each
+// finding, with the whole output.
+func (sh *shell) diagnose(status int, args ...string) (verdicts []string, output string) {
+	sh.t.Helper()
+	j := sh.start(nil, append([]string{"doctor", "--json"}, args...)...).wait(status)
+	for _, line := range j.stdout.Lines() {
+		var f finding
+		if err := json.Unmarshal([]byte(line), &f); err != nil {
+			sh.t.Fatal(err)
+		}
+		verdicts = append(verdicts, f.Check+" "+string(f.Verdict))
+	}
+	return verdicts, j.stdout.String()
+}
+
+func TestDoctor(t *testing.T) {
+	b := brokertest.Shared(t)
+	sh := newShell(t, b)
+	sh.ok("", "topology", "create", "s", "--partitions", "2")
+	user := func(p brokertest.Permissions) string {
+		u, err := b.AddUser(t.Context(), p)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return u.URL
+	}
+	wrong, _ := url.Parse(b.URL())
+	wrong.User = url.UserPassword(wrong.User.Username(), "s3cret")
+	closed, err := brokertest.NewProxy(b.Node(0).Addr())
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = closed.Close()
+
+	const reached = "connect ok,version ok,stream ok,leader ok,leader ok,address ok,"
+	for _, c := range []struct {
+		status        int
+		args          []string
+		want, mention string
+	}{
+		{exitDone, []string{"s"}, reached + "read ok,write ok", b.Version()},
+		{exitDone, nil, "connect ok,version ok,stream skip", "give a stream's name"},
+		{exitFailed, []string{"nope"}, "connect ok,version ok,stream fail", "topology create"},
+		{exitDone, []string{"s", "--url", user(brokertest.Permissions{Read: ".*"})}, reached + "read ok,write warn", "set_permissions"},
+		{exitDone, []string{"s", "--url", user(brokertest.Permissions{Read: "s-0", Write: ".*"})}, reached + "read warn,write ok", "s-1"},
+		{exitFailed, []string{"s", "--url", user(brokertest.Permissions{})}, reached + "read fail,write fail", "set_permissions"},
+		{exitFailed, []string{"s", "--url", wrong.String()}, "connect fail", "password"},
+		{exitFailed, []string{"--url", closed.URL(b.URL())}, "connect fail", "rabbitmq-plugins enable rabbitmq_stream"},
+		{exitFailed, []string{"--url", closed.URL(b.URL()) + "," + b.URL()}, "connect fail,connect ok,version ok,stream skip", closed.Addr()},
+	} {
+		got, output := sh.diagnose(c.status, c.args...)
+		if strings.Join(got, ",") != c.want || !strings.Contains(output, c.mention) || strings.Contains(output, "s3cret") {
+			t.Errorf("want %s and %q, got:\n%s", c.want, c.mention, output)
+		}
+	}
+	if got := sh.ok("", "doctor", "s"); !slices.Contains(got, "ok    stream   s: 2 partitions") {
+		t.Errorf("got %q", got)
+	}
+	if got := sh.ok("", "topology", "show", "s", "--json"); strings.Count(strings.Join(got, ""), `"last_offset":null`) != 2 {
+		t.Errorf("the doctor stored something: %q", got)
+	}
+}
+
+func TestDoctorFindsAnUnreachableAdvertisedAddress(t *testing.T) {
+	b := brokertest.New(t, brokertest.Config{Proxied: true})
+	sh := newShell(t, b)
+	sh.ok("", "topology", "create", "s", "--plain")
+	direct, _ := url.Parse(b.URL())
+	direct.Host = b.Node(0).DirectAddr()
+	b.Node(0).Proxy().Refuse(true)
+
+	got, output := sh.diagnose(exitFailed, "s", "--url", direct.String())
+	if strings.Join(got, ",") != "connect ok,version ok,stream ok,leader ok,address fail,access skip" || !strings.Contains(output, "stream.advertised_host") {
+		t.Errorf("got:\n%s", output)
+	}
+	if got, output = sh.diagnose(exitDone, "s", "--url", direct.String(), "--load-balancer"); !slices.Contains(got, "write ok") {
+		t.Errorf("behind a balancer:\n%s", output)
+	}
+}
+
+func TestDoctorJudgesVersionsAndLeaders(t *testing.T) {
+	for version, want := range map[string]verdict{"3.12.14": verdictFail, "3.13.0": verdictOK, "4.0.1": verdictOK} {
+		if got := judgeVersion(version); got.Verdict != want {
+			t.Errorf("%s: %+v", version, got)
+		}
+	}
+	var d doctor
+	d.cfg.URLs = make([]string, 3)
+	for _, c := range []struct {
+		leader   string
+		replicas []string
+		want     verdict
+	}{{"", []string{"b:1"}, verdictFail}, {"a:1", []string{"a:1"}, verdictFail}, {"a:1", nil, verdictWarn}, {"a:1", []string{"b:1"}, verdictOK}} {
+		if got := d.judgeLeader(topology.Partition{Leader: c.leader, Replicas: c.replicas}); got.Verdict != c.want {
+			t.Errorf("%+v: %+v", c, got)
+		}
+	}
+}
