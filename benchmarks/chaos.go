@@ -1,0 +1,197 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warren/warren/benchmarks/internal/ledger"
+	"github.com/warren/warren/benchmarks/internal/report"
+	"github.com/warren/warren/brokertest"
+)
+
+const (
+	// After a fault, the next waits for the clients to resume, for at most
+	// settleLimit, and then for calm.
+	settleLimit = 15 * time.Second
+	calm        = time.Second
+)
+
+// chaos runs the clients side by side, each on a super stream of its own, under
+// the same faults. Its fields are the flags.
+type chaos struct {
+	seed             uint64
+	faults, messages int
+	kinds, clients   []string
+	out              string
+}
+
+// chaosReport is the form of chaos.json.
+type chaosReport struct {
+	Format  int            `json:"format"`
+	Command string         `json:"command"`
+	Seed    uint64         `json:"seed"`
+	Machine string         `json:"machine"`
+	Broker  string         `json:"broker"`
+	Faults  []string       `json:"faults"`
+	Clients []chaosOutcome `json:"clients"`
+}
+
+type chaosOutcome struct {
+	Client string `json:"client"`
+	ledger.Verdict
+	Exits []string `json:"failed_processes"`
+}
+
+func chaosCommand() *cobra.Command {
+	var (
+		c     chaos
+		smoke bool
+	)
+	cmd := &cobra.Command{
+		Use:   "chaos",
+		Short: "Account for numbered messages on a 3-node cluster under a seeded schedule of faults",
+		Long: `Account for numbered messages on a 3-node cluster under a seeded schedule of faults.
+It fails if Warren loses, stores twice, reorders or skips a message, or leaves a partition without an owner.`,
+		Example: "  go run ./benchmarks chaos --faults 50 --messages 5000000 --out results",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if smoke {
+				c.faults, c.messages, c.kinds = 2, 20_000, []string{"cut", "kill"}
+				if !cmd.Flags().Changed("clients") {
+					c.clients = []string{nameWarren}
+				}
+			}
+			return c.main(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr())
+		},
+	}
+	flags := cmd.Flags()
+	flags.Uint64Var(&c.seed, "seed", 1, "decides the order of the faults, and which partition's leader each hits")
+	flags.IntVar(&c.faults, "faults", 10, "number of faults; each takes about 15 seconds")
+	flags.IntVar(&c.messages, "messages", 1_000_000, "the first client sends at least this many, spread over the run")
+	flags.StringSliceVar(&c.kinds, "kinds", nil, "kinds of fault; one that is named twice comes twice as often (default "+faultNames()+")")
+	flags.StringSliceVar(&c.clients, "clients", []string{nameWarren, namePeer}, "the clients")
+	flags.StringVar(&c.out, "out", "", "directory for chaos.json")
+	flags.BoolVar(&smoke, "smoke", false, "Warren alone, one cut and one kill")
+	return cmd
+}
+
+func (c *chaos) main(ctx context.Context, stdout, progress io.Writer) error {
+	if c.faults < 1 || c.messages < 1 || c.messages > 1e9 {
+		return errors.New("--faults must be above zero, and --messages from 1 to 1,000,000,000")
+	}
+	if len(c.clients) == 0 || slices.ContainsFunc(c.clients, func(name string) bool { return name != nameWarren && name != namePeer }) {
+		return errors.New("--clients must be warren, peer or both")
+	}
+	faults, err := schedule(c.seed, c.faults, chaosPartitions, c.kinds)
+	if err = errors.Join(err, makeOut(c.out)); err != nil {
+		return err
+	}
+	r, err := c.run(ctx, faults, progress)
+	if err != nil {
+		return err
+	}
+	r.Command = fmt.Sprintf("go run ./benchmarks chaos --seed %d --faults %d --messages %d --clients %s", c.seed, c.faults, c.messages, strings.Join(c.clients, ","))
+	if len(c.kinds) > 0 {
+		r.Command += " --kinds " + strings.Join(c.kinds, ",")
+	}
+	err = r.table(stdout)
+	if c.out != "" {
+		err = errors.Join(err, writeJSON(filepath.Join(c.out, "chaos.json"), r))
+	}
+	for _, o := range r.Clients {
+		if o.Client == nameWarren && (!o.Sound() || len(o.Exits) > 0) {
+			err = errors.Join(err, errors.New("a guarantee of Warren's was broken"))
+		}
+	}
+	return err
+}
+
+func (c *chaos) run(ctx context.Context, faults []fault, progress io.Writer) (r chaosReport, err error) {
+	var expected time.Duration
+	for _, f := range faults {
+		expected += f.about + calm
+	}
+	rate := 1 + int(float64(c.messages)/expected.Seconds())
+	fmt.Fprintf(progress, "starting 3 nodes; %d messages a second for at least %v\n", rate, expected)
+	b, err := brokertest.Start(ctx, faultyCluster)
+	if err != nil {
+		return r, err
+	}
+	defer func() { err = errors.Join(err, b.Close()) }()
+	r = chaosReport{Format: report.Format, Seed: c.seed, Machine: machine(), Broker: "RabbitMQ " + b.Version()}
+
+	var trials []*trial
+	defer func() {
+		for _, t := range trials {
+			err = errors.Join(err, t.strike(ctx))
+		}
+	}()
+	for _, name := range c.clients {
+		t := &trial{stage: &stage{broker: b, job: job{Contender: name, Name: name, URLs: b.URLs(), Rate: rate}}}
+		trials = append(trials, t)
+		began := time.Now()
+		if err := t.start(ctx); err != nil {
+			return r, err
+		}
+		if !until(ctx, drainTime, func() bool { return t.flowing(began) }) {
+			return r, fmt.Errorf("before any fault, %s is not publishing and handling on every partition; failed processes: %q", name, t.failures())
+		}
+	}
+
+	var inflicted []ledger.Fault
+	for i, f := range faults {
+		// Waiting for a client that an earlier fault has stuck would be in vain.
+		before := time.Now()
+		if err := sleep(ctx, calm); err != nil {
+			return r, err
+		}
+		live := slices.DeleteFunc(slices.Clone(trials), func(t *trial) bool { return !t.flowing(before) })
+		leader, err := trials[0].leaderOf(ctx, f.partition)
+		if err != nil {
+			return r, err
+		}
+		fmt.Fprintf(progress, "[%d/%d] %s %s at %s", i+1, len(faults), f.name, leader.name, time.Now().Format(time.TimeOnly))
+		inflicted, r.Faults = append(inflicted, ledger.Fault{Kind: f.name, At: time.Now().UnixNano()}), append(r.Faults, f.name)
+		if err := f.inflict(ctx, leader); err != nil {
+			return r, err
+		}
+		mended := time.Now().Add(100 * time.Millisecond) // past what was in flight
+		until(ctx, settleLimit, func() bool { return !slices.ContainsFunc(live, func(t *trial) bool { return !t.flowing(mended) }) })
+		for _, t := range trials {
+			if !t.flowing(mended) {
+				fmt.Fprintf(progress, "; %s has not resumed everywhere", t.Contender)
+			}
+		}
+		fmt.Fprintln(progress)
+	}
+	until(ctx, expected, func() bool {
+		return trials[0].sentSoFar() >= c.messages || !trials[0].flowing(time.Now().Add(-settleLimit))
+	})
+
+	fmt.Fprintln(progress, "draining and checking")
+	r.Clients = make([]chaosOutcome, len(trials))
+	var group errgroup.Group
+	for i, t := range trials {
+		group.Go(func() error {
+			verdict, err := t.conclude(ctx, inflicted)
+			r.Clients[i] = chaosOutcome{t.Contender, verdict, t.failures()}
+			return err
+		})
+	}
+	return r, group.Wait()
+}
+
+func (t *trial) failures() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Clone(t.exits)
+}

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/warren/warren/benchmarks/internal/ledger"
+)
+
+const (
+	resumeGoal   = 500 * time.Millisecond
+	resumeLegend = "A time to resume is from the probe's first confirm: the median, the worst, and how many were within 0.5 s."
+)
+
+func (r chaosReport) String() string {
+	var kinds []string
+	for _, kind := range slices.Compact(slices.Sorted(slices.Values(r.Faults))) {
+		others := slices.DeleteFunc(slices.Clone(r.Faults), func(k string) bool { return k == kind })
+		kinds = append(kinds, fmt.Sprintf("%d %s", len(r.Faults)-len(others), kind))
+	}
+	return fmt.Sprintf("%d faults (%s) on 3 nodes of %s; %s", len(r.Faults), strings.Join(kinds, ", "), r.Broker, r.Machine)
+}
+
+func (r chaosReport) table(w io.Writer) error {
+	t := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(t, "%v\n\n", r)
+	for _, row := range r.rows() {
+		fmt.Fprintln(t, strings.Join(row, "\t"))
+	}
+	fmt.Fprintf(t, "\n%s\n", resumeLegend)
+	for _, o := range r.Clients {
+		for _, exit := range o.Exits {
+			first, _, _ := strings.Cut(exit, "\n")
+			fmt.Fprintf(t, "%s %s\n", o.Client, first)
+		}
+	}
+	return t.Flush()
+}
+
+func (r chaosReport) rows() (rows [][]string) {
+	row := func(name string, cell func(chaosOutcome) string) {
+		cells := []string{name}
+		for _, o := range r.Clients {
+			cells = append(cells, cell(o))
+		}
+		rows = append(rows, cells)
+	}
+	count := func(name string, n func(chaosOutcome) int) {
+		row(name, func(o chaosOutcome) string { return fmt.Sprint(n(o)) })
+	}
+	row("", func(o chaosOutcome) string { return o.Client })
+	count("sent", func(o chaosOutcome) int { return o.Sent })
+	count("stored", func(o chaosOutcome) int { return o.Stored })
+	count("lost", func(o chaosOutcome) int { return o.Lost })
+	count("lost after a confirm", func(o chaosOutcome) int { return o.LostConfirmed })
+	count("reported as failed", func(o chaosOutcome) int { return o.Failed })
+	count("stored twice", func(o chaosOutcome) int { return o.StoredTwice })
+	count("out of order", func(o chaosOutcome) int { return o.OutOfOrder })
+	count("stored, never handled", func(o chaosOutcome) int { return o.Skipped })
+	count("handled twice", func(o chaosOutcome) int { return o.HandledTwice })
+	count("overlapping owners", func(o chaosOutcome) int { return o.Overlaps })
+	count("partitions left without an owner", func(o chaosOutcome) int { return o.Ownerless })
+	count("processes that failed", func(o chaosOutcome) int { return len(o.Exits) })
+	for _, side := range []struct {
+		name  string
+		delay func(ledger.Resume) time.Duration
+	}{
+		{"publishing", func(r ledger.Resume) time.Duration { return r.Publishing }},
+		{"handling", func(r ledger.Resume) time.Duration { return r.Handling }},
+	} {
+		for _, kind := range slices.Compact(slices.Sorted(slices.Values(r.Faults))) {
+			row(side.name+" resumes: "+kind, func(o chaosOutcome) string {
+				var delays []time.Duration
+				for _, resume := range o.Resumes {
+					if resume.Fault == kind {
+						delays = append(delays, side.delay(resume))
+					}
+				}
+				return summarize(delays)
+			})
+		}
+	}
+	return rows
+}
+
+func summarize(delays []time.Duration) string {
+	if len(delays) == 0 {
+		return "-"
+	}
+	show := func(d time.Duration) string {
+		if d == ledger.Never {
+			return "never"
+		}
+		return fmt.Sprintf("%.2f s", d.Seconds())
+	}
+	slices.Sort(delays)
+	prompt, _ := slices.BinarySearch(delays, resumeGoal+1)
+	return fmt.Sprintf("%s, %s, %d of %d", show(delays[len(delays)/2]), show(delays[len(delays)-1]), prompt, len(delays))
+}

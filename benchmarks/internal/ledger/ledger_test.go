@@ -1,0 +1,114 @@
+package ledger
+
+import (
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+)
+
+const total = 4 * Keys
+
+// run is a history without faults, for tests to plant one in. Message n is in
+// partition n % 2, and all about it happens at n milliseconds. Member 2 takes
+// partition 0 over from member 1 half way.
+type run struct {
+	stored [][]uint32
+	events []Event
+}
+
+func ms(n int) int64 { return int64(n) * int64(time.Millisecond) }
+
+func cleanRun() *run {
+	r := &run{stored: make([][]uint32, 2)}
+	for n := 1; n <= total; n++ {
+		e := Event{Partition: uint8(n % 2), Member: 1, Number: uint32(n), At: ms(n)}
+		if n%2 == 0 && n > total/2 {
+			e.Member = 2
+		}
+		r.stored[n%2] = append(r.stored[n%2], e.Number)
+		for _, e.Kind = range []Kind{Sent, Confirmed, Handled} {
+			r.add(Decode([EventSize]byte(e.Append(nil))))
+		}
+	}
+	r.add(Event{Kind: Closing, Partition: 0, At: ms(total + 1)}, Event{Kind: Closing, Partition: 1, At: ms(total + 1)})
+	return r
+}
+
+func (r *run) add(events ...Event) { r.events = append(r.events, events...) }
+
+func (r *run) forget(number uint32, kinds ...Kind) {
+	r.events = slices.DeleteFunc(r.events, func(e Event) bool { return e.Number == number && slices.Contains(kinds, e.Kind) })
+}
+
+func (r *run) unstore(number uint32, kinds ...Kind) {
+	r.stored[number%2] = slices.DeleteFunc(r.stored[number%2], func(n uint32) bool { return n == number })
+	r.forget(number, append(kinds, Handled)...)
+}
+
+func handled(member uint16, number uint32, at int) Event {
+	return Event{Kind: Handled, Partition: uint8(number % 2), Member: member, Number: number, At: ms(at)}
+}
+
+func TestPlantedFaultsAreCaught(t *testing.T) {
+	for name, c := range map[string]struct {
+		plant func(*run)
+		want  Verdict // Stored is the change
+		sound bool
+	}{
+		"none":               {func(*run) {}, Verdict{}, true},
+		"confirmed and lost": {func(r *run) { r.unstore(7) }, Verdict{Stored: -1, Lost: 1, LostConfirmed: 1}, false},
+		"last one lost":      {func(r *run) { r.unstore(total, Confirmed) }, Verdict{Stored: -1, Lost: 1}, false},
+		"failed openly": {func(r *run) {
+			r.unstore(7, Confirmed)
+			r.add(Event{Kind: Failed, Number: 7})
+		}, Verdict{Stored: -1, Failed: 1}, false},
+		"stored twice": {func(r *run) {
+			r.stored[1] = append(r.stored[1], 7)
+			r.add(handled(1, 7, total))
+		}, Verdict{StoredTwice: 1}, false},
+		"stored in two partitions": {func(r *run) { r.stored[0] = append(r.stored[0], 7) }, Verdict{StoredTwice: 1}, false},
+		"stored late":              {func(r *run) { r.stored[1] = append(r.stored[1][1:], 1) }, Verdict{OutOfOrder: 1}, false},
+		"keys pass each other":     {func(r *run) { r.stored[1][0], r.stored[1][1] = 3, 1 }, Verdict{}, true},
+		"handled late": {func(r *run) {
+			r.forget(7, Handled)
+			r.add(handled(1, 7, total))
+		}, Verdict{OutOfOrder: 1}, false},
+		"skipped":       {func(r *run) { r.forget(7, Handled) }, Verdict{Skipped: 1}, false},
+		"handled twice": {func(r *run) { r.add(handled(1, 7, 9)) }, Verdict{HandledTwice: 1}, true},
+		"old owner goes on": {func(r *run) {
+			r.add(handled(1, 8, total/2+100))
+		}, Verdict{HandledTwice: 1, Overlaps: 1}, true},
+		"old owner comes back": {func(r *run) {
+			r.add(Event{Kind: Assigned, Member: 1, At: ms(total + 2)}, handled(1, 8, total+3))
+		}, Verdict{HandledTwice: 1}, true},
+		"no owner": {func(r *run) { r.events = r.events[:len(r.events)-1] }, Verdict{Ownerless: 1}, false},
+	} {
+		r := cleanRun()
+		c.plant(r)
+		c.want.Sent, c.want.Stored = total, total+c.want.Stored
+		if got := Check(r.stored, r.events, nil); !reflect.DeepEqual(got, c.want) || got.Sound() != c.sound {
+			t.Errorf("%s:\n got %+v, sound %v\nwant %+v, sound %v", name, got, got.Sound(), c.want, c.sound)
+		}
+	}
+	if Check(nil, nil, nil).Sound() {
+		t.Error("a run in which nothing was stored is sound")
+	}
+}
+
+func TestResumeIsTimedFromTheProbe(t *testing.T) {
+	at := func(kind Kind, partition uint8, n int) Event {
+		return Event{Kind: kind, Partition: partition, At: ms(n)}
+	}
+	got := Check(nil, []Event{
+		at(ProbeUp, 0, 1), // before any fault
+		at(Confirmed, 0, 900),
+		at(ProbeUp, 0, 1000), at(Confirmed, 1, 1010), at(Confirmed, 0, 1700), at(Confirmed, 0, 1800), at(Handled, 0, 1900),
+		at(ProbeUp, 1, 3000), at(ProbeDown, 1, 3100), // too brief
+		at(ProbeUp, 1, 4000), at(Confirmed, 1, 4020),
+	}, []Fault{{"kill", ms(100)}, {"cut", ms(2000)}}).Resumes
+	want := []Resume{{"kill", 0, 700 * time.Millisecond, 900 * time.Millisecond}, {"cut", 1, 20 * time.Millisecond, Never}}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}

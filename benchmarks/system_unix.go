@@ -1,0 +1,22 @@
+//go:build unix
+
+package main
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+func cpuTime() time.Duration {
+	var u unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_SELF, &u)
+	return time.Duration(u.Utime.Nano() + u.Stime.Nano())
+}
+
+// nap sleeps for at most about d. time.Sleep can be a millisecond late, which
+// would count as the client's latency.
+func nap(d time.Duration) {
+	timeout := unix.NsecToTimeval(int64(d))
+	_, _ = unix.Select(0, nil, nil, nil, &timeout)
+}

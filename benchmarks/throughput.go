@@ -1,0 +1,235 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warren/warren/benchmarks/internal/raw"
+)
+
+const (
+	// A publishing run ends early at maxRunBytes, to spare the disk.
+	maxRunBytes = 1 << 30
+	// Consumers read storedMessages, or storedBytes if that is less.
+	storedMessages = 2_000_000
+	storedBytes    = 500 << 20
+	// subEntrySize is the messages in a sub-entry.
+	subEntrySize = 100
+)
+
+// load is the shape of some traffic.
+type load struct {
+	size, partitions int
+	senders          int    // goroutines
+	wait             bool   // each waits for its message's confirm
+	compression      string // as in sending
+	group            bool
+	// messages, if not zero, is how many to publish or store, however long it takes.
+	messages int
+}
+
+// allowance says when a publishing run is over. It is safe for concurrent use.
+type allowance struct {
+	left atomic.Int64
+	over atomic.Bool
+}
+
+func (l load) allowance(j job) *allowance {
+	a := new(allowance)
+	if l.messages > 0 {
+		a.left.Store(int64(j.scaled(l.messages)))
+		return a
+	}
+	a.left.Store(int64(maxRunBytes / l.size))
+	time.AfterFunc(j.Duration, func() { a.over.Store(true) })
+	return a
+}
+
+// more takes n messages from the allowance, unless it was used up.
+func (a *allowance) more(n int) bool { return !a.over.Load() && a.left.Add(int64(-n)) > int64(-n) }
+
+func (l load) publish(ctx context.Context, c client, j job, m *meter) error {
+	s, err := c.producer(ctx, j.Name, sending{compression: l.compression})
+	if err != nil {
+		return err
+	}
+	keys, bodies := makeKeys(), makeBodies(l.size)
+	step := 64 // messages between looks at the shared allowance
+	if l.wait || l.size > 1000 {
+		step = 1
+	}
+	var (
+		sent    atomic.Int64
+		senders errgroup.Group
+	)
+	m.start()
+	allowed := l.allowance(j)
+	for g := range l.senders {
+		senders.Go(func() (err error) {
+			for i := g * 977; allowed.more(step); sent.Add(int64(step)) {
+				for range step {
+					i++
+					if key, body := keys[i&(keyCount-1)], bodies[i&(len(bodies)-1)]; l.wait {
+						err = s.sendWait(ctx, key, body)
+					} else {
+						err = s.send(ctx, key, body, nil)
+					}
+					if err != nil {
+						return err
+					}
+				}
+			}
+			return nil
+		})
+	}
+	if err := senders.Wait(); err != nil {
+		return err
+	}
+	err = s.flush(ctx)
+	m.stop(sent.Load())
+	return err
+}
+
+func (l load) publishRaw(ctx context.Context, j job, m *meter) error {
+	links, err := j.links(ctx, l.partitions)
+	if err != nil {
+		return err
+	}
+	defer links.Close()
+	subEntry := 1
+	if l.compression != "" {
+		subEntry = subEntrySize
+	}
+	publish, err := links.Publisher(makeBodies(l.size), subEntry)
+	if err != nil {
+		return err
+	}
+	m.start()
+	n, err := publish(l.allowance(j).more)
+	m.stop(n)
+	return err
+}
+
+// fill stores the messages that all consumers of a scenario read. The raw
+// client writes them, unless they are to be compressed.
+func (l load) fill(ctx context.Context, s *stage) (err error) {
+	if err := s.createStream(ctx, l.partitions); err != nil {
+		return err
+	}
+	if l.messages == 0 {
+		l.messages = min(storedMessages, storedBytes/l.size)
+	}
+	write := l.publishRaw
+	if l.compression != "" {
+		write = using(l.publish, nameWarren)[0].run
+	}
+	var m meter
+	if err := write(ctx, s.job, &m); err != nil {
+		return err
+	}
+	s.Stored, err = s.survey(ctx, l.partitions, m.messages)
+	s.note = s.Stored.String()
+	return err
+}
+
+// consume reads all that is stored, again and again until the time is up.
+func (l load) consume(ctx context.Context, c client, j job, m *meter) error {
+	for m.elapsed < j.Duration {
+		if err := l.readOnce(ctx, c, j, m, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readOnce subscribes and counts each partition's messages. If first is not
+// nil, it is called with each partition's first one.
+func (l load) readOnce(ctx context.Context, c client, j job, m *meter, first func()) error {
+	tallies := make([]struct {
+		messages, bytes int64
+		_               [112]byte // partitions are handled on different cores
+	}, l.partitions)
+	var o reading
+	if l.group {
+		o.group = uniqueName()
+	}
+	var open atomic.Int64
+	for _, n := range j.Stored.Counts {
+		open.Add(min(n, 1))
+	}
+	ctx, finish := context.WithCancel(ctx)
+	defer finish()
+	m.start()
+	err := c.consume(ctx, j.Name, o, func(partition string, body []byte) {
+		i := partitionIndex(partition)
+		t := &tallies[i]
+		t.messages++
+		t.bytes += int64(len(body))
+		if t.messages == 1 && first != nil {
+			first()
+		}
+		if t.messages == j.Stored.Counts[i] && open.Add(-1) == 0 {
+			m.stop(j.Stored.total())
+			finish()
+		}
+	})
+	for i, want := range j.Stored.Counts {
+		if t := tallies[i]; err == nil && (t.messages != want || t.bytes != want*int64(l.size)) {
+			err = fmt.Errorf("partition %d holds %d messages of %d bytes, but %d with %d in all were handled", i, want, l.size, t.messages, t.bytes)
+		}
+	}
+	return err
+}
+
+// consumeRaw walks the entries of each chunk, and checks nothing.
+func (l load) consumeRaw(ctx context.Context, j job, m *meter) error {
+	for m.elapsed < j.Duration {
+		links, err := j.links(ctx, l.partitions)
+		if err != nil {
+			return err
+		}
+		var total atomic.Int64
+		m.start()
+		err = links.Read(j.Stored.Ends, func(_ int, c raw.Chunk) error {
+			var n int64
+			err := c.Messages(func([]byte) { n++ })
+			total.Add(n)
+			return err
+		})
+		m.stop(total.Load())
+		links.Close()
+		if err != nil {
+			return err
+		}
+		if total.Load() != j.Stored.total() {
+			return fmt.Errorf("%d messages are stored, but %d were read", j.Stored.total(), total.Load())
+		}
+	}
+	return nil
+}
+
+func (l load) publishing(name string, suites ...string) *scenario {
+	s := publishesTo(l.partitions, &scenario{name: name, suites: suites, contenders: using(l.publish, nameWarren, namePeer)})
+	if !l.wait && (l.compression == "" || l.compression == "none") {
+		s.contenders = append(s.contenders, contender{nameCeiling, l.publishRaw})
+	}
+	if l.compression != "" {
+		s.prepare = func(_ context.Context, s *stage) error {
+			s.note = "the peer has no sub-entries on super streams, so it sends plain ones"
+			return nil
+		}
+	}
+	return s
+}
+
+func (l load) consuming(name string, suites ...string) *scenario {
+	s := &scenario{name: name, suites: suites, prepare: l.fill, contenders: using(l.consume, nameWarren, nameReuse, namePeer)}
+	if l.compression == "" {
+		s.contenders = append(s.contenders, contender{nameCeiling, l.consumeRaw})
+	}
+	return s
+}
