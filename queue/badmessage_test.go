@@ -21,7 +21,7 @@ func badMessageRig(t *testing.T, args amqp.Table) (*rig, queue.Handler) {
 	r.Put("q", good, bad, good)
 	schema, err := codec.ParseSchema("user row<age tinyint>")
 	r.Must(err)
-	return r, queue.Decoded(codec.JSONRows(schema), func(context.Context, *queue.Delivery, codec.Row) error { return nil })
+	return r, queue.Decode(codec.JSONRows(schema), func(context.Context, codec.Row, *queue.Delivery) error { return nil })
 }
 
 func TestBadMessageStopsAndStaysQueued(t *testing.T) {

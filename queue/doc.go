@@ -4,5 +4,5 @@
 // acknowledges each after it is handled or at a checkpoint. A [Publisher] sends
 // messages and reports what the broker confirmed. Each has a connection of its
 // own, which it restores together with its channels, topology and consumers.
-// [Decoded] and [Typed] apply the codecs that streams use.
+// [Decode] and [Typed] apply the codecs that streams use.
 package queue

@@ -22,7 +22,7 @@ func ExampleReader() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	err = reader.Run(context.Background(), queue.Decoded(codec.JSON[User](), func(_ context.Context, d *queue.Delivery, u User) error {
+	err = reader.Run(context.Background(), queue.Decode(codec.JSON[User](), func(_ context.Context, u User, d *queue.Delivery) error {
 		fmt.Println(d.Table, u.Name)
 		return nil
 	}))
@@ -42,7 +42,7 @@ func ExamplePublisher() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	if err := queue.Typed(p, codec.JSON[User]()).Publish(ctx, queue.Message{}, User{ID: 7, Name: "Ada"}); err != nil {
+	if err := queue.NewTyped(p, codec.JSON[User]()).Publish(ctx, queue.Message{}, User{ID: 7, Name: "Ada"}); err != nil {
 		log.Fatal(err)
 	}
 	if err := p.Close(ctx); err != nil {

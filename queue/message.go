@@ -67,6 +67,12 @@ func (d *Delivery) Reject(requeue bool) bool {
 	return d.ledger != nil && d.ledger.manual && d.ledger.reject(d.tag, open, requeue)
 }
 
+// Release is like [Delivery.Ack], but gives the message up without telling the
+// broker, which takes it back when the reader stops. Run does not wait for it.
+func (d *Delivery) Release() bool {
+	return d.ledger != nil && d.ledger.manual && d.ledger.move(d.tag, open, held)
+}
+
 func received(d *amqp.Delivery) Message {
 	return Message{Exchange: d.Exchange, RoutingKey: d.RoutingKey, Body: d.Body, Properties: Properties{
 		Headers: d.Headers, ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, DeliveryMode: d.DeliveryMode,

@@ -24,7 +24,7 @@ func TestProperties(t *testing.T) {
 	r.Queue("q", nil)
 	r.Bind("q", "amq.direct", "k")
 
-	r.Must(queue.Typed(r.publisher(queue.PublisherConfig{RoutingKey: "q"}), codec.JSON[int]()).Publish(t.Context(), queue.Message{}, 7))
+	r.Must(queue.NewTyped(r.publisher(queue.PublisherConfig{RoutingKey: "q"}), codec.JSON[int]()).Publish(t.Context(), queue.Message{}, 7))
 	d := r.Get("q")
 	equal(t, []any{string(d.Body), d.ContentType, d.DeliveryMode, time.Since(d.Timestamp) < time.Minute, d.MessageId}, "7", "application/json", any(uint8(2)), true, "")
 

@@ -26,7 +26,7 @@ func TestManyQueuesEachWithItsCodecAndTable(t *testing.T) {
 	r.Put("words", "seven")
 	var numbers list[int]
 	j := r.read(from(
-		queue.Source{Queue: "numbers", Table: "n", Handler: queue.Decoded(codec.JSON[int](), func(_ context.Context, d *queue.Delivery, n int) error {
+		queue.Source{Queue: "numbers", Table: "n", Handler: queue.Decode(codec.JSON[int](), func(_ context.Context, n int, d *queue.Delivery) error {
 			if d.Table != "n" || d.Queue != "numbers" || !d.Timestamp.Equal(at) || d.AppID != "app" || d.Headers["h"] != "v" {
 				t.Errorf("got %+v", d)
 			}

@@ -7,33 +7,33 @@ import (
 	"github.com/warren/warren/codec"
 )
 
-// Decoded returns a handler that decodes each body for handle. A body that does
+// Decode returns a handler that decodes each body for handle. A body that does
 // not decode is a [*BadMessageError].
-func Decoded[T any](c codec.Codec[T], handle func(ctx context.Context, d *Delivery, v T) error) Handler {
+func Decode[T any](c codec.Codec[T], handle func(ctx context.Context, v T, d *Delivery) error) Handler {
 	return func(ctx context.Context, d *Delivery) error {
 		v, err := c.Decode(d.Body)
 		if err != nil {
 			return &BadMessageError{err}
 		}
-		return handle(ctx, d, v)
+		return handle(ctx, v, d)
 	}
 }
 
-// A TypedPublisher encodes values for a [Publisher], which the caller still
+// Typed encodes values for a [Publisher], which the caller still
 // flushes and closes. It is safe for concurrent use.
-type TypedPublisher[T any] struct {
+type Typed[T any] struct {
 	publisher *Publisher
 	codec     codec.Codec[T]
 }
 
-// Typed returns a view of p that encodes with c. Messages get the codec's
+// NewTyped returns a view of p that encodes with c. Messages get the codec's
 // content type unless they or the publisher have one.
-func Typed[T any](p *Publisher, c codec.Codec[T]) *TypedPublisher[T] {
-	return &TypedPublisher[T]{publisher: p, codec: c}
+func NewTyped[T any](p *Publisher, c codec.Codec[T]) *Typed[T] {
+	return &Typed[T]{publisher: p, codec: c}
 }
 
 // Publish is [Publisher.Publish] for m with v as its body.
-func (t *TypedPublisher[T]) Publish(ctx context.Context, m Message, v T) error {
+func (t *Typed[T]) Publish(ctx context.Context, m Message, v T) error {
 	if err := t.encode(&m, v); err != nil {
 		return err
 	}
@@ -41,14 +41,14 @@ func (t *TypedPublisher[T]) Publish(ctx context.Context, m Message, v T) error {
 }
 
 // Send is [Publisher.Send] for m with v as its body.
-func (t *TypedPublisher[T]) Send(ctx context.Context, m Message, v T, done func(error)) error {
+func (t *Typed[T]) Send(ctx context.Context, m Message, v T, done func(error)) error {
 	if err := t.encode(&m, v); err != nil {
 		return err
 	}
 	return t.publisher.Send(ctx, m, done)
 }
 
-func (t *TypedPublisher[T]) encode(m *Message, v T) (err error) {
+func (t *Typed[T]) encode(m *Message, v T) (err error) {
 	if m.Body, err = t.codec.Append(nil, v); err != nil {
 		return fmt.Errorf("queue: encode: %w", err)
 	}
