@@ -16,7 +16,7 @@ type Seconds time.Duration
 //
 // A struct field's key is in its json tag, and embedded structs are inlined. An
 // alias tag gives a second key, and an enum tag lists the allowed values,
-// separated by commas. A list of strings may be written as one string. A *Node
+// separated by commas, among which NUMBER is any whole number. A list of strings may be written as one string. A *Node
 // field takes the value undecoded. Errors never quote a value, which might be a
 // secret in the wrong place, unless it is a short word.
 func (n *Node) Decode(out any) error { return n.decode(reflect.ValueOf(out).Elem()) }
@@ -178,7 +178,10 @@ func (n *Node) decodeStruct(v reflect.Value) error {
 			return err
 		}
 		if enum := f.Tag.Get("enum"); enum != "" && field.String() != "" {
-			allowed := strings.Split(enum, ",")
+			allowed := strings.Split(strings.Replace(enum, anyNumber, "a whole number", 1), ",")
+			if strings.Contains(enum, anyNumber) && strings.Trim(field.String(), "0123456789") == "" {
+				continue
+			}
 			i := slices.IndexFunc(allowed, func(a string) bool { return fold(a) == fold(field.String()) })
 			if i < 0 {
 				return item.Errorf("%q is not supported: use one of %s", printable(field.String()), strings.Join(allowed, ", "))
@@ -188,6 +191,8 @@ func (n *Node) decodeStruct(v reflect.Value) error {
 	}
 	return nil
 }
+
+const anyNumber = "NUMBER"
 
 var separators = strings.NewReplacer("-", "", "_", "", " ", "")
 
