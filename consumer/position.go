@@ -1,0 +1,95 @@
+package consumer
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/wire"
+)
+
+// Position is a place in a partition. Its zero value is [First].
+type Position struct {
+	kind  positionKind
+	value int64 // an offset, or milliseconds since the epoch
+}
+
+type positionKind uint8
+
+const (
+	atFirst positionKind = iota
+	atLast
+	atNext
+	atOffset
+	atTime
+)
+
+// First is the oldest message that retention has left.
+func First() Position { return Position{} }
+
+// Last is the newest message at the moment that the run starts.
+func Last() Position { return Position{kind: atLast} }
+
+// Next is the first message stored after the run starts. It is fixed by the
+// time that the partition is assigned, or its status shows it connected.
+func Next() Position { return Position{kind: atNext} }
+
+// AtOffset is the first message at or after an offset. If the partition has
+// not got that far, the consumer waits until it has.
+func AtOffset(offset int64) Position { return Position{atOffset, offset} }
+
+// AtTime is the first message that the broker stored at or after t.
+func AtTime(t time.Time) Position { return Position{atTime, max(t.UnixMilli(), 0)} }
+
+// String gives "first", "last", "next", an offset, or a time in RFC 3339.
+func (p Position) String() string {
+	switch p.kind {
+	case atOffset:
+		return strconv.FormatInt(p.value, 10)
+	case atTime:
+		return time.UnixMilli(p.value).UTC().Format(time.RFC3339Nano)
+	default:
+		return [...]string{"first", "last", "next"}[p.kind]
+	}
+}
+
+func (p Position) check() error {
+	if p.kind == atOffset && p.value < 0 {
+		return access.Invalid("the position is offset %d: offsets start at 0", p.value)
+	}
+	return nil
+}
+
+// relative reports whether the position means something else at every moment.
+func (p Position) relative() bool { return p.kind == atLast || p.kind == atNext }
+
+// span is the offsets that a partition has. last is that of the newest
+// message, or -1.
+type span struct{ first, last int64 }
+
+func spanOf(ctx context.Context, pool *conn.Pool, partition string) (span, error) {
+	b, err := pool.Seek(ctx, partition, wire.OffsetSpec{Type: wire.OffsetLast})
+	return span{b.First, b.Chunk.End() - 1}, err
+}
+
+// resolve turns the position into an offset, so that it means the same after
+// any reconnection. The span must have been taken before the call.
+func (p Position) resolve(ctx context.Context, pool *conn.Pool, partition string, s span) (int64, error) {
+	switch p.kind {
+	case atFirst:
+		return s.first, nil
+	case atOffset:
+		return p.value, nil
+	case atLast:
+		return max(s.last, s.first), nil
+	case atTime:
+		b, err := pool.Seek(ctx, partition, wire.OffsetSpec{Type: wire.OffsetTimestamp, Value: p.value})
+		if err != nil || b.Found {
+			return b.Chunk.First, err
+		}
+	case atNext:
+	}
+	return max(s.last+1, s.first), nil
+}

@@ -1,0 +1,61 @@
+package consumer
+
+import (
+	"context"
+	"sync"
+)
+
+// quota shares MaxMessages among the partitions. A nil one has no limit.
+//
+// Invariant: free, plus what is taken and not yet settled, is left.
+type quota struct {
+	spent func()
+
+	mu         sync.Mutex
+	free, left int64
+	returned   chan struct{} // closed and replaced when free rises
+}
+
+func newQuota(limit int64, spent func()) *quota {
+	if limit == 0 {
+		return nil
+	}
+	return &quota{spent: spent, free: limit, left: limit, returned: make(chan struct{})}
+}
+
+// take gives 1 to n, or 0 if ctx ends first.
+func (q *quota) take(ctx context.Context, n int) int {
+	if q == nil {
+		return n
+	}
+	for {
+		q.mu.Lock()
+		got, returned := min(int64(n), q.free), q.returned
+		q.free -= got
+		q.mu.Unlock()
+		if got > 0 {
+			return int(got)
+		}
+		select {
+		case <-returned:
+		case <-ctx.Done():
+			return 0
+		}
+	}
+}
+
+// settle accounts for what was taken: some was handled, and the rest goes back.
+func (q *quota) settle(handled, unused int) {
+	if q == nil {
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.free += int64(unused); unused > 0 {
+		close(q.returned)
+		q.returned = make(chan struct{})
+	}
+	if q.left -= int64(handled); q.left == 0 {
+		q.spent()
+	}
+}
