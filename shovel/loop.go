@@ -1,0 +1,157 @@
+package shovel
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/warren/warren/queue"
+	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
+)
+
+// feedsItself reports whether the shovel would read back what it writes, were
+// both ends in one virtual host. The partitions of the source and destination
+// streams may be nil if they are not known. A loop through other bindings is not
+// found, since AMQP cannot list them.
+func (d Definition) feedsItself(srcPartitions, destPartitions []string) bool {
+	read := append([]string{d.SrcQueue}, srcPartitions...)
+	written := append([]string{d.DestQueue}, destPartitions...)
+	exchange, key := d.DestExchange, d.DestExchangeKey
+	if exchange != nil && *exchange == "" && key != nil {
+		written = append(written, *key)
+	}
+	switch {
+	case slices.ContainsFunc(read, func(name string) bool { return name != "" && slices.Contains(written, name) }):
+		return true
+	case d.toStream():
+		return d.SrcSuperStream == d.DestSuperStream
+	case d.fromStream():
+		return exchange != nil && *exchange == d.SrcSuperStream
+	case d.DestQueue != "":
+		return false
+	case d.SrcExchange != "":
+		return (exchange == nil || *exchange == d.SrcExchange) &&
+			(key == nil || d.SrcExchange == "amq.fanout" || topicMatches(strings.Split(d.SrcExchangeKey, "."), strings.Split(*key, ".")))
+	case key != nil:
+		return exchange == nil && *key == d.SrcQueue
+	}
+	return exchange == nil || *exchange == "" // Each message goes back the way that it came.
+}
+
+// topicMatches reports whether a topic binding's words match a key's.
+func topicMatches(pattern, key []string) bool {
+	matched := make([]bool, len(key)+1) // matched[n]: the pattern so far matches key[:n]
+	matched[0] = true
+	for _, word := range pattern {
+		next := make([]bool, len(key)+1)
+		for n := range next {
+			if word == "#" {
+				next[n] = matched[n] || (n > 0 && next[n-1])
+			} else {
+				next[n] = n > 0 && matched[n-1] && (word == "*" || word == key[n-1])
+			}
+		}
+		matched = next
+	}
+	return matched[len(key)]
+}
+
+// refuseLoop catches the loops that Validate cannot: where the two URIs differ
+// and yet lead to one virtual host. If the names would make a loop there, it
+// creates an object at one end and looks for it at the other. An account that
+// may not do so goes unchecked.
+func (sh *Shovel) refuseLoop(ctx context.Context) error {
+	src, err := sh.openProbe(ctx, sh.def.SrcURI, sh.def.SrcSuperStream)
+	if err != nil {
+		return fmt.Errorf("source: %w", err)
+	}
+	defer src.close()
+	dest, err := sh.openProbe(ctx, sh.def.DestURI, sh.def.DestSuperStream)
+	if err != nil {
+		return fmt.Errorf("destination: %w", err)
+	}
+	defer dest.close()
+	if !sh.def.feedsItself(src.partitions, dest.partitions) {
+		return nil
+	}
+	if dest.cluster != nil { // An AMQP end sees a stream, but not the other way round.
+		src, dest = dest, src
+	}
+	name := "warren.shovel.probe." + rand.Text()
+	if err = src.create(ctx, name); err == nil {
+		err = dest.find(ctx, name)
+		src.remove(ctx, name)
+	}
+	switch is := func(target error) bool { return errors.Is(err, target) }; {
+	case err == nil:
+		return finalError{ErrLoop}
+	case is(queue.ErrNotFound), is(superstream.ErrNotFound):
+		return nil
+	case is(queue.ErrAccessRefused), is(superstream.ErrAccessRefused):
+		sh.track.log.Info("cannot check that the two ends differ", "error", err)
+		return nil
+	}
+	return fmt.Errorf("check that the source and the destination differ: %w", err)
+}
+
+// A probe is one end, for refuseLoop. It has a cluster if it is a stream.
+type probe struct {
+	conn       queue.Connection
+	cluster    *superstream.Cluster
+	partitions []string
+}
+
+func (sh *Shovel) openProbe(ctx context.Context, uris []string, stream string) (p probe, err error) {
+	if stream == "" {
+		p.conn = sh.connection(uris, "check")
+		p.conn.Hooks = queue.ConnectionHooks{}
+		return p, nil
+	}
+	cfg := sh.cluster(uris, "check")
+	cfg.Hooks = superstream.Hooks{}
+	if p.cluster, err = superstream.Connect(ctx, cfg); err != nil {
+		return p, err
+	}
+	found, err := topology.Discover(ctx, p.cluster, stream)
+	if p.partitions = found.Names(); err != nil {
+		p.close()
+	}
+	return p, err
+}
+
+func (p probe) create(ctx context.Context, name string) error {
+	if p.cluster != nil {
+		return topology.Declare(ctx, p.cluster, topology.Spec{Name: name, Plain: true})
+	}
+	return queue.Declare(ctx, p.conn, queue.Topology{Mode: queue.DeclareAll, Queues: []queue.Queue{{Name: name, Expires: time.Minute}}})
+}
+
+func (p probe) find(ctx context.Context, name string) (err error) {
+	if p.cluster != nil {
+		_, err = topology.Discover(ctx, p.cluster, name)
+	} else {
+		_, err = queue.Inspect(ctx, p.conn, name)
+	}
+	return err
+}
+
+func (p probe) remove(ctx context.Context, name string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	if p.cluster != nil {
+		_ = topology.Delete(ctx, p.cluster, name)
+	} else {
+		_ = queue.Delete(ctx, p.conn, name) // It expires anyway.
+	}
+}
+
+func (p probe) close() {
+	if p.cluster != nil {
+		p.cluster.Close()
+	}
+}

@@ -1,0 +1,216 @@
+package shovel
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/warren/warren/queue"
+	"github.com/warren/warren/superstream"
+)
+
+// A parcel is a message in transit, in the form that its source has it.
+type parcel struct {
+	queue  *queue.Delivery
+	stream *superstream.Delivery
+}
+
+// An outcome is what became of a parcel.
+type outcome uint8
+
+const (
+	moved     outcome = iota // the source may let it go
+	duplicate                // likewise, as it was there already
+	abandoned                // the session ended first
+)
+
+// A destination takes the parcels of one session.
+type destination interface {
+	// send may block for room. If it returns nil it calls done exactly once.
+	send(ctx context.Context, p parcel, done func(outcome)) error
+	// close returns once every done has been called.
+	close(ctx context.Context) error
+}
+
+// A pump is the one mechanism behind shovels and ingestion. It runs a session
+// after another: open the destination, then read the source into it.
+//
+// The destination comes first, and repairs itself where it can, because each
+// time that a quorum queue takes a message back brings it nearer to the
+// queue's delivery limit, where it is dropped.
+type pump struct {
+	mode  AckMode
+	opts  Options
+	track *tracker
+	// limited tells that the attempts to reconnect are counted.
+	limited bool
+
+	open func(ctx context.Context, s *session) (destination, error)
+	// read returns nil when ctx ends or the source is drained.
+	read func(ctx context.Context, s *session) error
+	// delay returns the pause after some failures in a row, or the error to give
+	// up with.
+	delay func(failures int, err error) (time.Duration, error)
+}
+
+// finalError is a failure that is not retried.
+type finalError struct{ error }
+
+func (e finalError) Unwrap() error { return e.error }
+
+// run returns nil when ctx ends or the source is drained, and [queue.ErrIdle]
+// after a reader's idle timeout.
+func (p *pump) run(ctx context.Context) error {
+	for {
+		err := p.runSession(ctx)
+		if errors.Is(err, queue.ErrIdle) {
+			p.track.enter(Stopped, nil)
+			return err
+		}
+		if err != nil && ctx.Err() == nil {
+			if err = p.retry(ctx, err); err == nil {
+				continue
+			}
+		}
+		if _, final := errors.AsType[finalError](err); final {
+			p.track.enter(Terminated, err)
+			return err
+		}
+		p.track.enter(Stopped, nil)
+		return nil
+	}
+}
+
+// retry reports a failure and pauses. It returns nil if it is time to try again.
+func (p *pump) retry(ctx context.Context, failure error) error {
+	_, final := errors.AsType[finalError](failure)
+	if _, bad := errors.AsType[*queue.BadMessageError](failure); bad || final {
+		return finalError{failure}
+	}
+	delay, err := p.delay(p.track.countFailure(), failure)
+	if err != nil {
+		return finalError{err}
+	}
+	p.track.enter(Starting, failure)
+	if !sleep(ctx, delay) {
+		return ctx.Err()
+	}
+	p.track.reconnects.Add(1)
+	return nil
+}
+
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// A session is one connection of a source to a destination.
+type session struct {
+	*pump
+	dest destination
+	// end stops the source, which then waits for the parcels in transit. A nil
+	// cause means that it is drained.
+	end     context.CancelCauseFunc
+	stopped <-chan struct{}
+}
+
+func (p *pump) runSession(parent context.Context) (err error) {
+	ctx, end := context.WithCancelCause(parent)
+	defer end(nil)
+	s := &session{pump: p, end: end, stopped: ctx.Done()}
+	if s.dest, err = p.open(ctx, s); err != nil {
+		return err
+	}
+	end(p.read(ctx, s))
+
+	// What is unconfirmed now can no longer be acknowledged, and will come again.
+	// In the other modes, the source has already let it go.
+	patience := p.opts.DrainTimeout
+	if p.mode == OnConfirm {
+		patience = min(patience, time.Second)
+	}
+	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	if err := s.dest.close(closing); err != nil && p.mode != OnConfirm {
+		p.track.note(err)
+	}
+	if err := context.Cause(ctx); err != context.Canceled { //nolint:errorlint // A wrapped one is a failure.
+		return err
+	}
+	return nil
+}
+
+// move sends a parcel on. Unless it returns an error, it calls settle exactly
+// once, at the moment that the mode chooses, and counts the parcel in transit
+// until its destination is done with it.
+func (s *session) move(ctx context.Context, p parcel, transit *countdown, settle func(letGo bool)) error {
+	if s.mode == NoAck {
+		settle(true)
+	}
+	transit.n.Add(1)
+	s.track.pending.Add(1)
+	err := s.dest.send(ctx, p, func(result outcome) {
+		if s.mode != NoAck {
+			settle(result != abandoned)
+		}
+		switch result {
+		case moved:
+			s.track.forwarded.Add(1)
+		case duplicate:
+			s.track.duplicates.Add(1)
+		case abandoned:
+			transit.failed.Store(true)
+		}
+		s.track.pending.Add(-1)
+		transit.done()
+	})
+	if err != nil {
+		s.track.pending.Add(-1)
+		transit.done()
+	}
+	return err
+}
+
+// A countdown lets one goroutine wait for the parcels that it has moved.
+type countdown struct {
+	n      atomic.Int64
+	failed atomic.Bool
+	zero   chan struct{}
+}
+
+func newCountdown() *countdown { return &countdown{zero: make(chan struct{}, 1)} }
+
+func (c *countdown) done() {
+	if c.n.Add(-1) == 0 {
+		signal(c.zero)
+	}
+}
+
+var errSessionEnded = errors.New("the shovel is stopping")
+
+// wait returns nil when all have arrived.
+func (c *countdown) wait(ctx context.Context) error {
+	for c.n.Load() > 0 {
+		select {
+		case <-c.zero:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	if c.failed.Load() {
+		return errSessionEnded
+	}
+	return nil
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,128 @@
+package shovel
+
+import (
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A State is where a shovel is in its life.
+type State string
+
+// The states.
+const (
+	// Starting is connecting, or waiting to connect again.
+	Starting State = "starting"
+	// Running has both ends connected.
+	Running State = "running"
+	// Stopped was told to stop, or has moved all that it was asked to.
+	Stopped State = "stopped"
+	// Terminated has given up, for the reason in [Status.Error].
+	Terminated State = "terminated"
+)
+
+// Status describes a shovel at one moment. Its JSON form uses the Shovel
+// plugin's names where the plugin has one.
+type Status struct {
+	Name  string `json:"name"`
+	VHost string `json:"vhost"`
+	// Type is "static" for a shovel from [Manager.SetStatic], else "dynamic".
+	Type  string `json:"type"`
+	State State  `json:"state"`
+	// Since is when the state was entered.
+	Since time.Time `json:"since"`
+	// Error is the last failure, which may be over: see ErrorTime and State.
+	Error     string    `json:"reason,omitempty"`
+	ErrorTime time.Time `json:"reason_time,omitzero"`
+
+	// SrcURI and DestURI are the URIs in use, without credentials.
+	SrcURI  string `json:"src_uri,omitempty"`
+	DestURI string `json:"dest_uri,omitempty"`
+
+	// Forwarded counts the messages that were moved, repeats included.
+	Forwarded int64 `json:"forwarded"`
+	// Pending counts those in transit. Held of them were refused or cut off, stay
+	// unacknowledged at the source, and will be sent again.
+	Pending int64 `json:"pending"`
+	Held    int64 `json:"held"`
+	// Duplicates counts the messages that deduplication skipped.
+	Duplicates int64 `json:"duplicates"`
+	// Reconnects counts the attempts to connect after the first.
+	Reconnects int64 `json:"reconnects"`
+}
+
+// A tracker keeps a shovel's status.
+type tracker struct {
+	log     *slog.Logger
+	onState func(Status)
+
+	forwarded, pending, held, duplicates, reconnects atomic.Int64
+
+	mu       sync.Mutex
+	status   Status // without its counts
+	failures int    // since the shovel last ran
+	hasRun   bool
+}
+
+func newTracker(status Status, opts Options) *tracker {
+	status.State, status.Since = Starting, time.Now()
+	return &tracker{status: status, log: opts.Logger.With("shovel", status.Name), onState: opts.OnState}
+}
+
+func (t *tracker) snapshot() Status {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := t.status
+	s.Forwarded, s.Pending, s.Held = t.forwarded.Load(), t.pending.Load(), t.held.Load()
+	s.Duplicates, s.Reconnects = t.duplicates.Load(), t.reconnects.Load()
+	return s
+}
+
+func (t *tracker) update(change func(*Status)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	change(&t.status)
+}
+
+// note records a failure without changing the state.
+func (t *tracker) note(err error) {
+	t.update(func(s *Status) { s.Error, s.ErrorTime = err.Error(), time.Now() })
+}
+
+func (t *tracker) enter(state State, err error) {
+	if err != nil {
+		t.note(err)
+	}
+	changed := false
+	t.update(func(s *Status) {
+		if state == Running {
+			t.failures, t.hasRun = 0, true
+		}
+		if changed = s.State != state; changed {
+			s.State, s.Since = state, time.Now()
+		}
+	})
+	if err != nil {
+		t.log.Warn("shovel failed", "state", state, "error", err)
+	} else if changed {
+		t.log.Info("shovel changed state", "state", state)
+	}
+	if changed && t.onState != nil {
+		t.onState(t.snapshot())
+	}
+}
+
+// countFailure returns how many attempts in a row have now failed.
+func (t *tracker) countFailure() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.failures++
+	return t.failures
+}
+
+func (t *tracker) everRan() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.hasRun
+}

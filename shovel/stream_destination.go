@@ -1,0 +1,128 @@
+package shovel
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/warren/warren/partition"
+	"github.com/warren/warren/producer"
+	"github.com/warren/warren/queue"
+	"github.com/warren/warren/superstream"
+)
+
+// A streamDestination writes through a producer. A message that the producer
+// gives up on ends the session.
+type streamDestination struct {
+	*session
+	key KeyFunc
+	// ownKey keeps the key of a message that comes from a stream.
+	ownKey bool
+	stamp  *stamp
+	stored *storedIDs // nil without deduplication
+
+	cluster  *streamEnd
+	producer *producer.Producer
+}
+
+func (d Definition) routing() partition.Strategy {
+	if d.DestRouting == "key" {
+		return partition.BindingKey()
+	}
+	return partition.Hash()
+}
+
+func (d *streamDestination) connect(ctx context.Context, s *session, cluster superstream.Config, cfg producer.Config) (err error) {
+	d.session = s
+	if d.cluster, err = s.connectStream(ctx, cluster, "destination", func(s *Status, url string) { s.DestURI = url }); err != nil {
+		return fmt.Errorf("destination: %w", err)
+	}
+	if cfg.DeliveryTimeout == 0 {
+		cfg.DeliveryTimeout = -1 // The source keeps the message for as long as it takes.
+	}
+	if d.producer, err = producer.New(ctx, d.cluster.Cluster, cfg); err != nil {
+		d.cluster.close()
+		return fmt.Errorf("destination: %w", err)
+	}
+	d.cluster.watch(ctx, s.track, func() bool {
+		return !slices.ContainsFunc(d.producer.Status(), func(p producer.PartitionStatus) bool { return !p.Connected })
+	})
+	return nil
+}
+
+func (d *streamDestination) send(ctx context.Context, p parcel, done func(outcome)) error {
+	msg, err := d.message(p)
+	if err != nil {
+		return &queue.BadMessageError{Err: err}
+	}
+	var id string
+	if d.stored != nil {
+		var stored bool
+		if id, stored, err = d.stored.check(ctx, d.cluster.Cluster, p.queue); err != nil {
+			return err
+		} else if stored {
+			done(duplicate)
+			return nil
+		}
+		msg.Properties.Annotations[queueAnnotation] = p.queue.Queue
+	}
+	confirming := d.mode == OnConfirm
+	err = d.producer.SendAsync(ctx, msg, func(r producer.Result) {
+		result := moved
+		if r.Err != nil {
+			result = abandoned
+			d.end(fmt.Errorf("destination: %w", r.Err))
+		}
+		if confirming {
+			done(result)
+		}
+	})
+	switch {
+	case errors.Is(err, producer.ErrTooLarge), errors.Is(err, producer.ErrInvalidMessage), errors.Is(err, partition.ErrUnroutable):
+		return &queue.BadMessageError{Err: err}
+	case err != nil:
+		return fmt.Errorf("destination: %w", err)
+	case d.stored != nil:
+		d.stored.add(p.queue.Queue, id)
+	}
+	if !confirming {
+		done(moved)
+	}
+	return nil
+}
+
+func (d *streamDestination) message(p parcel) (msg superstream.Message, err error) {
+	if p.queue != nil {
+		m := p.queue.Message
+		d.stamp.apply(&m)
+		msg = toStream(&m)
+		msg.Key, err = d.key(p.queue)
+		msg.HasKey = true
+		return msg, err
+	}
+	if msg, err = p.stream.Message(); err != nil {
+		return msg, err
+	}
+	// A message with no key is placed by its routing key, or else with the rest of
+	// its partition, so that it keeps its order.
+	if !d.ownKey || !msg.Keyed() {
+		view := queue.Delivery{}
+		if view.Message, err = toQueue(p.stream); err != nil {
+			return msg, err
+		}
+		msg.Key, err = d.key(&view)
+		msg.HasKey = true
+	}
+	if d.stamp != nil {
+		var props superstream.Properties
+		set(&props, msg.Properties)
+		props.Annotations, msg.Properties = d.stamp.headers(props.Annotations), &props
+	}
+	return msg, err
+}
+
+func (d *streamDestination) close(ctx context.Context) error {
+	defer d.cluster.close()
+	return d.producer.Close(ctx)
+}
