@@ -1,0 +1,137 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/warren/warren/internal/config"
+	"github.com/warren/warren/queue"
+	"github.com/warren/warren/superstream"
+)
+
+// queueFile is the config file of warren queue. One file can serve both commands.
+type queueFile struct {
+	connectionKeys
+	ingestKeys
+	Publish publishKeys `json:"publish"`
+}
+
+type connectionKeys struct {
+	URL      []string `json:"url" alias:"uri"`
+	Host     string   `json:"host"`
+	Port     int      `json:"port"`
+	VHost    string   `json:"virtual_host" alias:"vhost"`
+	User     string   `json:"user" alias:"username"`
+	Password string   `json:"password"`
+
+	TLS          bool   `json:"tls"`
+	TLSCA        string `json:"tls_ca"`
+	TLSCert      string `json:"tls_cert"`
+	TLSKey       string `json:"tls_key"`
+	ExternalAuth bool   `json:"external_auth"`
+	TokenFile    string `json:"token_file"`
+
+	Timeout    config.Seconds `json:"connection_timeout"`
+	Heartbeat  config.Seconds `json:"heartbeat"`
+	ChannelMax int            `json:"channel_max"`
+	FrameMax   int            `json:"frame_max"`
+	Name       string         `json:"connection_name"`
+
+	Recovery         *bool          `json:"automatic_recovery"`
+	RecoveryInterval config.Seconds `json:"recovery_interval"`
+	Redeclare        *bool          `json:"topology_recovery"`
+}
+
+// off reports whether a key that is on by default was turned off.
+func off(key *bool) bool { return key != nil && !*key }
+
+// readConfig parses a YAML or JSON file with its variables, and hands it to
+// decode. Every failure is wrong usage, and names the file.
+func (a *app) readConfig(path string, decode func(*config.Node) error) error {
+	text, err := readText(path)
+	if err != nil {
+		return usageError{err}
+	}
+	root, err := config.Parse(text, a.getenv)
+	if err == nil {
+		err = decode(root)
+	}
+	if err != nil {
+		return usagef("%s: %w", path, err)
+	}
+	return nil
+}
+
+func (a *app) queueConnection(k connectionKeys, role string) (c queue.Connection, err error) {
+	c = queue.Connection{
+		ExternalAuth: k.ExternalAuth, Timeout: time.Duration(k.Timeout), Heartbeat: time.Duration(k.Heartbeat),
+		ChannelMax: k.ChannelMax, FrameMax: k.FrameMax, Name: cmp.Or(k.Name, "warren queue "+role), Logger: a.log,
+		NoRecovery: off(k.Recovery), RecoveryInterval: time.Duration(k.RecoveryInterval), NoRedeclare: off(k.Redeclare),
+	}
+	secure := k.TLS || k.TLSCA != "" || k.TLSCert != "" || k.TLSKey != ""
+	switch byHost := k.Host != "" || k.Port != 0 || k.VHost != "" || k.User != "" || k.Password != ""; {
+	case byHost && len(k.URL) > 0:
+		return c, errors.New("url cannot be combined with host, port, virtual_host, user or password")
+	case byHost && a.amqpURLFlag == "":
+		password, _, err := a.password()
+		if err != nil {
+			return c, err
+		}
+		c.Host, c.Port, c.VHost, c.User, c.Password = k.Host, k.Port, k.VHost, k.User, k.Password
+		if k.User != "" {
+			c.Password = cmp.Or(password, k.Password)
+		}
+	default:
+		urls, err := a.amqpURLs(strings.Join(k.URL, ","))
+		if err != nil {
+			return c, err
+		}
+		c.URL, c.FailoverURLs = urls[0], urls[1:]
+		secure = secure || strings.HasPrefix(strings.ToLower(c.URL), "amqps:")
+	}
+	if k.TokenFile != "" {
+		c.Token = tokenFrom(k.TokenFile)
+	}
+	if secure {
+		c.ExternalAuth = c.ExternalAuth || a.externalAuth
+		if c.TLS, err = a.queueTLS(k); err != nil {
+			return c, err
+		}
+	}
+	return c, c.Validate()
+}
+
+// queueTLS ranks the file's keys below the flags and above the environment.
+// They serve a sink too.
+func (a *app) queueTLS(k connectionKeys) (*tls.Config, error) {
+	a.tlsCA, a.tlsCert, a.tlsKey = cmp.Or(a.tlsCA, k.TLSCA), cmp.Or(a.tlsCert, k.TLSCert), cmp.Or(a.tlsKey, k.TLSKey)
+	cfg, err := a.tlsConfig()
+	return cmp.Or(cfg, &tls.Config{MinVersion: tls.VersionTLS12}), err
+}
+
+// tokenFrom reads the file at each call, since whoever renews the token rewrites
+// it. The broker checks the signature; only the expiry is needed here.
+func tokenFrom(path string) superstream.TokenFunc {
+	return func(context.Context) (string, time.Time, error) {
+		text, err := readText(path)
+		if err != nil {
+			return "", time.Time{}, err
+		}
+		token := strings.TrimSpace(string(text))
+		var claims jwt.RegisteredClaims
+		if _, _, err := jwt.NewParser().ParseUnverified(token, &claims); err != nil {
+			return "", time.Time{}, fmt.Errorf("%s holds no JSON Web Token", path)
+		}
+		if claims.ExpiresAt == nil {
+			return token, time.Time{}, nil
+		}
+		return token, claims.ExpiresAt.Time, nil
+	}
+}
