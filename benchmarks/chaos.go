@@ -79,7 +79,7 @@ It fails if Warren loses, stores twice, reorders or skips a message, or leaves a
 	flags.IntVar(&c.messages, "messages", 1_000_000, "the first client sends at least this many, spread over the run")
 	flags.StringSliceVar(&c.kinds, "kinds", nil, "kinds of fault; one that is named twice comes twice as often (default "+faultNames()+")")
 	flags.StringSliceVar(&c.clients, "clients", []string{nameWarren, namePeer}, "the clients")
-	flags.StringVar(&c.out, "out", "", "directory for chaos.json")
+	flags.StringVar(&c.out, "out", "", "directory for chaos.json, and for Warren's log of its recoveries")
 	flags.BoolVar(&smoke, "smoke", false, "Warren alone, one cut and one kill")
 	return cmd
 }
@@ -136,7 +136,7 @@ func (c *chaos) run(ctx context.Context, faults []fault, progress io.Writer) (r 
 		}
 	}()
 	for _, name := range c.clients {
-		t := &trial{stage: &stage{broker: b, job: job{Contender: name, Name: name, URLs: b.URLs(), Rate: rate}}}
+		t := &trial{stage: &stage{broker: b, job: job{Contender: name, Name: name, URLs: b.URLs(), Rate: rate, Log: logIn(c.out, "chaos.log")}}}
 		trials = append(trials, t)
 		began := time.Now()
 		if err := t.start(ctx); err != nil {

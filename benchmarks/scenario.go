@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -117,11 +118,21 @@ type job struct {
 	Rate    int    // messages a second, where the work is paced
 	Member  int
 	Dir     string // for files; removed at the end
+	Log     string // if set, the file for Warren's log
 	Profile string // if set, the start of the profiles' paths
 }
 
 // scaled is a fixed amount of work, made smaller for a smoke run.
 func (j job) scaled(n int) int { return max(1, int(float64(n)*j.Scale)) }
+
+// logger appends to j.Log until the worker exits, or is nil.
+func (j job) logger() *slog.Logger {
+	f, err := os.OpenFile(j.Log, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
+	if err != nil {
+		return nil
+	}
+	return slog.New(slog.NewTextHandler(f, nil)).With("worker", fmt.Sprint(j.Role, "-", j.Member))
+}
 
 func (j job) tlsConfig() (*tls.Config, error) {
 	if !strings.Contains(j.URLs[0], "+tls://") {

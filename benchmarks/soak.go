@@ -82,7 +82,7 @@ It fails if a median of the last quarter is more than 10% from that of the secon
 	flags.StringSliceVar(&s.kinds, "kinds", nil, "kinds of fault (default "+faultNames()+")")
 	flags.StringSliceVar(&s.urls, "url", nil, "use this cluster, and start none; the faults are then cut and silence, in local proxies")
 	flags.StringVar(&s.caFile, "tls-ca", "", "with a TLS --url: PEM file of the authorities to trust")
-	flags.StringVar(&s.out, "out", "", "directory for soak.json and soak.svg")
+	flags.StringVar(&s.out, "out", "", "directory for soak.json, soak.svg and soak.log")
 	return cmd
 }
 
@@ -129,6 +129,7 @@ func (s *soak) run(ctx context.Context, faults []fault, progress io.Writer) (r s
 		r.Command += " --kinds " + strings.Join(s.kinds, ",")
 	}
 	st := &stage{job: job{Role: "soak", Contender: nameWarren, Name: uniqueName(), URLs: s.urls, CAFile: s.caFile, Rate: s.rate, Duration: s.duration}}
+	st.Log = logIn(s.out, "soak.log")
 	defer func(ctx context.Context) { err = errors.Join(err, st.strike(ctx)) }(ctx)
 	if len(s.urls) == 0 {
 		fmt.Fprintln(progress, "starting 3 nodes")

@@ -28,6 +28,7 @@ type load struct {
 	wait             bool   // each waits for its message's confirm
 	compression      string // as in sending
 	group            bool
+	keyed            bool // stored messages hold their keys
 	// messages, if not zero, is how many to publish or store, however long it takes.
 	messages int
 }
@@ -115,7 +116,7 @@ func (l load) publishRaw(ctx context.Context, j job, m *meter) error {
 }
 
 // fill stores the messages that all consumers of a scenario read. The raw
-// client writes them, unless they are to be compressed.
+// client writes them, unless they are to be compressed or keyed.
 func (l load) fill(ctx context.Context, s *stage) (err error) {
 	if err := s.createStream(ctx, l.partitions); err != nil {
 		return err
@@ -124,7 +125,7 @@ func (l load) fill(ctx context.Context, s *stage) (err error) {
 		l.messages = min(storedMessages, storedBytes/l.size)
 	}
 	write := l.publishRaw
-	if l.compression != "" {
+	if l.compression != "" || l.keyed {
 		write = using(l.publish, nameWarren)[0].run
 	}
 	var m meter

@@ -5,6 +5,7 @@ import (
 	"context"
 	"net"
 
+	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
 )
@@ -21,7 +22,7 @@ func connectWarren(ctx context.Context, j job, adjust func(*superstream.Config))
 	if err != nil {
 		return warren{}, err
 	}
-	cfg := superstream.Config{URLs: j.URLs, TLS: config}
+	cfg := superstream.Config{URLs: j.URLs, TLS: config, Logger: j.logger()}
 	if len(j.Detours) > 0 {
 		cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, cmp.Or(j.Detours[address], address))
@@ -64,5 +65,16 @@ func (s warrenSender) sendWait(ctx context.Context, key string, body []byte) err
 func (s warrenSender) flush(ctx context.Context) error { return s.p.Flush(ctx) }
 
 func (w warren) consume(ctx context.Context, stream string, o reading, handle func(string, []byte)) error {
-	return context.Canceled
+	cfg := consumer.Config{Stream: stream, Group: o.group, ReuseBuffers: w.reuse}
+	if o.assigned != nil {
+		cfg.OnAssigned = func(_ context.Context, e superstream.PartitionEvent) { o.assigned(e.Partition) }
+	}
+	c, err := consumer.New(w.cluster, cfg)
+	if err != nil {
+		return err
+	}
+	return c.Run(ctx, func(_ context.Context, d *superstream.Delivery) error {
+		handle(d.Partition, d.Body)
+		return nil
+	})
 }
