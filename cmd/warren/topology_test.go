@@ -1,0 +1,112 @@
+package main
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+
+	"github.com/warren/warren/brokertest"
+)
+
+// decode runs a command that prints a JSON object on each line.
+func decode[T any](sh *shell, args ...string) (values []T) {
+	sh.t.Helper()
+	for _, line := range sh.ok("", append(args, "--json")...) {
+		var v T
+		if err := json.Unmarshal([]byte(line), &v); err != nil {
+			sh.t.Fatalf("%v: %s", err, line)
+		}
+		values = append(values, v)
+	}
+	return values
+}
+
+func TestTopology(t *testing.T) {
+	b := brokertest.Shared(t)
+	sh := newShell(t, b)
+	create := []string{"topology", "create", "orders", "--binding-keys", "amer, émea", "--max-age", "7d", "--max-bytes", "10GB"}
+	sh.ok("", create...)
+	sh.ok("", create...)
+	sh.fails(exitFailed, "orders", "", "topology", "create", "orders", "--partitions", "2")
+	sh.ok("a\nb\n", "produce", "orders", "--key", "émea", "--routing", "key")
+
+	got := decode[partitionInfo](sh, "topology", "show", "orders")
+	if len(got) != 2 || got[0].Partition != "orders-amer" || got[0].LastOffset != nil || got[0].Leader != b.Node(0).Addr() ||
+		got[1].Partition != "orders-émea" || offsetCell(got[1].FirstOffset) != "0" || offsetCell(got[1].LastOffset) != "1" {
+		t.Errorf("got %+v", got)
+	}
+	if got := sh.ok("", "topology", "show", "orders"); len(got) != 3 || !strings.HasPrefix(got[2], "orders-émea") {
+		t.Errorf("got %q", got)
+	}
+	sh.ok("", "topology", "delete", "orders")
+	sh.fails(exitFailed, "orders", "", "topology", "show", "orders")
+	sh.fails(exitFailed, "orders", "", "topology", "delete", "orders")
+}
+
+func TestFlagsAreCheckedBeforeConnecting(t *testing.T) {
+	sh := newShell(t, nil)
+	for line, mention := range map[string]string{
+		"topology create s":                               "partitions",
+		"topology create s --partitions 0":                "use 1 to",
+		"topology create s --partitions 2 --plain":        "plain",
+		"topology create s --binding-keys a,a":            `"a"`,
+		"topology create s --partitions 2 --max-age 7":    "7d",
+		"topology create s --partitions 2 --max-bytes -1": "500MB",
+		"topology show":                                   "NAME is missing",
+		"produce s no-such-file":                          "no-such-file",
+		"produce s .":                                     "directory",
+		"produce s --routing key":                         "needs a key",
+		"produce s --routing modulo":                      "hash or key",
+		"produce s --key a --key-field b":                 "key-field",
+		"produce s --key-field a[":                        "--key-field",
+		"produce s --compression zip":                     "gzip",
+		"produce s --metrics-listen 9464":                 "HOST:PORT",
+		"produce s --tls-ca no-such-file":                 "--tls-ca",
+		"doctor --url amqp://127.0.0.1:0":                 "rabbitmq-stream://",
+	} {
+		sh.fails(exitUsage, mention, "", strings.Fields(line)...)
+	}
+}
+
+func TestSizesAndDurations(t *testing.T) {
+	for text, want := range map[string]byteSize{"500": 500, "10GB": 10e9, "1.5 GiB": 3 << 29, "2k": 2000, "0": 0, "1e3": 0, "9999999TB": 0} {
+		var got byteSize
+		if err := got.Set(text); got != want || (err == nil) != (want > 0) {
+			t.Errorf("%q: %d, %v", text, got, err)
+		}
+	}
+	for text, want := range map[string]string{"90s": "1m30s", "7d": "168h0m0s", "1d12h": "36h0m0s", "0s": "0", "-1h": "0", "1d-1h": "0", "5": "0"} {
+		var got span
+		if err := got.Set(text); got.String() != want || (err == nil) != (want != "0") {
+			t.Errorf("%q: %v, %v", text, &got, err)
+		}
+	}
+}
+
+func TestCredentials(t *testing.T) {
+	b := brokertest.Shared(t)
+	sh := newShell(t, b)
+	sh.ok("", "topology", "create", "s", "--plain")
+	u, err := b.AddUser(t.Context(), brokertest.Permissions{Write: ".*"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	sh.env["WARREN_URL"] = strings.Replace(u.URL, ":"+u.Password+"@", "@", 1)
+	sh.fails(exitFailed, "password", "x\n", "produce", "s")
+	sh.ok("x\n", "produce", "s", "--password-file", sh.file("password", u.Password+"\r\n"))
+	sh.env["WARREN_PASSWORD"] = u.Password
+	sh.ok("x\n", "produce", "s")
+
+	certs := b.Certificates()
+	if certs == nil {
+		t.Skip("a broker named in the environment has no certificates")
+	}
+	sh.env["WARREN_URL"], sh.env["WARREN_PASSWORD"] = b.TLSURL(), ""
+	sh.fails(exitFailed, "certificate", "x\n", "produce", "s")
+	sh.ok("x\n", "produce", "s", "--tls-ca", certs.CAFile)
+	sh.env["WARREN_PASSWORD"], sh.env["WARREN_TLS_CA"] = "wrong", certs.CAFile
+	sh.ok("x\n", "produce", "s", "--external-auth", "--tls-cert", certs.CertFile, "--tls-key", certs.KeyFile)
+	sh.ok("", "doctor", "s", "--external-auth", "--tls-cert", certs.CertFile, "--tls-key", certs.KeyFile)
+	sh.fails(exitUsage, "certificate", "x\n", "produce", "s", "--external-auth")
+	sh.fails(exitUsage, "--tls-cert", "x\n", "produce", "s", "--tls-cert", certs.CertFile)
+}
