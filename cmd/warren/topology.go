@@ -15,9 +15,9 @@ import (
 
 func init() {
 	register(func(a *app) *cobra.Command {
-		return group("topology", "Create, show and delete super streams",
+		return group("topology", "Create, show, grow and delete super streams",
 			"  warren topology create invoices --partitions 3\n  warren topology show invoices",
-			a.topologyCreate(), a.topologyShow(), a.topologyDelete())
+			a.topologyCreate(), a.topologyShow(), a.topologyGrow(), a.topologyDelete())
 	})
 }
 
@@ -31,37 +31,51 @@ func (a *app) topologyCreate() *cobra.Command {
   warren topology create orders --binding-keys amer,emea,apac --max-bytes 10GB`,
 		Args: arguments("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			spec.Name = args[0]
-			for i, key := range spec.BindingKeys {
-				spec.BindingKeys[i] = strings.TrimSpace(key)
-			}
-			if cmd.Flags().Changed("partitions") && (spec.Partitions < 1 || spec.Partitions > topology.MaxPartitions) {
-				return usagef("--partitions is %d; use 1 to %d", spec.Partitions, topology.MaxPartitions)
-			}
-			bindings, err := spec.Bindings()
+			total, err := completeSpec(cmd, &spec, args[0])
 			if err != nil {
-				return usageError{err}
+				return err
 			}
 			return a.withCluster(cmd.Context(), func(cluster *superstream.Cluster) error {
 				if err := topology.Declare(cmd.Context(), cluster, spec); err != nil {
 					return err
 				}
-				a.notef("%s is ready, with %s", spec.Name, counted(int64(max(len(bindings), 1)), "partition"))
+				a.notef("%s is ready, with %s", spec.Name, counted(total, "partition"))
 				return nil
 			})
 		},
 	}
+	bindSpec(cmd, &spec)
+	cmd.Flags().BoolVar(&spec.Plain, "plain", false, "make one plain stream")
+	cmd.MarkFlagsOneRequired("partitions", "binding-keys", "plain")
+	cmd.MarkFlagsMutuallyExclusive("partitions", "binding-keys", "plain")
+	return cmd
+}
+
+// bindSpec adds the flags that describe a super stream.
+func bindSpec(cmd *cobra.Command, spec *topology.Spec) {
 	flags := cmd.Flags()
-	flags.IntVar(&spec.Partitions, "partitions", 0, "make `N` partitions, NAME-0 and so on")
-	flags.StringSliceVar(&spec.BindingKeys, "binding-keys", nil, "make a partition NAME-KEY for each of the comma-separated `KEYS`")
-	flags.BoolVar(&spec.Plain, "plain", false, "make one plain stream")
+	flags.IntVar(&spec.Partitions, "partitions", 0, "have `N` partitions, NAME-0 and so on")
+	flags.StringSliceVar(&spec.BindingKeys, "binding-keys", nil, "have a partition NAME-KEY for each of the comma-separated `KEYS`")
 	flags.Var((*span)(&spec.MaxAge), "max-age", "remove segments older than this, such as 24h or 7d")
 	flags.Var((*byteSize)(&spec.MaxBytes), "max-bytes", "keep about this much in each partition, such as 10GB")
 	flags.Var((*byteSize)(&spec.SegmentBytes), "segment-bytes", "size of a segment, the unit that retention removes (default 500MB)")
 	flags.IntVar(&spec.Replicas, "replicas", 0, "keep each partition on `N` nodes (default: all)")
-	cmd.MarkFlagsOneRequired("partitions", "binding-keys", "plain")
-	cmd.MarkFlagsMutuallyExclusive("partitions", "binding-keys", "plain")
-	return cmd
+}
+
+// completeSpec names and checks what bindSpec has read, and counts its partitions.
+func completeSpec(cmd *cobra.Command, spec *topology.Spec, name string) (partitions int64, err error) {
+	spec.Name = name
+	for i, key := range spec.BindingKeys {
+		spec.BindingKeys[i] = strings.TrimSpace(key)
+	}
+	if cmd.Flags().Changed("partitions") && (spec.Partitions < 1 || spec.Partitions > topology.MaxPartitions) {
+		return 0, usagef("--partitions is %d; use 1 to %d", spec.Partitions, topology.MaxPartitions)
+	}
+	bindings, err := spec.Bindings()
+	if err != nil {
+		return 0, usageError{err}
+	}
+	return int64(max(len(bindings), 1)), nil
 }
 
 // counted writes "1 partition" or "1,200 partitions".
