@@ -28,7 +28,7 @@ func notOwned(partition string) error {
 }
 
 func outOfRange(partition string, offset int64) error {
-	return &conn.Final{Err: conn.Errorf(ErrOffsetOutOfRange,
+	return &conn.FinalError{Err: conn.Errorf(ErrOffsetOutOfRange,
 		"partition %q no longer has offset %d, so it was deleted and created again, or the stored offset is wrong: reset the group's offsets if it has any, and run again",
 		partition, offset)}
 }

@@ -86,7 +86,7 @@ func (w *worker) connect(ctx context.Context, attach func(*conn.Lease) error) (*
 	lease, err := w.recovery.Attach(ctx, func(l *conn.Lease) error {
 		if w.r.filter != nil {
 			if err := l.Require(wire.Publish, 2, "filtering", "3.13"); err != nil {
-				return &conn.Final{Err: err}
+				return &conn.FinalError{Err: err}
 			}
 		}
 		return attach(l)
@@ -100,7 +100,7 @@ func (w *worker) connect(ctx context.Context, attach func(*conn.Lease) error) (*
 // final reports whether a new link would meet the same trouble. Whether other
 // errors last is found out by connecting again.
 func final(err error) bool {
-	return errors.Is(err, superstream.ErrCorrupt) || errors.Is(err, superstream.ErrClosed) || errors.As(err, new(*conn.Final))
+	return errors.Is(err, superstream.ErrCorrupt) || errors.Is(err, superstream.ErrClosed) || errors.As(err, new(*conn.FinalError))
 }
 
 // keepFed supplies a consumer that has no group, over one lease after another.

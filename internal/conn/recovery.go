@@ -126,7 +126,7 @@ func (r *Recovery) Attach(ctx context.Context, attach func(*Lease) error) (*Leas
 			return nil, Interrupted(ctx, last)
 		case Retryable(err):
 			finalSince = time.Time{}
-		case first || errors.As(err, new(*Final)):
+		case first || errors.As(err, new(*FinalError)):
 			return nil, err
 		case finalSince.IsZero():
 			finalSince = time.Now()
@@ -143,11 +143,11 @@ func (r *Recovery) Attach(ctx context.Context, attach func(*Lease) error) (*Leas
 	}
 }
 
-// Final marks an error of an attach function that no retry can mend.
-type Final struct{ Err error }
+// FinalError marks an error of an attach function that no retry can mend.
+type FinalError struct{ Err error }
 
-func (f *Final) Error() string { return f.Err.Error() }
-func (f *Final) Unwrap() error { return f.Err }
+func (f *FinalError) Error() string { return f.Err.Error() }
+func (f *FinalError) Unwrap() error { return f.Err }
 
 func (r *Recovery) try(ctx context.Context, attach func(*Lease) error) (*Lease, error) {
 	l, err := r.Pool.lease(ctx, r.Stream, r.Role, r.OnLeader || r.Role == Publishing)

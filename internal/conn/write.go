@@ -23,7 +23,7 @@ func (c *Conn) write() {
 			return
 		case interval := <-c.beat:
 			ticker := time.NewTicker(interval / 2)
-			defer ticker.Stop() //nolint:gocritic // Runs once.
+			defer ticker.Stop()
 			beats = ticker.C
 		case <-beats:
 			c.send(func(dst []byte) wire.Frame { return wire.Begin(dst, wire.Heartbeat) })

@@ -85,6 +85,7 @@ func compress(dst []byte, c Compression, raw []byte) ([]byte, error) {
 			return nil, err
 		}
 		return enc.EncodeAll(raw, dst), nil
+	default:
 	}
 	d, ok := deflaters[c].Get().(*deflater)
 	if !ok {

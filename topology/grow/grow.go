@@ -1,0 +1,90 @@
+// Package grow adds partitions to a super stream that is in use. It is apart
+// from package topology because the stream protocol cannot bind a stream to an
+// exchange, so it needs AMQP 0-9-1.
+//
+// Running producers and consumers find the new partitions by themselves. With
+// routing by hash, that moves keys: a key's newer messages can then be handled
+// before its older ones, and a named producer that replays its input can store
+// messages twice or skip them. To keep both promises, stop the producers, let
+// every group's lag reach 0, grow, and start the producers on new input.
+package grow
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/queue"
+	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
+)
+
+// Partitions makes the super stream what spec describes, and returns the
+// partitions that it added. The existing ones must be the first of the spec's
+// and have its retention, so that all stay alike; otherwise the error matches
+// [topology.ErrMismatch] and nothing is changed. After an interruption, call it
+// again with the same spec. amqp must name the cluster's virtual host.
+func Partitions(ctx context.Context, cluster *superstream.Cluster, amqp queue.Connection, spec topology.Spec) (added []string, err error) {
+	wanted, err := spec.Bindings()
+	if err != nil {
+		return nil, err
+	}
+	have, err := checkExisting(ctx, cluster, spec, wanted)
+	if err != nil || have == len(wanted) {
+		return nil, err
+	}
+	exchange := queue.Topology{Mode: queue.DeclarePassive, Exchanges: []queue.Exchange{{Name: spec.Name}}}
+	if err := queue.Declare(ctx, amqp, exchange); err != nil {
+		return nil, fmt.Errorf("find super stream %q over AMQP, whose URL must name the same cluster and virtual host: %w", spec.Name, err)
+	}
+
+	// Every stream exists before the first is bound, so that producers seldom
+	// see a count in between. Bindings are made in order, so that the list is
+	// always a prefix of the wanted one.
+	bindings := queue.Topology{Mode: queue.DeclareAll}
+	for i, b := range wanted[have:] {
+		stream := spec
+		stream.Name, stream.Plain, stream.Partitions, stream.BindingKeys = b.Stream, true, 0, nil
+		if err := topology.Declare(ctx, cluster, stream); err != nil {
+			return nil, err
+		}
+		added = append(added, b.Stream)
+		bindings.Bindings = append(bindings.Bindings, queue.Binding{
+			Exchange: spec.Name, Queue: b.Stream, Keys: []string{b.Key},
+			Arguments: queue.Table{"x-stream-partition-order": have + i},
+		})
+	}
+	if err := queue.Declare(ctx, amqp, bindings); err != nil {
+		return nil, fmt.Errorf("bind the new partitions of %q (run this again to finish): %w", spec.Name, err)
+	}
+	return added, topology.Declare(ctx, cluster, spec)
+}
+
+// checkExisting returns how many of the wanted partitions there are.
+func checkExisting(ctx context.Context, cluster *superstream.Cluster, spec topology.Spec, wanted []topology.Binding) (int, error) {
+	if spec.Plain {
+		return 0, access.Invalid("topology.Spec.Plain is set, and only a super stream can grow")
+	}
+	stream, err := topology.Discover(ctx, cluster, spec.Name)
+	if err != nil {
+		return 0, err
+	}
+	have := len(stream.Partitions)
+	switch {
+	case stream.Plain:
+		return 0, conn.Errorf(topology.ErrMismatch, "%q is a plain stream, and only a super stream can grow", spec.Name)
+	case have > len(wanted):
+		return 0, conn.Errorf(topology.ErrMismatch, "super stream %q has %d partitions, and cannot shrink to %d", spec.Name, have, len(wanted))
+	}
+	if spec.Partitions > 0 {
+		spec.Partitions = have
+	} else {
+		spec.BindingKeys = slices.Clone(spec.BindingKeys[:have])
+	}
+	if err := topology.Declare(ctx, cluster, spec); err != nil {
+		return 0, fmt.Errorf("the existing partitions must be the first of those asked for, with the same retention: %w", err)
+	}
+	return have, nil
+}
