@@ -148,27 +148,30 @@ func (c *chaos) run(ctx context.Context, faults []fault, progress io.Writer) (r 
 	}
 
 	var inflicted []ledger.Fault
+	live := trials
 	for i, f := range faults {
-		// Waiting for a client that an earlier fault has stuck would be in vain.
-		before := time.Now()
-		if err := sleep(ctx, calm); err != nil {
-			return r, err
-		}
-		live := slices.DeleteFunc(slices.Clone(trials), func(t *trial) bool { return !t.flowing(before) })
 		leader, err := trials[0].leaderOf(ctx, f.partition)
 		if err != nil {
 			return r, err
 		}
 		fmt.Fprintf(progress, "[%d/%d] %s %s at %s", i+1, len(faults), f.name, leader.name, time.Now().Format(time.TimeOnly))
 		inflicted, r.Faults = append(inflicted, ledger.Fault{Kind: f.name, At: time.Now().UnixNano()}), append(r.Faults, f.name)
+		began := time.Now()
 		if err := f.inflict(ctx, leader); err != nil {
 			return r, err
 		}
+		fmt.Fprintf(progress, ", mended in %.0f s", time.Since(began).Seconds())
 		mended := time.Now().Add(100 * time.Millisecond) // past what was in flight
-		until(ctx, settleLimit, func() bool { return !slices.ContainsFunc(live, func(t *trial) bool { return !t.flowing(mended) }) })
+		stuck := func(t *trial) bool { return !t.flowing(mended) }
+		until(ctx, settleLimit, func() bool { return !slices.ContainsFunc(live, stuck) })
+		if err := sleep(ctx, calm); err != nil {
+			return r, err
+		}
+		// Waiting for a client that an earlier fault has stuck would be in vain.
+		live = slices.DeleteFunc(slices.Clone(trials), stuck)
 		for _, t := range trials {
-			if !t.flowing(mended) {
-				fmt.Fprintf(progress, "; %s has not resumed everywhere", t.Contender)
+			if stuck(t) {
+				fmt.Fprintf(progress, "; %s is not publishing on %v, nor handling on %v", t.Contender, t.without(ledger.Confirmed, mended), t.without(ledger.Handled, mended))
 			}
 		}
 		fmt.Fprintln(progress)

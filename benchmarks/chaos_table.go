@@ -13,7 +13,8 @@ import (
 
 const (
 	resumeGoal   = 500 * time.Millisecond
-	resumeLegend = "A time to resume is from the probe's first confirm: the median, the worst, and how many were within 0.5 s."
+	resumeLegend = "A time to resume is from the probe's first confirm: the median, the worst, and how many were within 0.5 s.\n" +
+		"The longest pauses are in publishing and in handling, on a partition where the probe was getting confirms."
 )
 
 func (r chaosReport) String() string {
@@ -83,6 +84,17 @@ func (r chaosReport) rows() (rows [][]string) {
 				return summarize(delays)
 			})
 		}
+	}
+	for _, kind := range slices.Compact(slices.Sorted(slices.Values(r.Faults))) {
+		row("longest pauses: "+kind, func(o chaosOutcome) string {
+			var publishing, handling time.Duration
+			for _, p := range o.Pauses {
+				if p.Fault == kind {
+					publishing, handling = max(publishing, p.Publishing), max(handling, p.Handling)
+				}
+			}
+			return fmt.Sprintf("%.2f s, %.2f s", publishing.Seconds(), handling.Seconds())
+		})
 	}
 	return rows
 }

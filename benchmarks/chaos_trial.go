@@ -65,11 +65,21 @@ func (t *trial) record(e ledger.Event) {
 	}
 }
 
-// seen reports whether every partition has had each kind of event since then.
-func (t *trial) seen(since time.Time, kinds ...ledger.Kind) bool {
+// without lists the partitions that have had no event of a kind since then.
+func (t *trial) without(kind ledger.Kind, since time.Time) (partitions []int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return !slices.ContainsFunc(kinds, func(kind ledger.Kind) bool { return slices.Min(t.latest[kind][:]) < since.UnixNano() })
+	for i, at := range t.latest[kind] {
+		if at < since.UnixNano() {
+			partitions = append(partitions, i)
+		}
+	}
+	return partitions
+}
+
+// seen reports whether every partition has had each kind of event since then.
+func (t *trial) seen(since time.Time, kinds ...ledger.Kind) bool {
+	return !slices.ContainsFunc(kinds, func(kind ledger.Kind) bool { return len(t.without(kind, since)) > 0 })
 }
 
 func (t *trial) flowing(since time.Time) bool { return t.seen(since, ledger.Confirmed, ledger.Handled) }

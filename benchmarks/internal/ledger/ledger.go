@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"encoding/binary"
 	"slices"
-	"time"
 )
 
 // Keys is how many keys the messages use: message n has key n % Keys.
@@ -80,18 +79,8 @@ type Verdict struct {
 	Ownerless int `json:"ownerless"`
 
 	Resumes []Resume `json:"resumes"`
-}
-
-// Never is the delay of traffic that did not resume.
-const Never = time.Duration(1<<63 - 1)
-
-// Resume is how long after the probe's first confirm on a partition the client
-// got one there, and handled a message there.
-type Resume struct {
-	Fault      string        `json:"fault"`
-	Partition  int           `json:"partition"`
-	Publishing time.Duration `json:"publishing_ns"`
-	Handling   time.Duration `json:"handling_ns"`
+	// Pauses has the longest for each fault.
+	Pauses []Pause `json:"pauses"`
 }
 
 // Sound reports whether the guarantees held. Repeats and overlaps are allowed
@@ -154,7 +143,7 @@ func Check(stored [][]uint32, events []Event, faults []Fault) Verdict {
 		}
 	}
 
-	v := Verdict{Ownerless: len(stored) - len(closed), Overlaps: overlaps(events), Resumes: resumes(events, faults)}
+	v := Verdict{Ownerless: len(stored) - len(closed), Overlaps: overlaps(events), Resumes: resumes(events, faults), Pauses: pauses(events, faults)}
 	count := func(n *int, happened bool) {
 		if happened {
 			*n++
@@ -211,40 +200,4 @@ func overlaps(events []Event) int {
 		}
 	}
 	return n
-}
-
-// briefly is how long a partition must stay up for a client to be timed on it.
-const briefly = 500 * time.Millisecond
-
-func resumes(events []Event, faults []Fault) []Resume {
-	var all []Resume
-	for i, up := range events {
-		fault, _ := slices.BinarySearchFunc(faults, up.At, func(f Fault, at int64) int { return cmp.Compare(f.At, at) })
-		if up.Kind != ProbeUp || fault == 0 {
-			continue
-		}
-		r := Resume{Fault: faults[fault-1].Kind, Partition: int(up.Partition), Publishing: Never, Handling: Never}
-		timed := true
-		for _, e := range events[i+1:] {
-			if e.Partition != up.Partition {
-				continue
-			}
-			switch delay := time.Duration(e.At - up.At); e.Kind {
-			case Confirmed:
-				r.Publishing = min(r.Publishing, delay)
-			case Handled:
-				r.Handling = min(r.Handling, delay)
-			case ProbeDown:
-				timed = delay >= briefly
-			default:
-			}
-			if !timed || (r.Publishing != Never && r.Handling != Never) {
-				break
-			}
-		}
-		if timed {
-			all = append(all, r)
-		}
-	}
-	return all
 }

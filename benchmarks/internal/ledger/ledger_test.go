@@ -112,3 +112,17 @@ func TestResumeIsTimedFromTheProbe(t *testing.T) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
+
+func TestPausesCountWhileTheProbeIsUp(t *testing.T) {
+	at := func(kind Kind, n int) Event { return Event{Kind: kind, Partition: 1, At: ms(n)} }
+	got := Check(nil, []Event{
+		at(ProbeUp, 1), at(Confirmed, 90), at(Handled, 95),
+		at(Confirmed, 150), at(ProbeDown, 200), at(ProbeUp, 5000), at(Confirmed, 5010), at(Handled, 5020), // the outage is not the client's
+		at(Confirmed, 6000), at(Confirmed, 7000), {Kind: Sent, At: ms(7500)}, // and nothing is handled again
+		at(ProbeDown, 20_000),
+	}, []Fault{{"kill", ms(100)}, {"pause", ms(5500)}}).Pauses
+	want := []Pause{{"kill", 60 * time.Millisecond, 105 * time.Millisecond}, {"pause", time.Second, 2480 * time.Millisecond}}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
