@@ -62,6 +62,14 @@ func TestFlagsAreCheckedBeforeConnecting(t *testing.T) {
 		"produce s --compression zip":                     "gzip",
 		"produce s --metrics-listen 9464":                 "HOST:PORT",
 		"produce s --tls-ca no-such-file":                 "--tls-ca",
+		"consume s --from yesterday":                      "15m",
+		"consume s --max 0":                               "1 or more",
+		"consume s --group=":                              "--group is empty",
+		"lag s":                                           "group",
+		"lag s --group g --interval 1s":                   "--watch",
+		"offsets reset s --group g":                       `"to"`,
+		"topology grow s":                                 "partitions",
+		"topology grow s --partitions 2 --amqp-url h":     "amqp://",
 		"doctor --url amqp://127.0.0.1:0":                 "rabbitmq-stream://",
 	} {
 		sh.fails(exitUsage, mention, "", strings.Fields(line)...)
@@ -109,4 +117,26 @@ func TestCredentials(t *testing.T) {
 	sh.ok("", "doctor", "s", "--external-auth", "--tls-cert", certs.CertFile, "--tls-key", certs.KeyFile)
 	sh.fails(exitUsage, "certificate", "x\n", "produce", "s", "--external-auth")
 	sh.fails(exitUsage, "--tls-cert", "x\n", "produce", "s", "--tls-cert", certs.CertFile)
+}
+
+func TestTopologyGrow(t *testing.T) {
+	t.Parallel()
+	sh := newShell(t, brokertest.Shared(t))
+	sh.ok("", "topology", "create", "s", "--partitions", "2", "--max-age", "1d")
+	want := sh.fill(0, 100)
+	sh.fails(exitFailed, "--max-age", "", "topology", "grow", "s", "--partitions", "4")
+	sh.fails(exitFailed, "shrink", "", "topology", "grow", "s", "--partitions", "1", "--max-age", "1d")
+
+	grow := []string{"topology", "grow", "s", "--partitions", "4", "--max-age", "1d"}
+	j := sh.start(nil, grow...).wait(exitDone)
+	sh.expectLines(j.stdout.Lines(), "s-2", "s-3")
+	if said := j.stderr.String(); !strings.Contains(said, "before its older ones") || !strings.Contains(said, "named producer") {
+		t.Errorf("no warning in %q", said)
+	}
+	sh.fails(exitDone, "already", "", grow...)
+	sameLines(t, sh.read(), want...)
+	sh.fill(100, 200)
+	if len(sh.read("--partition", "2", "--partition", "3")) == 0 {
+		t.Error("the new partitions are not used")
+	}
 }
