@@ -47,7 +47,7 @@ func usingCodec[T any](name string, c codec.Codec[T], record T) queueCodec {
 		sender: func(p *queue.Publisher) func(context.Context, func(error)) error {
 			typed := queue.NewTyped(p, c)
 			return func(ctx context.Context, done func(error)) error {
-				return typed.Send(ctx, queue.Message{}, record, done)
+				return typed.PublishAsync(ctx, queue.Message{}, record, done)
 			}
 		},
 	}
@@ -83,7 +83,7 @@ func queueCodecs() []queueCodec {
 			},
 			sender: func(p *queue.Publisher) func(context.Context, func(error)) error {
 				return func(ctx context.Context, done func(error)) error {
-					return p.Send(ctx, queue.Message{Body: queueBody}, done)
+					return p.PublishAsync(ctx, queue.Message{Body: queueBody}, done)
 				}
 			},
 		},

@@ -3,6 +3,7 @@ package queue_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -68,6 +69,29 @@ func TestRequeuedMessageNeitherSpinsNorIsDropped(t *testing.T) {
 			j.stop()
 			r.WaitReady("q", 1)
 			equal(t, r.Drain("q"), bad)
+		})
+	}
+}
+
+// amqp091-go drops the connection over such a message, so reconnecting would only
+// use up its deliveries.
+func TestHeadersThatCannotBeReadStopTheReader(t *testing.T) {
+	deep := queue.Table{}
+	for range 40 {
+		deep = queue.Table{"k": deep}
+	}
+	for name, headers := range map[string]queue.Table{"deep": deep, "long": {"k": make([]any, 8193)}, "large": {"k": strings.Repeat("x", 20_000)}} {
+		t.Run(name, func(t *testing.T) {
+			r := shared(t)
+			r.Queue("q", nil)
+			r.Publish("", "q", amqp.Publishing{Headers: headers})
+			if name == "large" {
+				r.conn.FrameMax = 8192
+			} else {
+				fails(t, r.publisher(queue.PublisherConfig{}).Publish(t.Context(), queue.Message{Properties: queue.Properties{Headers: headers}}), nil, "bad message")
+			}
+			fails(t, r.read(from(queue.Source{Queue: "q"}), nil).wait(), nil, `"q"`, "cannot be read", "stays")
+			r.WaitReady("q", 1)
 		})
 	}
 }

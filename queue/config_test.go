@@ -17,7 +17,7 @@ import (
 func TestWrongConnectionsAreRefused(t *testing.T) {
 	for want, c := range map[string]queue.Connection{
 		"URL cannot be combined with Host": {URL: "amqp://h", Host: "h"},
-		"User needs a Password":            {User: "u"},
+		"Username needs a Password":        {Username: "u"},
 		"Password needs a User":            {Password: "s3cret"},
 		"Port is 70000":                    {Port: 70000},
 		"Heartbeat is 18h12m16s":           {Heartbeat: 65536 * time.Second},

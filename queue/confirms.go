@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -16,8 +15,11 @@ type outlet struct {
 	*channel
 	// returns has room for every message in flight, because amqp091-go drops a
 	// return that is not taken in time.
-	returns   chan amqp.Return
-	unflushed atomic.Bool // under ConfirmOff: something was sent since the last Flush
+	returns chan amqp.Return
+
+	// These serve ConfirmOff, and are guarded by the publisher's lock.
+	unflushed bool // the broker may not have read every message
+	barrier   *barrier
 }
 
 // An inFlight is a message that awaits its result. Its confirm is the library's
@@ -127,9 +129,10 @@ func (s *settler) end() error {
 	}
 	failure := s.unconfirmed(cause)
 	s.update(func() {
-		if s.Publisher.out, s.down = nil, cause; s.out.unflushed.Swap(false) && !errors.Is(cause, ErrClosed) {
+		if s.Publisher.out, s.down = nil, cause; s.out.unflushed && !errors.Is(cause, ErrClosed) {
 			s.report.lose(failure)
 		}
+		s.out.liftBarrier(failure)
 	})
 	for s.sync(); len(s.pending) > 0; {
 		s.settleHead(failure)

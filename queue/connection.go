@@ -22,11 +22,11 @@ type Connection struct {
 	// FailoverURLs are tried in order when URL cannot be reached.
 	FailoverURLs []string
 
-	// Host, Port, VHost, User and Password are the alternative to URL.
+	// Host, Port, VHost, Username and Password are the alternative to URL.
 	Host     string
 	Port     int
 	VHost    string
-	User     string
+	Username string
 	Password string
 
 	// TLS turns TLS on for Host, and configures it for an amqps:// URL.
@@ -100,10 +100,10 @@ func (c Connection) Validate() error {
 }
 
 func (c Connection) endpoints() ([]amqpconn.Endpoint, error) {
-	hostSettings := c.Host != "" || c.Port != 0 || c.VHost != "" || c.User != "" || c.Password != ""
+	hostSettings := c.Host != "" || c.Port != 0 || c.VHost != "" || c.Username != "" || c.Password != ""
 	switch {
 	case c.URL != "" && hostSettings:
-		return nil, errors.New("URL cannot be combined with Host, Port, VHost, User or Password")
+		return nil, errors.New("URL cannot be combined with Host, Port, VHost, Username or Password")
 	case c.URL == "" && len(c.FailoverURLs) > 0:
 		return nil, errors.New("FailoverURLs needs URL")
 	case c.ExternalAuth && c.Token != nil:
@@ -112,7 +112,7 @@ func (c Connection) endpoints() ([]amqpconn.Endpoint, error) {
 		return nil, errors.New("RecoveryInterval must not be negative")
 	case c.URL == "":
 		e, err := c.complete(amqpconn.Endpoint{
-			Host: c.Host, Port: c.Port, VHost: c.VHost, User: c.User, Password: c.Password, Secure: c.TLS != nil,
+			Host: c.Host, Port: c.Port, VHost: c.VHost, User: c.Username, Password: c.Password, Secure: c.TLS != nil,
 		})
 		return []amqpconn.Endpoint{e}, err
 	}
@@ -142,9 +142,9 @@ func (c Connection) complete(e amqpconn.Endpoint) (amqpconn.Endpoint, error) {
 	override(&e.FrameMax, c.FrameMax)
 	switch {
 	case e.User != "" && e.Password == "" && c.Token == nil && !e.External:
-		return e, errors.New("a User needs a Password")
+		return e, errors.New("a Username needs a Password")
 	case e.User == "" && e.Password != "" && c.URL == "":
-		return e, errors.New("a Password needs a User")
+		return e, errors.New("a Password needs a Username")
 	case !e.Secure && (e.TLS != nil || e.External || e.CAFile != "" || e.CertFile != ""):
 		return e, errors.New("TLS and ExternalAuth need an amqps:// URL, or Host with TLS")
 	case e.Timeout < 0:

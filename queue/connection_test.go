@@ -3,7 +3,10 @@ package queue_test
 import (
 	"context"
 	"crypto/tls"
+	"log/slog"
 	"net/url"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,7 +24,7 @@ func TestHostSettingsAndTuning(t *testing.T) {
 	port, _ := strconv.Atoi(u.Port())
 	password, _ := u.User.Password()
 	r.conn = queue.Connection{
-		Host: u.Hostname(), Port: port, VHost: r.broker.VHost(), User: u.User.Username(), Password: password,
+		Host: u.Hostname(), Port: port, VHost: r.broker.VHost(), Username: u.User.Username(), Password: password,
 		Heartbeat: 7 * time.Second, ChannelMax: 9, FrameMax: 8192, Name: "billing é",
 	}
 	r.Queue("q", nil)
@@ -180,4 +183,35 @@ func TestTooFewChannels(t *testing.T) {
 	r.conn.ChannelMax = 1
 	declare := queue.Topology{Mode: queue.DeclareAll}
 	fails(t, r.read(from(queue.Source{Queue: "a", Declare: declare}, queue.Source{Queue: "b", Declare: declare}), nil).wait(), nil, "ChannelMax")
+}
+
+func TestDefaultNameAndLog(t *testing.T) {
+	r := shared(t)
+	r.Queue("q", nil)
+	r.Put("q", "a", "a")
+	var log testutil.Buffer
+	var duplicates list[*queue.Delivery]
+	r.conn.Logger = slog.New(slog.NewTextHandler(&log, nil))
+	cfg := from(queue.Source{Queue: "q"})
+	cfg.Deduplicate, cfg.Hooks.Duplicate = queue.ByMessageID, duplicates.add
+	r.read(cfg, nil)
+	duplicates.wait(t, 1)
+	testutil.Eventually(t, "the broker to list the connection", func() bool {
+		var all []struct {
+			Properties struct {
+				Product, Version string
+				Name             string `json:"connection_name"`
+			} `json:"client_properties"`
+		}
+		r.API("GET", "vhosts/{vhost}/connections", nil, &all)
+		for _, c := range all {
+			if p := c.Properties; p.Product == "Warren" && p.Version != "" && p.Name == filepath.Base(os.Args[0])+" (reader)" {
+				return true
+			}
+		}
+		return false
+	})
+	if said := log.String(); !strings.Contains(said, "msg=connected") || strings.Contains(said, "@") {
+		t.Errorf("the log lacks the connection, or holds credentials: %s", said)
+	}
 }

@@ -7,19 +7,22 @@ import (
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/warren/warren/superstream"
 )
 
-// Errors for use with [errors.Is].
+// Errors for use with [errors.Is]. ErrConfig, ErrNotFound and ErrAccessRefused
+// are the same values as in package superstream.
 var (
 	// ErrConfig is an invalid configuration, found before connecting.
-	ErrConfig = errors.New("invalid configuration")
+	ErrConfig = superstream.ErrConfig
 	// ErrNotFound is a queue or an exchange that does not exist.
-	ErrNotFound = errors.New("not found")
+	ErrNotFound = superstream.ErrNotFound
 	// ErrConflict is a declaration or a subscription that does not agree with
 	// what exists.
 	ErrConflict = errors.New("conflict")
 	// ErrAccessRefused is a refused login or a missing permission.
-	ErrAccessRefused = errors.New("access refused")
+	ErrAccessRefused = superstream.ErrAccessRefused
 	// ErrDisconnected is a connection, channel or consumer that was lost or
 	// cannot be had just now.
 	ErrDisconnected = errors.New("disconnected")
@@ -70,6 +73,14 @@ func configError(err error) error {
 		return nil
 	}
 	return kindError{fmt.Errorf("queue: %w", err), ErrConfig}
+}
+
+// unreadable reports whether amqp091-go dropped the connection over a message that
+// it cannot parse, as it would on every later connection. It keeps only the text
+// of that error.
+func unreadable(err error) bool {
+	e, ok := errors.AsType[*amqp.Error](err)
+	return ok && !e.Server && (strings.Contains(e.Reason, amqp.ErrSyntax.Reason) || strings.Contains(e.Reason, amqp.ErrFrameTooLarge.Reason))
 }
 
 // classify gives an error from amqp091-go or the network its sentinel.

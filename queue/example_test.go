@@ -31,6 +31,37 @@ func ExampleReader() {
 	}
 }
 
+func ExampleReader_checkpoint() {
+	var batch []User
+	window := queue.NewWindow(100_000)
+	save := func([]User, []byte) error { return nil } // one transaction in the application's database
+
+	reader, err := queue.NewReader(queue.ReaderConfig{
+		Sources:     []queue.Source{{Queue: "users"}},
+		Deduplicate: queue.ByMessageID,
+		Window:      window,
+		Ack:         queue.AckAtCheckpoint,
+		Checkpoint: func(context.Context) error {
+			ids, err := window.MarshalBinary()
+			if err == nil {
+				err = save(batch, ids)
+			}
+			batch = batch[:0]
+			return err
+		},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	err = reader.Run(context.Background(), queue.Decode(codec.JSON[User](), func(_ context.Context, u User, _ *queue.Delivery) error {
+		batch = append(batch, u)
+		return nil
+	}))
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
 func ExamplePublisher() {
 	ctx := context.Background()
 	p, err := queue.NewPublisher(ctx, queue.PublisherConfig{

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -134,6 +136,17 @@ func (s *source) requeueLater(sub *subscription, d *Delivery) {
 	case sub.retries <- d:
 	case <-sub.ctx.Done():
 	}
+}
+
+// unreadableError names every queue, since the connection does not tell which it was.
+func (r *run) unreadableError() error {
+	var tables []string
+	for _, s := range r.sources {
+		tables = append(tables, strconv.Quote(cmp.Or(s.Queue, s.Table)))
+	}
+	return fmt.Errorf("queue %s: %w", strings.Join(tables, " or "), &BadMessageError{fmt.Errorf(
+		"its headers cannot be read: they may nest %d levels deep, hold %d values in one table or array, and must fit FrameMax "+
+			"(it stays in the queue; remove it with the broker's own tools)", maxTableDepth, maxTableValues)})
 }
 
 func (s *source) stopError(err error) error {

@@ -34,7 +34,7 @@ func newLink(cfg Connection, role string) (*link, error) {
 	if err != nil {
 		return nil, configError(err)
 	}
-	fallback(&cfg.Name, filepath.Base(os.Args[0])+" "+role)
+	fallback(&cfg.Name, filepath.Base(os.Args[0])+" ("+role+")")
 	fallback(&cfg.Logger, slog.New(slog.DiscardHandler))
 	return &link{cfg: cfg, endpoints: endpoints, log: cfg.Logger.With("connection", cfg.Name), dialing: make(chan struct{}, 1)}, nil
 }

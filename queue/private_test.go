@@ -42,25 +42,30 @@ func TestPrivateBroker(t *testing.T) {
 }
 
 func tokenRenewal(t *testing.T, r *rig, key *rsa.PrivateKey) {
+	const lifetime = 3 * time.Second
 	r.Queue("token", nil)
 	proxy := r.proxied()
 	var expiries list[time.Time]
 	r.conn = queue.Connection{URL: "amqp://" + proxy.Addr(), Token: func(context.Context) (string, time.Time, error) {
-		expiry := time.Now().Add(3 * time.Second).Truncate(time.Second)
+		expiry := time.Now().Add(lifetime).Truncate(time.Second)
 		if expiries.add(expiry); len(expiries.all()) == 2 {
 			return "", time.Time{}, errBoom // A failed renewal is tried again.
 		}
 		token, err := jwt.NewWithClaims(jwt.SigningMethodRS256, jwt.MapClaims{
-			"aud": "rabbitmq", "sub": "app", "exp": expiry.Unix(), "scope": "rabbitmq.write:*/*",
+			"aud": "rabbitmq", "sub": "app", "exp": expiry.Unix(), "scope": "rabbitmq.write:*/* rabbitmq.read:*/*",
 		}).SignedString(key)
 		return token, expiry, err
 	}}
 	p := r.publisher(queue.PublisherConfig{RoutingKey: "token"})
-	testutil.Eventually(t, "the first token to be long expired", func() bool {
+	testutil.Eventually(t, "a failed renewal", func() bool { return len(expiries.all()) >= 2 })
+	j, began, sent := r.read(from(queue.Source{Queue: "token"}), nil), time.Now(), 0
+	testutil.Eventually(t, "three lifetimes to pass", func() bool {
 		r.Must(p.Publish(t.Context(), body("a")))
-		return time.Since(expiries.all()[0]) > 1500*time.Millisecond
+		sent++
+		j.seen.wait(t, sent)
+		return time.Since(began) > 3*lifetime
 	})
-	equal(t, []int{proxy.Accepted()}, 1)
+	equal(t, []int{proxy.Accepted()}, 2)
 }
 
 func consumerTimeout(t *testing.T, r *rig) {
@@ -92,7 +97,7 @@ func alarm(t *testing.T, r *rig) {
 	p, closing := r.publisher(queue.PublisherConfig{RoutingKey: "alarm"}), r.publisher(queue.PublisherConfig{})
 	r.Must(r.broker.Node(0).SetMemoryAlarm(t.Context(), true))
 	var results list[error]
-	r.Must(errors.Join(p.Send(t.Context(), body("a"), results.add), closing.Send(t.Context(), body("a"), nil)))
+	r.Must(errors.Join(p.PublishAsync(t.Context(), body("a"), results.add), closing.PublishAsync(t.Context(), body("a"), nil)))
 	testutil.Eventually(t, "the broker to block both", func() bool { return blocked.Load() == 2 })
 
 	err := p.Publish(within(t, 50*time.Millisecond), body("never"))

@@ -7,8 +7,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-
-	"github.com/warren/warren/internal/amqpconn"
 )
 
 // A Publisher sends messages over a connection of its own, in the order of the
@@ -80,7 +78,7 @@ func NewPublisher(ctx context.Context, cfg PublisherConfig) (*Publisher, error) 
 // With [ConfirmOff], nil means only that the message is on its way.
 func (p *Publisher) Publish(ctx context.Context, m Message) error {
 	if p.cfg.Confirm != ConfirmSync {
-		if err := p.Send(ctx, m, nil); err != nil {
+		if err := p.PublishAsync(ctx, m, nil); err != nil {
 			return err
 		}
 		if p.cfg.Confirm == ConfirmBatch && p.report.completesBatch(p.cfg.BatchSize) {
@@ -89,7 +87,7 @@ func (p *Publisher) Publish(ctx context.Context, m Message) error {
 		return nil
 	}
 	result := make(chan error, 1)
-	if err := p.Send(ctx, m, func(err error) { result <- err }); err != nil {
+	if err := p.PublishAsync(ctx, m, func(err error) { result <- err }); err != nil {
 		return err
 	}
 	select {
@@ -100,14 +98,14 @@ func (p *Publisher) Publish(ctx context.Context, m Message) error {
 	}
 }
 
-// Send sends a message without waiting for its confirm. It blocks only while
+// PublishAsync sends a message without waiting for its confirm. It blocks only while
 // MaxInFlight messages are unconfirmed or the connection is down or blocked.
 //
 // If it returns an error, nothing was sent. Otherwise done gets the result.
 // Results come in order on one goroutine, so done must return promptly and must
 // not wait for the publisher. Under [ConfirmOff] it is called at once. With a nil
 // done, a failure is reported by the next Flush or Close.
-func (p *Publisher) Send(ctx context.Context, m Message, done func(error)) error {
+func (p *Publisher) PublishAsync(ctx context.Context, m Message, done func(error)) error {
 	p.cfg.fill(&m)
 	if len(p.cfg.Headers) > 0 || len(p.cfg.Middleware) > 0 {
 		merged := Table{}
@@ -130,8 +128,11 @@ func (p *Publisher) Send(ctx context.Context, m Message, done func(error)) error
 // Under [ConfirmOff] it waits until the broker has read them, and reports a
 // channel that was lost meanwhile.
 func (p *Publisher) Flush(ctx context.Context) error {
+	if p.cfg.Confirm == ConfirmOff {
+		return p.flushUnconfirmed(ctx)
+	}
 	p.mu.Lock()
-	out, wait := p.out, flush{upTo: p.sent, done: make(chan struct{})}
+	wait := flush{upTo: p.sent, done: make(chan struct{})}
 	if p.settled < p.sent {
 		p.flushes = append(p.flushes, wait)
 	} else {
@@ -139,9 +140,6 @@ func (p *Publisher) Flush(ctx context.Context) error {
 	}
 	p.mu.Unlock()
 
-	if p.cfg.Confirm == ConfirmOff {
-		return p.flushUnconfirmed(ctx, out)
-	}
 	select {
 	case <-wait.done:
 		return p.report.take()
@@ -155,22 +153,6 @@ func (p *Publisher) Flush(ctx context.Context) error {
 		}
 		return p.unconfirmed(context.Cause(ctx))
 	}
-}
-
-func (p *Publisher) flushUnconfirmed(ctx context.Context, out *outlet) error {
-	if out != nil && out.unflushed.Swap(false) {
-		ctx, cancel := context.WithTimeout(ctx, p.cfg.ConfirmTimeout)
-		defer cancel()
-		// Any request will do: a channel answers in order.
-		if _, err := amqpconn.Await(ctx, func() (struct{}, error) { return struct{}{}, out.Qos(0, 0, false) }); err != nil {
-			if out.IsClosed() {
-				<-out.life.Done()
-				err = classify(context.Cause(out.life))
-			}
-			return p.unconfirmed(err)
-		}
-	}
-	return p.report.take()
 }
 
 // Close refuses further messages, flushes and disconnects. If ctx ends first,

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/warren/warren/brokertest"
 	"github.com/warren/warren/codec"
@@ -123,7 +124,7 @@ func TestEachMessageGetsItsOwnResult(t *testing.T) {
 	p := r.publisher(queue.PublisherConfig{Exchange: "amq.headers", Mandatory: true})
 	var results list[error]
 	for i := range 3000 {
-		r.Must(p.Send(t.Context(), queue.Message{Properties: queue.Properties{Headers: queue.Table{"to": i % 3}}}, results.add))
+		r.Must(p.PublishAsync(t.Context(), queue.Message{Properties: queue.Properties{Headers: queue.Table{"to": i % 3}}}, results.add))
 	}
 	r.Must(p.Flush(t.Context()))
 	for i, err := range results.all() {
@@ -143,9 +144,9 @@ func TestMessagesCutOffBeforeTheirConfirm(t *testing.T) {
 	proxy.Hold(brokertest.ToClient)
 	var results list[error]
 	for range 3 {
-		r.Must(p.Send(t.Context(), body("a"), results.add))
+		r.Must(p.PublishAsync(t.Context(), body("a"), results.add))
 	}
-	fails(t, p.Send(within(t, 20*time.Millisecond), body("over"), results.add), context.DeadlineExceeded, "not sent")
+	fails(t, p.PublishAsync(within(t, 20*time.Millisecond), body("over"), results.add), context.DeadlineExceeded, "not sent")
 	r.WaitReady("q", 3)
 	proxy.Cut()
 	proxy.Release(brokertest.ToClient)
@@ -166,12 +167,12 @@ func TestLateConfirmIsNotCreditedToAnotherMessage(t *testing.T) {
 	proxy.Hold(brokertest.ToClient)
 	fails(t, p.Publish(t.Context(), body("stored")), queue.ErrUnconfirmed, "timed out after 1s")
 	var results list[error]
-	r.Must(p.Send(t.Context(), body("refused"), results.add))
+	r.Must(p.PublishAsync(t.Context(), body("refused"), results.add))
 	proxy.Release(brokertest.ToClient)
 	fails(t, results.wait(t, 1)[0], queue.ErrNacked)
 
 	proxy.Hold(brokertest.ToClient)
-	r.Must(p.Send(t.Context(), body("abandoned"), results.add))
+	r.Must(p.PublishAsync(t.Context(), body("abandoned"), results.add))
 	fails(t, p.Close(within(t, 20*time.Millisecond)), queue.ErrUnconfirmed)
 	fails(t, results.all()[1], queue.ErrUnconfirmed)
 }
@@ -236,4 +237,39 @@ func TestConcurrentPublishersAcrossCuts(t *testing.T) {
 	if n := len(confirmed.all()); n < 1600-3*16 {
 		t.Errorf("only %d were confirmed", n)
 	}
+}
+
+// amqp091-go lets a request's frame fall between those of a message, which ends
+// the connection.
+func TestFlushBesideUnconfirmedPublishes(t *testing.T) {
+	r := shared(t)
+	r.Queue("q", nil)
+	r.conn.FrameMax, r.conn.NoRecovery = 8192, true
+	p := r.publisher(queue.PublisherConfig{RoutingKey: "q", Confirm: queue.ConfirmOff, Transient: true})
+	var group errgroup.Group
+	for range 4 {
+		group.Go(func() (err error) {
+			for i := 0; i < 50 && err == nil; i++ {
+				err = errors.Join(p.Publish(t.Context(), queue.Message{Body: make([]byte, 100_000)}), p.Flush(t.Context()))
+			}
+			return err
+		})
+	}
+	r.Must(group.Wait())
+	r.WaitReady("q", 200)
+}
+
+func TestUnconfirmedFlushStillWaitsAfterATimeout(t *testing.T) {
+	r := shared(t)
+	r.Queue("q", nil)
+	proxy := r.proxied()
+	p := r.publisher(queue.PublisherConfig{RoutingKey: "q", Confirm: queue.ConfirmOff})
+	proxy.Hold(brokertest.ToServer)
+	r.Must(p.Publish(t.Context(), body("a")))
+	for range 2 {
+		fails(t, p.Flush(within(t, 20*time.Millisecond)), queue.ErrUnconfirmed)
+	}
+	proxy.Release(brokertest.ToServer)
+	r.Must(errors.Join(p.Publish(t.Context(), body("b")), p.Flush(t.Context())))
+	r.WaitReady("q", 2)
 }

@@ -83,7 +83,7 @@ func (p *Publisher) tryPut(m *Message, size int, f *inFlight) (wait func(context
 	switch {
 	case p.final != nil:
 		return nil, p.final
-	case out == nil:
+	case out == nil || out.barrier != nil:
 		return waitFor(changed), nil
 	case !out.conn.Writable() && !out.IsClosed():
 		return func(ctx context.Context) { _ = out.conn.WaitWritable(ctx) }, nil
@@ -98,7 +98,7 @@ func (p *Publisher) tryPut(m *Message, size int, f *inFlight) (wait func(context
 		return waitFor(changed), nil
 	}
 	if f.confirm == nil {
-		out.unflushed.Store(true)
+		out.unflushed = true
 		return nil, nil
 	}
 	f.deadline = time.Now().Add(p.cfg.ConfirmTimeout)

@@ -100,6 +100,10 @@ func (s *source) serve(intake context.Context) {
 		}
 		s.current.Store(nil)
 		sub.close(s.run.work)
+		if unreadable(err) {
+			s.run.fail(s.run.unreadableError())
+			return
+		}
 		if err = about("queue", sub.queue, kindError{err, ErrDisconnected}); s.run.cfg.Connection.NoRecovery {
 			s.run.fail(err)
 			return

@@ -14,8 +14,13 @@ import (
 // []string, or a nested Table or map[string]any. An int is sent as an int64.
 type Table = amqp.Table
 
-// maxTableDepth is the nesting that amqp091-go is willing to read back.
-const maxTableDepth = 32
+// The limits on what amqp091-go is willing to read back.
+const (
+	maxTableDepth  = 32
+	maxTableValues = 8192
+)
+
+var errTooManyValues = fmt.Errorf("more than %d values in one table or array", maxTableValues)
 
 // wireTable merges tables, later ones winning, into one that amqp091-go sends
 // faithfully, and returns its encoded size. Left to itself the library would
@@ -32,6 +37,9 @@ func wireTable(tables ...Table) (out Table, size int, err error) {
 }
 
 func convertTable(t Table, depth int) (int, error) {
+	if len(t) > maxTableValues {
+		return 0, errTooManyValues
+	}
 	size := 4
 	for name, v := range t {
 		if err := short("a name", name); err != nil {
@@ -81,6 +89,9 @@ func wireValue(value any, depth int) (_ any, size int, err error) {
 }
 
 func wireArray[T any](list []T, depth int) ([]any, int, error) {
+	if len(list) > maxTableValues {
+		return nil, 0, errTooManyValues
+	}
 	out, size := make([]any, len(list)), 4
 	for i, elem := range list {
 		v, n, err := wireValue(elem, depth+1)

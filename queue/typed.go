@@ -40,12 +40,12 @@ func (t *Typed[T]) Publish(ctx context.Context, m Message, v T) error {
 	return t.publisher.Publish(ctx, m)
 }
 
-// Send is [Publisher.Send] for m with v as its body.
-func (t *Typed[T]) Send(ctx context.Context, m Message, v T, done func(error)) error {
+// PublishAsync is [Publisher.PublishAsync] for m with v as its body.
+func (t *Typed[T]) PublishAsync(ctx context.Context, m Message, v T, done func(error)) error {
 	if err := t.encode(&m, v); err != nil {
 		return err
 	}
-	return t.publisher.Send(ctx, m, done)
+	return t.publisher.PublishAsync(ctx, m, done)
 }
 
 func (t *Typed[T]) encode(m *Message, v T) (err error) {

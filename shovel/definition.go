@@ -9,12 +9,14 @@ import (
 	"strconv"
 
 	"github.com/warren/warren/internal/config"
+	"github.com/warren/warren/superstream"
 )
 
 // Errors for use with [errors.Is].
 var (
-	// ErrConfig is a definition or a setting that cannot be used.
-	ErrConfig = errors.New("invalid configuration")
+	// ErrConfig is a definition or a setting that cannot be used. It is the same
+	// value as in packages superstream and queue.
+	ErrConfig = superstream.ErrConfig
 	// ErrLoop is a shovel whose destination is its own source.
 	ErrLoop = errors.New("the destination is the shovel's own source")
 )

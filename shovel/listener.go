@@ -20,8 +20,8 @@ import (
 type ListenConfig struct {
 	// Addr is host:port. Any host but loopback needs credentials.
 	Addr string
-	// User and Password are checked by HTTP Basic authentication.
-	User, Password string
+	// Username and Password are checked by HTTP Basic authentication.
+	Username, Password string
 	// TLS, if set, makes the listener serve HTTPS.
 	TLS *tls.Config
 }
@@ -32,9 +32,9 @@ func (c ListenConfig) Validate() error {
 	switch {
 	case err != nil:
 		return invalid(errors.New("the address to listen on must be host:port, such as 127.0.0.1:15680"))
-	case (c.User == "") != (c.Password == ""):
+	case (c.Username == "") != (c.Password == ""):
 		return invalid(errors.New("the listener needs both a user and a password, or neither"))
-	case c.User == "" && !isLoopback(host):
+	case c.Username == "" && !isLoopback(host):
 		return invalid(fmt.Errorf("listening on %q needs credentials, since it is not a loopback address such as 127.0.0.1", c.Addr))
 	}
 	return nil
@@ -109,9 +109,9 @@ func (c ListenConfig) admit(w http.ResponseWriter, r *http.Request) bool {
 	switch user, password, _ := r.BasicAuth(); {
 	case crossSite(r): // Also with credentials, which a browser remembers.
 		refuseRequest(w, http.StatusForbidden, "requests from other sites are refused")
-	case c.User == "" && !isLoopback((&url.URL{Host: r.Host}).Hostname()):
+	case c.Username == "" && !isLoopback((&url.URL{Host: r.Host}).Hostname()):
 		refuseRequest(w, http.StatusForbidden, "without credentials, the Host header must name a loopback address")
-	case c.User != "" && same(user, c.User)&same(password, c.Password) == 0:
+	case c.Username != "" && same(user, c.Username)&same(password, c.Password) == 0:
 		w.Header().Set("WWW-Authenticate", `Basic realm="warren"`)
 		refuseRequest(w, http.StatusUnauthorized, "the user or the password is missing or wrong")
 	default:

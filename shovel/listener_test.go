@@ -19,7 +19,7 @@ type api struct {
 
 func listen(t *testing.T, user, password string) api {
 	m := newManager(t, shovel.ManagerConfig{})
-	l, err := m.Listen(t.Context(), shovel.ListenConfig{Addr: "127.0.0.1:0", User: user, Password: password})
+	l, err := m.Listen(t.Context(), shovel.ListenConfig{Addr: "127.0.0.1:0", Username: user, Password: password})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -105,7 +105,7 @@ func TestOnlyLoopbackGoesWithoutCredentials(t *testing.T) {
 			t.Errorf("%s: %v", addr, err)
 		}
 	}
-	is(t, "the error", shovel.ListenConfig{Addr: ":1", User: "u", Password: "p"}.Validate(), nil)
-	_, err := newManager(t, shovel.ManagerConfig{}).Listen(t.Context(), shovel.ListenConfig{Addr: "127.0.0.1:0", User: "u"})
+	is(t, "the error", shovel.ListenConfig{Addr: ":1", Username: "u", Password: "p"}.Validate(), nil)
+	_, err := newManager(t, shovel.ManagerConfig{}).Listen(t.Context(), shovel.ListenConfig{Addr: "127.0.0.1:0", Username: "u"})
 	fails(t, err, shovel.ErrConfig, "password")
 }

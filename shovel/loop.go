@@ -87,12 +87,12 @@ func (sh *Shovel) refuseLoop(ctx context.Context) error {
 		err = dest.find(ctx, name)
 		src.remove(ctx, name)
 	}
-	switch is := func(target error) bool { return errors.Is(err, target) }; {
+	switch {
 	case err == nil:
 		return finalError{ErrLoop}
-	case is(queue.ErrNotFound), is(superstream.ErrNotFound):
+	case errors.Is(err, queue.ErrNotFound):
 		return nil
-	case is(queue.ErrAccessRefused), is(superstream.ErrAccessRefused):
+	case errors.Is(err, queue.ErrAccessRefused):
 		sh.track.log.Info("cannot check that the two ends differ", "error", err)
 		return nil
 	}

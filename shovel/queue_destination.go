@@ -140,7 +140,7 @@ func (d *queueDestination) unlock() { <-d.gate }
 
 // transmit needs the gate. Unless it returns an error, o is sent or held.
 func (d *queueDestination) transmit(o *outgoing) error {
-	err := d.publisher.Send(o.ctx, o.message, func(err error) {
+	err := d.publisher.PublishAsync(o.ctx, o.message, func(err error) {
 		if err == nil {
 			o.done(moved)
 		} else {

@@ -143,7 +143,7 @@ func (d Definition) reconnectDelay() time.Duration {
 
 func (d Definition) delay(failures int, err error) (time.Duration, error) {
 	switch {
-	case d.reconnectDelay() == 0, errors.Is(err, queue.ErrConfig), errors.Is(err, superstream.ErrConfig):
+	case d.reconnectDelay() == 0, errors.Is(err, ErrConfig):
 		return 0, err
 	case d.MaxReconnects > 0 && failures > d.MaxReconnects:
 		return 0, fmt.Errorf("gave up after %d reconnects: %w", d.MaxReconnects, err)

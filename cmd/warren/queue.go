@@ -5,8 +5,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/warren/warren/queue"
-	"github.com/warren/warren/shovel"
 	"github.com/warren/warren/superstream"
 )
 
@@ -20,7 +18,7 @@ func init() {
 
 // configAsUsage makes a setting that the library refuses exit 2.
 func configAsUsage(err error) error {
-	if errors.Is(err, queue.ErrConfig) || errors.Is(err, shovel.ErrConfig) || errors.Is(err, superstream.ErrConfig) {
+	if errors.Is(err, superstream.ErrConfig) {
 		return usageError{err}
 	}
 	return err

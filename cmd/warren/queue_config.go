@@ -84,7 +84,7 @@ func (a *app) queueConnection(k connectionKeys, role string) (c queue.Connection
 		if err != nil {
 			return c, err
 		}
-		c.Host, c.Port, c.VHost, c.User, c.Password = k.Host, k.Port, k.VHost, k.User, k.Password
+		c.Host, c.Port, c.VHost, c.Username, c.Password = k.Host, k.Port, k.VHost, k.User, k.Password
 		if k.User != "" {
 			c.Password = cmp.Or(password, k.Password)
 		}

@@ -190,7 +190,7 @@ func (p *publication) sendLines(ctx context.Context, in *input, out *queue.Publi
 		number := in.Number()
 		m, err := p.message(line)
 		if err == nil {
-			err = out.Send(ctx, m, func(err error) {
+			err = out.PublishAsync(ctx, m, func(err error) {
 				if err == nil {
 					p.confirmed.Add(1)
 					return

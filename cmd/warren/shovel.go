@@ -186,7 +186,7 @@ func (a *app) shovelOptions() (shovel.Options, error) {
 	secure, err := a.tlsConfig()
 	return shovel.Options{
 		Logger: a.log,
-		Reader: a.telemetry.Reader, Publisher: a.telemetry.Publisher, Producer: a.telemetry.Producer,
+		Reader: a.telemetry.Reader, Publisher: a.telemetry.Publisher, Producer: a.telemetry.Producer, Consumer: a.telemetry.Consumer,
 		Connection: func(c *queue.Connection) {
 			if a.telemetry.Connection(c); strings.HasPrefix(strings.ToLower(c.URL), "amqps:") {
 				c.TLS, c.ExternalAuth = secure, a.externalAuth
@@ -202,7 +202,7 @@ func (a *app) shovelOptions() (shovel.Options, error) {
 }
 
 func (a *app) listenConfig(f shovelFlags) (shovel.ListenConfig, error) {
-	cfg := shovel.ListenConfig{Addr: f.listen, User: cmp.Or(f.user, a.getenv("WARREN_LISTEN_USER")), Password: a.getenv("WARREN_LISTEN_PASSWORD")}
+	cfg := shovel.ListenConfig{Addr: f.listen, Username: cmp.Or(f.user, a.getenv("WARREN_LISTEN_USER")), Password: a.getenv("WARREN_LISTEN_PASSWORD")}
 	if f.listen == "" {
 		if f.user+f.passwordFile+f.cert+f.key != "" {
 			return cfg, usagef("the other --listen flags need --listen")

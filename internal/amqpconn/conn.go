@@ -8,11 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/warren/warren/internal/buildinfo"
 )
 
 // Options are what a dial needs besides its endpoint.
@@ -111,7 +114,7 @@ func handshake(e Endpoint, name string) amqp.Config {
 	if e.External {
 		auth = &amqp.ExternalAuth{}
 	}
-	properties := amqp.Table{"product": "Warren", "platform": "Go", "connection_name": name}
+	properties := amqp.Table{"product": "Warren", "version": buildinfo.Version(), "platform": runtime.Version(), "connection_name": name}
 	return amqp.Config{
 		SASL: []amqp.Authentication{explicitRefusal{auth, properties}}, Vhost: e.VHost, Locale: "en_US",
 		Heartbeat: e.Heartbeat, FrameSize: e.FrameMax, ChannelMax: uint16(e.ChannelMax), // validated by the caller

@@ -42,11 +42,14 @@ func newSocket(conn net.Conn) *socket {
 
 func (s *socket) Read(p []byte) (int, error) { return s.reader.Read(p) }
 
+// Write discards p once the socket has failed, and leaves it to Read to say so.
+// After a failed write amqp091-go would shut down on a new goroutine, and close
+// the listeners that its reading goroutine may still be sending to.
 func (s *socket) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err != nil {
-		return 0, s.err
+		return len(p), nil
 	}
 	if len(s.backlog) == 0 {
 		select {
