@@ -19,7 +19,8 @@ const maxNodes = 7
 // Config describes a private broker. The zero value is one node.
 type Config struct {
 	// Nodes is the number of nodes, at most 7. They form a cluster, in which a
-	// paused node is noticed after about 6 seconds.
+	// paused node is noticed after about 6 seconds, and a group waits 5 more
+	// (not RabbitMQ's default of 60) for the members that were connected to it.
 	Nodes int
 	// Standalone makes the nodes separate brokers.
 	Standalone bool

@@ -17,7 +17,11 @@ const (
 	tickTime = 6
 	// erlangFlags keep idle nodes from spinning on a small machine.
 	erlangFlags = "+sbwt none +sbwtdcpu none +sbwtdio none"
-	cookie      = ".erlang.cookie"
+	// groupTimeout has a group give up on the members of a lost node after 5 s,
+	// not 60. Above 10 s, RabbitMQ 4.2.5's stream coordinator also crashes if it
+	// elects a leader during that wait. It has no key in rabbitmq.conf.
+	groupTimeout = " -rabbit stream_sac_disconnected_timeout 5000"
+	cookie       = ".erlang.cookie"
 
 	// Ports come from below the kernel's range for outgoing connections, so
 	// that none is taken while its node is down.
