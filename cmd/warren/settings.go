@@ -45,7 +45,7 @@ func (s *settings) bind(flags *pflag.FlagSet) {
 	flags.StringVar(&s.tlsCA, "tls-ca", "", "PEM `FILE` of the authorities to trust (WARREN_TLS_CA; default: the system's)")
 	flags.StringVar(&s.tlsCert, "tls-cert", "", "PEM `FILE` of a client certificate (WARREN_TLS_CERT)")
 	flags.StringVar(&s.tlsKey, "tls-key", "", "PEM `FILE` of its key (WARREN_TLS_KEY; default: the certificate's file)")
-	flags.BoolVar(&s.externalAuth, "external-auth", false, "log in to stream nodes with the client certificate, not a password")
+	flags.BoolVar(&s.externalAuth, "external-auth", false, "log in with the client certificate, not a password")
 	flags.BoolVar(&s.loadBalancer, "load-balancer", false, "--url is a load balancer, and the nodes cannot be dialled")
 	flags.StringVar(&s.logLevel, "log-level", "", "`LEVEL`: debug, info, warn or error (WARREN_LOG_LEVEL; default warn)")
 	flags.StringVar(&s.logFormat, "log-format", "", "`FORMAT`: text or json (WARREN_LOG_FORMAT; default text)")

@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Takes the figures of docs/performance.md into results/, and writes them to the
+# page. Run it on a quiet machine. Arguments pick steps: figures.sh targets report
+set -uo pipefail
+cd "$(dirname "$0")/.." || exit
+
+run() {
+	local name=$1
+	shift
+	go run ./benchmarks "$@" --out "results/$name"
+}
+
+step_sweeps() {
+	run sweeps size partitions senders send-wait compression groups latency keys queues shovel tls rtt cluster \
+		--runs 3 --duration 500ms --scale 0.25
+}
+step_memory() { run memory memory; }
+step_cli() { run cli cli --runs 3; }
+# After the sweeps: of a scenario that is in both, the page shows the newer run.
+step_targets() { run targets targets; }
+step_chaos() { run chaos chaos --faults 50 --messages 5000000 --kinds kill,kill,pause,pause,silence,cut,cut,cut,cut,rolling; }
+step_soak() { run soak soak; }
+step_report() { go run ./benchmarks report results; }
+
+steps=("$@")
+if [[ $# -eq 0 ]]; then
+	steps=(sweeps memory cli targets chaos soak report)
+fi
+for step in "${steps[@]}"; do
+	if ! declare -F "step_$step" >/dev/null; then
+		echo "unknown step: $step (sweeps, memory, cli, targets, chaos, soak, report)" >&2
+		exit 2
+	fi
+done
+status=0 # A failure is a result too, so the other steps still run.
+for step in "${steps[@]}"; do
+	echo "== $step (at ${SECONDS}s)"
+	"step_$step" || status=1
+done
+exit $status
