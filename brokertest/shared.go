@@ -56,6 +56,7 @@ func (b *Broker) share(ctx context.Context) error {
 	if err := ticket.Wait(ctx); err != nil {
 		return err
 	}
+	lease.admitted()
 	set, up := spec.Home.Running(spec.Kind())
 	if !up {
 		var client *keeper.Client
@@ -152,7 +153,7 @@ type sharedLease struct {
 	mu     sync.Mutex
 	ticket *turn.Ticket
 	kind   string
-	since  time.Time
+	since  time.Time // its turn began; zero while it waits
 	users  int
 	epoch  int // counts acquisitions, so that a stale timer does nothing
 }
@@ -162,18 +163,28 @@ var lease sharedLease
 func (l *sharedLease) acquire(spec keeper.Spec) (_ *turn.Ticket, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.users == 0 && (l.kind != spec.Kind() || time.Since(l.since) > leaseTerm) {
+	if l.users == 0 && (l.kind != spec.Kind() || !l.since.IsZero() && time.Since(l.since) > leaseTerm) {
 		l.drop()
 	}
 	if l.ticket == nil {
 		if l.ticket, err = spec.Home.Queue().Join(spec.Kind()); err != nil {
 			return nil, err
 		}
-		l.kind, l.since = spec.Kind(), time.Now()
+		l.kind, l.since = spec.Kind(), time.Time{}
 	}
 	l.users++
 	l.epoch++
 	return l.ticket, nil
+}
+
+// admitted starts the term. If the wait counted, a process that had waited long
+// would get one test for each turn.
+func (l *sharedLease) admitted() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.since.IsZero() {
+		l.since = time.Now()
+	}
 }
 
 func (l *sharedLease) release() error {
