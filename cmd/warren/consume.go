@@ -124,7 +124,8 @@ func (p *linePrinter) print(_ context.Context, batch []superstream.Delivery) err
 		if err != nil {
 			return errors.Join(fmt.Errorf("print offset %d: %w", batch[i].Offset, err), p.write(text))
 		}
-		if text = append(longer, '\n'); len(text) >= writeSize || i == len(batch)-1 {
+		text = longer
+		if text = append(text, '\n'); len(text) >= writeSize || i == len(batch)-1 {
 			if err := p.write(text); err != nil {
 				return err
 			}
