@@ -120,6 +120,9 @@ linters:
             - github.com/warren/warren/codec$
             - github.com/warren/warren/superstream$
             - github.com/warren/warren/internal/
+          deny:
+            - { pkg: github.com/warren/warren/internal/amqpconn, desc: it links amqp091-go }
+            - { pkg: github.com/warren/warren/internal/config, desc: it links a YAML parser }
         codec:
           list-mode: strict
           files: ["**/codec/*.go", "!$test"]
