@@ -84,6 +84,11 @@ func journaled(work func(context.Context, client, job, *journal) error) func(con
 	}
 }
 
+// inBursts paces a sender as often as the probe sends. Evenly spaced messages
+// make a chunk each, and replicating those leaves a small machine no time to
+// start a node.
+func inBursts(wait time.Duration) { time.Sleep(max(wait, probeInterval)) }
+
 // produceNumbers sends numbered messages until ctx ends, and then flushes.
 func produceNumbers(ctx context.Context, c client, j job, w *journal) error {
 	s, err := c.producer(ctx, j.Name, sending{recovering: true})
@@ -91,7 +96,7 @@ func produceNumbers(ctx context.Context, c client, j job, w *journal) error {
 		return err
 	}
 	keys := makeKeys()
-	pace(j.Rate, time.Sleep, func(i int, _ time.Time) bool {
+	pace(j.Rate, inBursts, func(i int, _ time.Time) bool {
 		number := uint32(i + 1)
 		err = s.send(ctx, keys[number%ledger.Keys], chaosBody(markNumbered, number), func(partition string, err error) {
 			if err != nil {

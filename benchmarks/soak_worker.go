@@ -66,7 +66,7 @@ func soakWorker(ctx context.Context, j job) error {
 			sent int
 			err  error
 		)
-		pace(j.Rate, time.Sleep, func(int, time.Time) bool {
+		pace(j.Rate, inBursts, func(int, time.Time) bool {
 			sent++
 			err = s.send(ctx, keys[sent%ledger.Keys], chaosBody(markNumbered, uint32(sent)), nil)
 			return err == nil && time.Since(began) < j.Duration
