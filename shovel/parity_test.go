@@ -58,7 +58,7 @@ func TestSameDeliveriesAsThePlugin(t *testing.T) {
 	toExchange := keys{"dest-queue": nil, "dest-exchange": "amq.fanout"}
 	for name, more := range map[string]keys{
 		"queue to queue":         nil,
-		"on-publish":             {"ack-mode": "on-publish"},
+		"on-publish":             {"ack-mode": "on-publish", "src-protocol": "amqp091", "dest-protocol": "amqp091"},
 		"no-ack":                 {"ack-mode": "no-ack"},
 		"the key is kept":        toExchange,
 		"the key is replaced":    toExchange.with(keys{"dest-exchange-key": "new"}),
@@ -91,6 +91,19 @@ func TestSameDeliveriesAsThePlugin(t *testing.T) {
 			same(t, ours, move())
 		})
 	}
+}
+
+// The docs list this difference. TestMessageStaysAtTheSource has Warren's side of it.
+func TestThePluginDropsAnUnroutableMessage(t *testing.T) {
+	r := shared(t)
+	r.Put("src", "0")
+	def := r.queues(keys{"reconnect-delay": 1, "dest-queue": nil, "dest-exchange": "amq.fanout", "src-delete-after": 1})
+	is(t, "the plugin's answer", r.API(http.MethodPut, "parameters/shovel/{vhost}/test", keys{"value": def}, nil), http.StatusCreated)
+	testutil.Eventually(t, "the plugin to finish", func() bool {
+		return r.API(http.MethodGet, "parameters/shovel/{vhost}/test", nil, nil) == http.StatusNotFound
+	})
+	r.WaitConsumers("src", 0)
+	is(t, "the source's length", r.Ready("src"), 0)
 }
 
 func (r *rig) startPlugin(def keys) {

@@ -66,9 +66,10 @@ func TestSpellingsGiveOneResult(t *testing.T) {
 }
 
 func TestErrors(t *testing.T) {
-	bomb := "arguments:\n  a0: &a0 [1,1,1,1,1,1,1,1]\n"
+	var bomb strings.Builder
+	bomb.WriteString("arguments:\n  a0: &a0 [1,1,1,1,1,1,1,1]\n")
 	for i := 1; i < 12; i++ {
-		bomb += fmt.Sprintf("  a%d: &a%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*a%d,", i-1), 8))
+		fmt.Fprintf(&bomb, "  a%d: &a%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*a%d,", i-1), 8))
 	}
 	for _, c := range [][2]string{
 		{"\nhartbeat: 1", `line 2: hartbeat: unknown or unsupported key; the nearest known one is "heartbeat"`},
@@ -89,7 +90,7 @@ func TestErrors(t *testing.T) {
 		{"arguments: {a: 99999999999999999999}", "64 bits"},
 		{"arguments: &a {a: *a}", "64 levels"},
 		{strings.Repeat("[", 100) + strings.Repeat("]", 100), "64 levels"},
-		{bomb, "more than 200000 values"},
+		{bomb.String(), "more than 200000 values"},
 		{strings.Repeat(" ", MaxSize+1), "4 MiB"},
 	} {
 		if _, err := load(c[0]); err == nil || !strings.Contains(err.Error(), c[1]) || strings.Contains(err.Error(), "s3cret") {
