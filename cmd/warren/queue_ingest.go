@@ -123,7 +123,9 @@ func (a *app) configureIngestion(in *ingestion, file queueFile) (err error) {
 	in.reader.Hooks.BadMessage = func(*queue.Delivery, queue.BadMessagePolicy, error) { in.bad.Add(1) }
 	for i, s := range in.Sources {
 		f, err := s.compile()
-		if err != nil {
+		if _, located := errors.AsType[*config.Error](err); located {
+			return err
+		} else if err != nil {
 			return fmt.Errorf("sources[%d]: %w", i, err)
 		}
 		in.formats = append(in.formats, f)

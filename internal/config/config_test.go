@@ -74,6 +74,9 @@ func TestErrors(t *testing.T) {
 	for _, c := range [][2]string{
 		{"\nhartbeat: 1", `line 2: hartbeat: unknown or unsupported key; the nearest known one is "heartbeat"`},
 		{"{\n\n\"prt\": 1}", `line 3: prt: unknown or unsupported key; the nearest known one is "port"`},
+		{"url: a\nport:\u00a01\nheartbeat: 1", "line 2 has a no-break space"},
+		{"arguments:\n\ta: 1", "line 2 is indented with a tab"},
+		{"```yaml\nport: 1\n```", "line 1 is a Markdown fence"},
 		{"url: a\nuri: b", "line 2: uri: url sets the same thing"},
 		{"url: a\nurl: b", "line 2: url: the key appears twice"},
 		{"port: 65536", "out of range"},
