@@ -43,7 +43,7 @@ func TestConsumeFrom(t *testing.T) {
 	sh.ok("e\n", "produce", "s", "--filter-value", "eu")
 	sameLines(t, sh.read("--filter", "eu", "--filter", "us"), "e")
 	sh.fails(exitFailed, "nope", "", "consume", "nope")
-	sh.fails(exitFailed, "s-7", "", "consume", "s", "--partition", "s-7")
+	sh.fails(exitUsage, "s-7", "", "consume", "s", "--partition", "s-7")
 }
 
 func TestAGroupGoesOnExactlyAfterMax(t *testing.T) {

@@ -52,11 +52,18 @@ func completePartitions(ctx context.Context, cluster *superstream.Cluster, cfg *
 		return nil
 	}
 	stream, err := topology.Discover(ctx, cluster, cfg.Stream)
+	if err != nil {
+		return err
+	}
 	names := stream.Names()
 	for i, p := range cfg.Partitions {
-		if full := cfg.Stream + "-" + p; !slices.Contains(names, p) && slices.Contains(names, full) {
+		switch full := cfg.Stream + "-" + p; {
+		case slices.Contains(names, p):
+		case slices.Contains(names, full):
 			cfg.Partitions[i] = full
+		default:
+			return usagef("--partition is %q, which %s does not have; warren topology show lists its partitions", p, cfg.Stream)
 		}
 	}
-	return err
+	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync/atomic"
 	"time"
 	"unicode/utf8"
@@ -118,6 +119,9 @@ func keyInJSON(field string) (keyer, error) {
 			return "", nil, errors.New("the JSON is not UTF-8; save the file as UTF-8")
 		}
 		key, err := path.Lookup(line)
+		if err != nil && slices.Contains([]string{"[", "{"}, string(bytes.TrimSpace(line))) {
+			err = errors.New("the JSON goes on past this line; put each object on one line, as jq -c . does, or jq -c '.[]' for an array")
+		}
 		return key, line, err
 	}, nil
 }

@@ -83,7 +83,7 @@ func TestProduceSpreadsLinesWithoutAKey(t *testing.T) {
 func TestProduceStopsAtABadLine(t *testing.T) {
 	sh := streamShell(t, 2)
 	sh.fails(exitFailed, "line 3", "a:1\n\nbad\nb:2\n", "produce", "s", "--key-separator", ":")
-	sh.fails(exitFailed, "line 2", `{"id":7}`+"\n{\n", "produce", "s", "--key-field", "id")
+	sh.fails(exitFailed, "line 2: the JSON goes on", `{"id":7}`+"\n{\n", "produce", "s", "--key-field", "id")
 	sh.fails(exitFailed, "line 2: ", "2\n"+strings.Repeat("x", 2<<20)+"\n3\n", "produce", "s")
 	sh.fails(exitFailed, "nowhere", "x\n", "produce", "s", "--routing", "key", "--key", "nowhere")
 	sameLines(t, sh.read(), "1", `{"id":7}`, "2")

@@ -44,7 +44,7 @@ func TestEveryCommandHasAnExample(t *testing.T) {
 
 func TestURLsAndPasswords(t *testing.T) {
 	sh := newShell(t, nil)
-	file := sh.file("password", "\ufeffp@ss/w rd\r\n")
+	file := sh.file("password", "\ufeffp@ss/w rd\r\n  \r\n")
 	for _, c := range []struct {
 		flags settings
 		env   map[string]string

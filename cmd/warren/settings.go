@@ -116,11 +116,12 @@ func (a *app) password() (password string, given bool, err error) {
 	if err != nil {
 		return "", false, usagef("--password-file: %w", err)
 	}
-	password = strings.Trim(string(text), "\n")
-	if password == "" || strings.Contains(password, "\n") {
+	// Spaces in the password's own line are part of it.
+	filled := slices.DeleteFunc(strings.Split(string(text), "\n"), func(line string) bool { return strings.TrimSpace(line) == "" })
+	if len(filled) != 1 {
 		return "", false, usagef("--password-file: %s must hold one line, the password", file)
 	}
-	return password, true, nil
+	return filled[0], true, nil
 }
 
 // tlsConfig returns the TLS settings, or nil if none was given.
