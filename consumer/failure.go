@@ -20,7 +20,8 @@ import (
 type FailurePolicy struct {
 	// Retries is how many more times the handler is called. Negative means until
 	// it succeeds. A hand-over or the run's end cuts retries short, and leaves
-	// the message unhandled.
+	// the message unhandled. With Concurrency, later messages may be done
+	// already, so retries first get the drain timeout.
 	Retries int
 	// Backoff is the wait before the first retry. It doubles, with jitter, up to
 	// MaxBackoff. Defaults: 100 ms and 30 s.
@@ -80,6 +81,10 @@ func (t *term) settle(batch []superstream.Delivery, cause error, again func() er
 	policy := &t.r.cfg.OnFailure
 	failure := HandlerError{Partition: t.w.name, Offset: batch[0].Offset}
 	retries, pause := 0, min(policy.Backoff, policy.MaxBackoff)
+	patience := t.intake
+	if t.r.cfg.Concurrency > 1 {
+		patience = t.ctx
+	}
 	for ; cause != nil; cause = again() {
 		failure.Attempts, failure.Err = failure.Attempts+1, cause
 		switch {
@@ -88,7 +93,7 @@ func (t *term) settle(batch []superstream.Delivery, cause error, again func() er
 		case t.lease != nil && errors.Is(cause, ErrOwnershipLost):
 			return cause
 		case policy.Retries < 0 || retries < policy.Retries:
-			if !conn.Sleep(t.intake, pause/2+rand.N(pause/2+1)) {
+			if !conn.Sleep(patience, pause/2+rand.N(pause/2+1)) {
 				return errStopped
 			}
 			retries, pause = retries+1, pause+min(pause, policy.MaxBackoff-pause)

@@ -1,0 +1,114 @@
+package topology_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/warren/warren/brokertest"
+	"github.com/warren/warren/internal/testutil"
+	"github.com/warren/warren/internal/testutil/streamtest"
+	"github.com/warren/warren/partition"
+	"github.com/warren/warren/producer"
+	"github.com/warren/warren/queue"
+	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
+)
+
+func TestMain(m *testing.M) { testutil.Main(m) }
+
+func TestDeclareDiscoverDelete(t *testing.T) {
+	e := streamtest.Shared(t)
+	spec := topology.Spec{Name: "客户 s", Partitions: 12, MaxAge: time.Hour, MaxBytes: 1 << 30}
+	var instances sync.WaitGroup
+	for range 3 {
+		instance := e.With(superstream.Config{})
+		instances.Go(func() {
+			if err := topology.Declare(e.Ctx, instance.Cluster, spec); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	instances.Wait()
+	s, err := topology.Discover(e.Ctx, e.Cluster, spec.Name)
+	if e.Must(err); s.Plain || len(s.Partitions) != 12 {
+		t.Fatalf("got %+v", s)
+	}
+	for i, p := range s.Partitions {
+		if p.Name != fmt.Sprint(spec.Name, "-", i) || p.Leader != e.Broker.Node(0).Addr() {
+			t.Errorf("partition %d is %+v", i, p)
+		}
+	}
+	e.Must(topology.Delete(e.Ctx, e.Cluster, spec.Name))
+	streamtest.Fails(t, topology.Delete(e.Ctx, e.Cluster, spec.Name), superstream.ErrNotFound, spec.Name)
+	_, err = topology.Discover(e.Ctx, e.Cluster, s.Partitions[0].Name)
+	streamtest.Fails(t, err, superstream.ErrNotFound)
+}
+
+func TestAMismatchIsAnError(t *testing.T) {
+	e := streamtest.Shared(t)
+	e.Must(topology.Declare(e.Ctx, e.Cluster, topology.Spec{Name: "s", Partitions: 2, MaxAge: time.Hour}))
+	e.Declare("plain", 0)
+	e.Declare("plain", 0)
+	for want, spec := range map[string]topology.Spec{
+		"has 2 partitions": {Name: "s", Partitions: 1, MaxAge: time.Hour},
+		`"s-a"`:            {Name: "s", BindingKeys: []string{"a", "b"}, MaxAge: time.Hour},
+		"retention":        {Name: "s", Partitions: 2},
+		`"plain"`:          {Name: "plain", Plain: true, MaxBytes: 1 << 20},
+	} {
+		streamtest.Fails(t, topology.Declare(e.Ctx, e.Cluster, spec), topology.ErrMismatch, want)
+	}
+}
+
+func TestBadSpecsNameTheField(t *testing.T) {
+	for want, spec := range map[string]topology.Spec{
+		"exactly one": {Name: "s"},
+		"1 to 1000":   {Name: "s", Partitions: 1001},
+		"MaxAge":      {Name: "s", Plain: true, MaxAge: time.Millisecond},
+		"repeated":    {Name: "s", BindingKeys: []string{"a", "a"}},
+		"256 bytes":   {Name: strings.Repeat("x", 254), Partitions: 1},
+		"amq.":        {Name: "amq.s", Plain: true},
+		"is empty":    {Plain: true},
+	} {
+		_, err := spec.Bindings()
+		streamtest.Fails(t, err, superstream.ErrConfig, want)
+	}
+}
+
+func TestAMissingPermissionIsNamed(t *testing.T) {
+	e := streamtest.Shared(t)
+	user, err := e.Broker.AddUser(e.Ctx, brokertest.Permissions{Read: ".*", Write: ".*"})
+	e.Must(err)
+	limited := e.With(superstream.Config{URLs: []string{user.URL}})
+	streamtest.Fails(t, topology.Declare(e.Ctx, limited.Cluster, topology.Spec{Name: "s", Partitions: 1}), superstream.ErrAccessRefused, "configure")
+}
+
+func TestASuperStreamBuiltByHand(t *testing.T) {
+	e := streamtest.Shared(t)
+	amqp := queue.Connection{URL: e.Broker.AMQPURL()}
+	e.Must(queue.Declare(e.Ctx, amqp, queue.Topology{Mode: queue.DeclareAll, Exchanges: []queue.Exchange{{Name: "s"}}, Queues: []queue.Queue{{Name: "classic"}}}))
+	_, err := topology.Discover(e.Ctx, e.Cluster, "s")
+	streamtest.Fails(t, err, superstream.ErrNotFound, "no stream bound")
+
+	bindings := []queue.Binding{{Exchange: "s", Queue: "classic", Keys: []string{"eu"}}}
+	for order, name := range []string{"zulu", "alpha", "mike"} {
+		e.Declare(name, 0)
+		key := map[bool]string{true: "us", false: "eu"}[name == "alpha"]
+		bindings = append(bindings, queue.Binding{Exchange: "s", Queue: name, Keys: []string{key}, Arguments: queue.Table{"x-stream-partition-order": order}})
+	}
+	e.Must(queue.Declare(e.Ctx, amqp, queue.Topology{Mode: queue.DeclareAll, Bindings: bindings}))
+	s, err := topology.Discover(e.Ctx, e.Cluster, "s")
+	if e.Must(err); !slices.Equal(s.Names(), []string{"zulu", "alpha", "mike"}) {
+		t.Errorf("the partitions are %q", s.Names())
+	}
+
+	e.Must(e.Producer(producer.Config{Stream: "s", Routing: partition.BindingKey()}).SendWait(e.Ctx, superstream.Message{Key: "eu"}))
+	for name, want := range map[string]int64{"zulu": 0, "alpha": -1, "mike": 0} {
+		if got, err := topology.Offsets(e.Ctx, e.Cluster, name); err != nil || got.Last != want {
+			t.Errorf("%s has offsets %+v, with error %v", name, got, err)
+		}
+	}
+}
