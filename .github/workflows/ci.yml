@@ -21,4 +21,9 @@ jobs:
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod
+      # With it on PATH, the tests do not use Docker.
+      - name: Install RabbitMQ
+        run: |
+          "$CONDA/bin/conda" create --yes --quiet --prefix "$RUNNER_TEMP/rabbitmq" --override-channels --channel conda-forge rabbitmq-server=4.2.5
+          printf '%s\n' "$RUNNER_TEMP/rabbitmq/bin" "$RUNNER_TEMP/rabbitmq/lib/rabbitmq/sbin" >>"$GITHUB_PATH"
       - run: .ci/run
