@@ -77,6 +77,7 @@ func TestErrors(t *testing.T) {
 		{"url: a\nport:\u00a01\nheartbeat: 1", "line 2 has a no-break space"},
 		{"arguments:\n\ta: 1", "line 2 is indented with a tab"},
 		{"```yaml\nport: 1\n```", "line 1 is a Markdown fence"},
+		{"// mine\n{\n\"port\": 1}", "line 1 is a comment"},
 		{"url: a\nuri: b", "line 2: uri: url sets the same thing"},
 		{"url: a\nurl: b", "line 2: url: the key appears twice"},
 		{"port: 65536", "out of range"},

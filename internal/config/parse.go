@@ -136,6 +136,7 @@ var slips = []struct {
 	{regexp.MustCompile("(?m)^```"), "is a Markdown fence: remove it"},
 	{regexp.MustCompile(`[\x{a0}\x{202f}]`), "has a no-break space: use a plain one"},
 	{regexp.MustCompile(`(?m)^ *\t+[^\s"{}\[\]]`), "is indented with a tab: use spaces"},
+	{regexp.MustCompile(`(?m)^[ \t]*/[/*]`), "is a comment, which must start with #"},
 	{regexp.MustCompile(`[“”]`), `has curly quotes: use "`},
 }
 
