@@ -41,7 +41,7 @@ func init() {
 	roles["member"] = journaled(handleNumbers)
 }
 
-// journal writes a worker's events to the harness every few milliseconds.
+// journal writes a worker's events to the harness every 50 ms.
 type journal struct {
 	member uint16
 	mu     sync.Mutex
@@ -76,7 +76,7 @@ func journaled(work func(context.Context, client, job, *journal) error) func(con
 		w := &journal{member: uint16(j.Member)}
 		go func() { // until the process exits
 			for w.flush() == nil {
-				time.Sleep(5 * time.Millisecond)
+				time.Sleep(50 * time.Millisecond)
 			}
 		}()
 		err = work(ctx, c, j, w)

@@ -20,7 +20,9 @@ import (
 // Private is the kind of ticket that shares its turn with no other.
 const Private = "private"
 
-const pollInterval = 20 * time.Millisecond
+// A wait looks less often as it goes on: a dozen test processes that look every
+// 20 ms take a good part of a core from the one whose turn it is.
+const firstPoll, slowestPoll = 20 * time.Millisecond, 250 * time.Millisecond
 
 // ErrLocked is returned by TryLock when the file has another owner.
 var ErrLocked = errors.New("locked by another process")
@@ -68,13 +70,11 @@ func Lock(ctx context.Context, path string) (f *os.File, err error) {
 
 // Poll calls done until it returns true or ctx ends.
 func Poll(ctx context.Context, done func() bool) error {
-	tick := time.NewTicker(pollInterval)
-	defer tick.Stop()
-	for !done() {
+	for began := time.Now(); !done(); {
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-tick.C:
+		case <-time.After(min(firstPoll+time.Since(began)/50, slowestPoll)):
 		}
 	}
 	return nil
