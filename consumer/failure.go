@@ -16,7 +16,8 @@ import (
 )
 
 // FailurePolicy says what follows a handler's error or panic, or a message that
-// does not decode. Its zero value stops the run at the first.
+// does not decode. Its zero value stops the run at the first. So does any error
+// that matches [superstream.ErrConfig], since every message would meet it.
 type FailurePolicy struct {
 	// Retries is how many more times the handler is called. Negative means until
 	// it succeeds. A hand-over or the run's end cuts retries short, and leaves
@@ -92,6 +93,8 @@ func (t *term) settle(batch []superstream.Delivery, cause error, again func() er
 			return errStopped
 		case t.lease != nil && errors.Is(cause, ErrOwnershipLost):
 			return cause
+		case errors.Is(cause, superstream.ErrConfig):
+			return new(failure)
 		case policy.Retries < 0 || retries < policy.Retries:
 			if !conn.Sleep(patience, pause/2+rand.N(pause/2+1)) {
 				return errStopped

@@ -41,7 +41,7 @@ type member struct {
 	term     *term
 	finished chan struct{} // the term's run has returned
 	overdue  *time.Timer
-	watch    *poll // for a successor, since the member stepped down
+	watch    *poll // for a successor, since the last term
 }
 
 // stayInGroup joins the group, and again whenever the membership ends early.
@@ -97,6 +97,9 @@ func (m *member) serve(rejoin <-chan struct{}) {
 	stopping, broken := m.w.r.ctx.Done(), m.lease.Context().Done()
 	ended := m.watchEnd()
 	defer ended.stop()
+	if t := m.w.latest.Load(); t != nil && t.wasLost {
+		m.watch = m.watchSuccessor(t)
+	}
 	for reached := ended.done; m.state.State() != sac.Left; {
 		select {
 		case u := <-m.updates:
@@ -131,7 +134,7 @@ func (m *member) termFinished() {
 		m.apply(m.state.Close())
 	}
 	if m.apply(m.state.Finished()); m.state.State() == sac.Standby {
-		m.watch = m.watchSuccessor(m.term.beacon)
+		m.watch = m.watchSuccessor(m.term)
 	}
 }
 
@@ -151,6 +154,7 @@ func (m *member) apply(step sac.Step) {
 	}
 	if step.Start {
 		m.watch.stop()
+		m.w.setLink(true, nil)
 		t := newTerm(m.w, m.lease)
 		m.term = t
 		go func() {

@@ -18,6 +18,10 @@ import (
 // beacon beside the group's offset, and a member that has stepped down looks
 // for a sign of its successor: a new beacon or, from another client, a commit.
 // If there is none and messages are waiting, it leaves and joins again.
+//
+// A member that has lost the partition keeps the same look-out, but can only
+// report: the broker then waits for the members of a node that has failed, and
+// joining again does not hurry it.
 
 const (
 	firstPatience = 2 * time.Second
@@ -27,7 +31,11 @@ const (
 	rejoinPause = 500 * time.Millisecond
 )
 
-var errNoOwner = errors.New("a partition was left without an owner, so the consumer is joining its group again")
+var (
+	errNoOwner = errors.New("a partition was left without an owner, so the consumer is joining its group again")
+	errStalled = errors.New("no member has taken the partition since it was lost: " +
+		"after a node fails, the broker waits for its members until stream_sac_disconnected_timeout (60 s by default)")
+)
 
 func beaconName(group string) string {
 	h := fnv.New64a()
@@ -73,13 +81,14 @@ func (j *rejoins) start() {
 	}
 }
 
-// watchSuccessor starts the look-out, given the beacon of the member's own term.
-func (m *member) watchSuccessor(beacon int64) *poll {
-	w, r, committed := m.w, m.w.r, m.term.committed.Load()
+// watchSuccessor starts the look-out for whoever follows one of the worker's terms.
+func (m *member) watchSuccessor(t *term) *poll {
+	w, r, beacon, committed := m.w, m.w.r, t.beacon, t.committed.Load()
 	var (
 		waiting bool       // messages were waiting at the last look
 		idleAt  wire.Stats // the statistics when none were
 		hurry   = true     // the first look comes early, as there is mostly a successor by then
+		stalled bool
 	)
 	every := func() time.Duration {
 		if hurry {
@@ -87,7 +96,12 @@ func (m *member) watchSuccessor(beacon int64) *poll {
 		}
 		return r.rejoins.wait()
 	}
-	return startPoll(r.ctx, every, func(ctx context.Context) bool {
+	return startPoll(r.ctx, every, func(ctx context.Context) (over bool) {
+		defer func() {
+			if over && stalled {
+				w.setLink(true, nil)
+			}
+		}()
 		hurry = false
 		seen, _, err := m.lease.QueryOffset(ctx, beaconName(r.cfg.Group), w.name)
 		if err != nil || seen != beacon {
@@ -96,6 +110,13 @@ func (m *member) watchSuccessor(beacon int64) *poll {
 		stored, ok, err := r.cfg.storeOn(m.lease.Conn).Load(ctx, r.cfg.Group, w.name)
 		if err != nil || ok && stored > committed {
 			return err == nil
+		}
+		if waiting && t.lease != m.lease {
+			if w.setLink(true, errStalled); !stalled {
+				r.pool.Log().Warn("the partition has no owner", "partition", w.name, "group", r.cfg.Group, "cause", errStalled)
+			}
+			stalled = true
+			return false
 		}
 		if waiting {
 			r.pool.Log().Warn("no member took the partition over; joining the group again", "partition", w.name, "group", r.cfg.Group)

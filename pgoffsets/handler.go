@@ -1,0 +1,138 @@
+package pgoffsets
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/superstream"
+)
+
+const (
+	// tries is how often a batch meets the database's trouble before the
+	// partition is given up, and taken again when the database answers.
+	tries      = 5
+	firstPause = 10 * time.Millisecond
+	// rollbackTime bounds a rollback after the handler's context has ended.
+	rollbackTime = 500 * time.Millisecond
+)
+
+// Handler returns a handler for [consumer.Consumer.RunBatch], whose consumer
+// must have this store as its Store. It calls handle in a transaction that also
+// stores the batch's last offset, and commits if handle returns nil. handle
+// must not end the transaction, and gets no message that has taken effect.
+//
+// A deadlock, a serialization failure or a lost database connection is tried
+// again, and never reaches the consumer's failure policy. So handle can see a
+// message more than once; only its writes through tx happen exactly once.
+func (s *Store) Handler(handle func(ctx context.Context, tx pgx.Tx, batch []superstream.Delivery) error) consumer.BatchHandler {
+	return func(ctx context.Context, batch []superstream.Delivery) error {
+		c := s.claimIn(ctx, batch[0].Partition)
+		if c == nil {
+			return access.Invalid("the handler is from a pgoffsets.Store that the consumer does not use: set consumer.Config.Store to it")
+		}
+		for try := 1; ; try++ {
+			again, err := s.transact(ctx, c, batch, handle)
+			if pause := firstPause << try; !again || !conn.Sleep(ctx, pause/2+rand.N(pause/2)) {
+				return err
+			}
+			if try == tries {
+				return conn.Errorf(consumer.ErrOwnershipLost, "partition %q is given up after %d failed transactions: %w", c.partition, tries, err)
+			}
+		}
+	}
+}
+
+// transact reports whether its error is the database's passing trouble.
+func (s *Store) transact(ctx context.Context, c *claim, batch []superstream.Delivery, handle func(context.Context, pgx.Tx, []superstream.Delivery) error) (again bool, err error) {
+	held, err := s.pool.Acquire(ctx)
+	if err != nil {
+		return true, err
+	}
+	defer held.Release()
+	tx, err := held.BeginTx(ctx, s.txOptions)
+	if err != nil {
+		return true, err
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), rollbackTime)
+		defer cancel()
+		_ = tx.Rollback(ctx) // It does nothing after a commit, and closes the connection if it fails.
+	}()
+
+	last := batch[len(batch)-1].Offset
+	done, err := s.lock(ctx, tx, c, last)
+	switch {
+	case errors.Is(err, pgx.ErrNoRows):
+		return false, c.lost()
+	case err != nil:
+		return true, err
+	}
+	// A commit whose answer was lost may have gone through.
+	for done != nil && len(batch) > 0 && batch[0].Offset <= *done {
+		batch = batch[1:]
+	}
+	if len(batch) > 0 {
+		err = handle(ctx, tx, batch)
+	}
+	if err == nil {
+		err = tx.Commit(ctx)
+	}
+	if err != nil {
+		return held.Conn().IsClosed() || passing(code(err)), err
+	}
+	c.saved.Store(last)
+	return false, nil
+}
+
+// lock takes the claim's row and moves its offset, in one round trip. It
+// returns the offset that was there.
+func (s *Store) lock(ctx context.Context, tx pgx.Tx, c *claim, offset int64) (before *int64, err error) {
+	var b pgx.Batch
+	b.Queue(`SELECT set_config('idle_in_transaction_session_timeout', $1, true)`, s.idleMS)
+	b.Queue(`SELECT last_offset FROM `+s.table+ownRow+` FOR UPDATE`, c.group, c.partition, c.fence).
+		QueryRow(func(row pgx.Row) error { return row.Scan(&before) })
+	b.Queue(s.advance(), c.group, c.partition, c.fence, offset)
+	err = tx.SendBatch(ctx, &b).Close()
+	return before, err
+}
+
+const undefinedTable = "42P01"
+
+func code(err error) string {
+	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return refusal.Code
+	}
+	return ""
+}
+
+// passing reports whether an SQLSTATE blames the moment, and not the data:
+// the connection, a rollback, resources, a lock, or a server that is stopping,
+// starting, or has become a standby.
+func passing(code string) bool {
+	for _, prefix := range []string{"08", "40", "53", "55P03", "57P0", "25P03", "25006"} {
+		if strings.HasPrefix(code, prefix) {
+			return true
+		}
+	}
+	return false
+}
+
+// transient reports whether a statement of the store's own may succeed later.
+func transient(err error) bool {
+	if code := code(err); code != "" {
+		return passing(code)
+	}
+	_, network := errors.AsType[net.Error](err)
+	return network || pgconn.SafeToRetry(err) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
+}

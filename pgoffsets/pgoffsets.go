@@ -1,0 +1,205 @@
+// Package pgoffsets keeps a group's offsets in PostgreSQL, in the transaction
+// that holds the handler's own writes, so that each message takes effect
+// exactly once.
+//
+// Taking a partition raises a fencing number in its row. Every transaction
+// starts by locking that row and checking the number, so a former owner that
+// is still running cannot commit.
+package pgoffsets
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/superstream"
+)
+
+// format is the version of the rows that this package writes and understands.
+const format = 1
+
+// maxIdentifier is PostgreSQL's limit, past which it cuts a name short.
+const maxIdentifier = 63
+
+// Config describes a store. Its zero value is fine.
+type Config struct {
+	// Table is taken as it is written, letter case too. Default: warren_offsets.
+	// Streams of one name in several virtual hosts need a table each.
+	Table string
+	// Schema holds the table. Default: by the connection's search path.
+	Schema string
+	// TxOptions are for the handler's transactions.
+	TxOptions pgx.TxOptions
+	// IdleTimeout is how long a handler's transaction may go without a statement
+	// before PostgreSQL ends it. It bounds how long a frozen owner's locks hold
+	// up its successor. Default: 30 s; negative for no limit.
+	IdleTimeout time.Duration
+}
+
+// Store is a [consumer.FencingStore] in one table. It is safe for concurrent
+// use, by several consumers too.
+type Store struct {
+	pool      *pgxpool.Pool
+	table     string // quoted
+	txOptions pgx.TxOptions
+	idleMS    string
+}
+
+var _ consumer.FencingStore = (*Store)(nil)
+
+// New returns a store on pool, which stays the caller's to close. A partition
+// uses one connection at a time. New does not touch the database.
+func New(pool *pgxpool.Pool, cfg Config) (*Store, error) {
+	name := pgx.Identifier{cmp.Or(cfg.Table, "warren_offsets")}
+	if cfg.Schema != "" {
+		name = append(pgx.Identifier{cfg.Schema}, name...)
+	}
+	for _, part := range name {
+		if len(part) > maxIdentifier || strings.ContainsRune(part, 0) {
+			return nil, access.Invalid("pgoffsets.Config.Table or Schema is %q: use at most %d bytes, and no NUL", part, maxIdentifier)
+		}
+	}
+	if pool == nil {
+		return nil, access.Invalid("the pool is nil: get one from pgxpool.New")
+	}
+	var idle int64
+	if cfg.IdleTimeout >= 0 {
+		idle = min(max(cmp.Or(cfg.IdleTimeout, 30*time.Second).Milliseconds(), 1), math.MaxInt32)
+	}
+	return &Store{pool: pool, table: name.Sanitize(), txOptions: cfg.TxOptions, idleMS: strconv.FormatInt(idle, 10)}, nil
+}
+
+// CreateTable creates the table unless it exists. Instances may call it at once.
+func (s *Store) CreateTable(ctx context.Context) error {
+	return s.explain("create the table", pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+		// IF NOT EXISTS alone fails when two run together.
+		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtext('warren offsets'))`); err != nil {
+			return err
+		}
+		_, err := tx.Exec(ctx, `CREATE TABLE IF NOT EXISTS `+s.table+` (
+			group_name     text     NOT NULL,
+			partition_name text     NOT NULL,
+			last_offset    bigint,
+			fence          bigint   NOT NULL,
+			format         smallint NOT NULL,
+			PRIMARY KEY (group_name, partition_name))`)
+		return err
+	}))
+}
+
+// claim is one owner's hold on a row. It travels in the context.
+type claim struct {
+	group, partition string
+	fence            int64
+	saved            atomic.Int64 // an offset that is known to be stored
+}
+
+type claimKey struct{ store *Store }
+
+func (s *Store) claimIn(ctx context.Context, partition string) *claim {
+	if c, ok := ctx.Value(claimKey{s}).(*claim); ok && c.partition == partition {
+		return c
+	}
+	return nil
+}
+
+func (c *claim) lost() error {
+	return conn.Errorf(consumer.ErrOwnershipLost, "partition %q has been taken by another member of %q, or reset", c.partition, c.group)
+}
+
+// Claim raises the partition's fencing number, once any transaction of the
+// former owner has ended. The consumer calls it.
+func (s *Store) Claim(ctx context.Context, group, partition string) (context.Context, error) {
+	c := &claim{group: group, partition: partition}
+	c.saved.Store(math.MinInt64)
+	var err error
+	if c.fence, err = s.fence(ctx, group, partition, nil); err != nil {
+		return nil, err
+	}
+	return context.WithValue(ctx, claimKey{s}, c), nil
+}
+
+// fence shuts out the row's owner, and sets the offset if one is given.
+func (s *Store) fence(ctx context.Context, group, partition string, offset *int64) (fence int64, err error) {
+	err = s.pool.QueryRow(ctx, `INSERT INTO `+s.table+` AS o (group_name, partition_name, last_offset, fence, format) VALUES ($1, $2, $3, 1, $4)
+		ON CONFLICT (group_name, partition_name) DO UPDATE SET fence = o.fence + 1, last_offset = COALESCE($3, o.last_offset)
+		WHERE o.format = $4 RETURNING fence`, group, partition, offset, format).Scan(&fence)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return 0, s.otherFormat()
+	}
+	return fence, s.explain("take the partition's row", err)
+}
+
+func (s *Store) otherFormat() error {
+	return conn.Errorf(superstream.ErrUnsupported, "table %s has a row in a format other than %d: upgrade Warren", s.table, format)
+}
+
+// Load gives the last offset that has taken effect.
+func (s *Store) Load(ctx context.Context, group, partition string) (offset int64, ok bool, err error) {
+	var (
+		stored  *int64
+		version int
+	)
+	err = s.pool.QueryRow(ctx, `SELECT last_offset, format FROM `+s.table+` WHERE group_name = $1 AND partition_name = $2`, group, partition).Scan(&stored, &version)
+	switch {
+	case errors.Is(err, pgx.ErrNoRows):
+		return 0, false, nil
+	case err != nil:
+		return 0, false, s.explain("read an offset", err)
+	case version != format:
+		return 0, false, s.otherFormat()
+	case stored == nil:
+		return 0, false, nil
+	}
+	return *stored, true, nil
+}
+
+// Save stores an offset outside a handler's transaction. The owner does that
+// for messages that were skipped or filtered out. From anyone else, such as
+// [consumer.Reset], it also shuts the owner out, which then starts afresh.
+func (s *Store) Save(ctx context.Context, group, partition string, offset int64) error {
+	c := s.claimIn(ctx, partition)
+	if c == nil || c.group != group {
+		_, err := s.fence(ctx, group, partition, &offset)
+		return err
+	}
+	if offset <= c.saved.Load() {
+		return nil
+	}
+	tag, err := s.pool.Exec(ctx, s.advance(), group, partition, c.fence, offset)
+	if err == nil && tag.RowsAffected() == 0 {
+		return c.lost()
+	}
+	return s.explain("store an offset", err)
+}
+
+// ownRow selects a claim's row, for as long as the claim holds.
+const ownRow = ` WHERE group_name = $1 AND partition_name = $2 AND fence = $3`
+
+func (s *Store) advance() string {
+	return `UPDATE ` + s.table + ` SET last_offset = GREATEST(last_offset, $4)` + ownRow
+}
+
+func (s *Store) explain(what string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case code(err) == undefinedTable:
+		return conn.Errorf(superstream.ErrNotFound, "table %s does not exist: call CreateTable first (%w)", s.table, err)
+	case transient(err):
+		return conn.Errorf(superstream.ErrUnavailable, "%s in PostgreSQL: %w", what, err)
+	}
+	return fmt.Errorf("%s in PostgreSQL: %w", what, err)
+}
