@@ -75,9 +75,9 @@ It fails if Warren loses, stores twice, reorders or skips a message, or leaves a
 	}
 	flags := cmd.Flags()
 	flags.Uint64Var(&c.seed, "seed", 1, "decides the order of the faults, and which partition's leader each hits")
-	flags.IntVar(&c.faults, "faults", 10, "number of faults; each takes about 15 seconds")
+	flags.IntVar(&c.faults, "faults", 10, "number of faults; each takes about 20 seconds")
 	flags.IntVar(&c.messages, "messages", 1_000_000, "the first client sends at least this many, spread over the run")
-	flags.StringSliceVar(&c.kinds, "kinds", nil, "kinds of fault; one that is named twice comes twice as often (default "+faultNames()+")")
+	flags.StringSliceVar(&c.kinds, "kinds", nil, "kinds of fault; cut:3 makes cuts three times as frequent (default "+faultNames()+")")
 	flags.StringSliceVar(&c.clients, "clients", []string{nameWarren, namePeer}, "the clients")
 	flags.StringVar(&c.out, "out", "", "directory for chaos.json, and for Warren's log of its recoveries")
 	flags.BoolVar(&smoke, "smoke", false, "Warren alone, one cut and one kill")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -40,7 +41,7 @@ var linkFaults = []string{"cut", "silence"}
 const outage = 12 * time.Second
 
 var faultKinds = []faultKind{
-	{"kill", 10 * time.Second, func(ctx context.Context, v victim) error {
+	{"kill", 18 * time.Second, func(ctx context.Context, v victim) error {
 		return errors.Join(v.node.Kill(ctx), sleep(ctx, 2*time.Second), v.node.Start(ctx))
 	}},
 	{"pause", outage, func(ctx context.Context, v victim) error {
@@ -57,7 +58,7 @@ var faultKinds = []faultKind{
 		v.proxy.Cut() // the links that lost bytes, as their hosts would reset them
 		return err
 	}},
-	{"rolling", 27 * time.Second, func(ctx context.Context, v victim) error {
+	{"rolling", 60 * time.Second, func(ctx context.Context, v victim) error {
 		for _, n := range v.broker.Nodes() {
 			if err := errors.Join(n.Stop(ctx), n.Start(ctx), sleep(ctx, time.Second)); err != nil {
 				return err
@@ -83,18 +84,25 @@ type fault struct {
 }
 
 // schedule draws n faults of the named kinds, or of all. Each round has every
-// name once, in an order that the seed decides.
+// name once, or N times for "name:N", in an order that the seed decides.
 func schedule(seed uint64, n, partitions int, names []string) ([]fault, error) {
 	kinds := slices.Clone(faultKinds)
 	if len(names) > 0 {
 		kinds = nil
 	}
-	for _, name := range names {
+	for _, text := range names {
+		name, weight, weighted := strings.Cut(text, ":")
+		times, err := strconv.Atoi(weight)
+		if !weighted {
+			times = 1
+		} else if err != nil || times < 1 || times > 1000 {
+			return nil, fmt.Errorf("--kinds has %q; after the colon put a count from 1 to 1000", text)
+		}
 		i := slices.IndexFunc(faultKinds, func(k faultKind) bool { return k.name == name })
 		if i < 0 {
 			return nil, fmt.Errorf("--kinds has %q; the kinds are %s", name, faultNames())
 		}
-		kinds = append(kinds, faultKinds[i])
+		kinds = append(kinds, slices.Repeat(faultKinds[i:i+1], times)...)
 	}
 	random := rand.New(rand.NewPCG(seed, 0))
 	var faults []fault

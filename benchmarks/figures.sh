@@ -18,7 +18,7 @@ step_memory() { run memory memory; }
 step_cli() { run cli cli --runs 3; }
 # After the sweeps: of a scenario that is in both, the page shows the newer run.
 step_targets() { run targets targets; }
-step_chaos() { run chaos chaos --faults 50 --messages 5000000 --kinds kill,kill,pause,pause,silence,cut,cut,cut,cut,rolling; }
+step_chaos() { run chaos chaos --faults 50 --messages 5000000 --kinds kill:4,pause:4,silence:3,cut:13,rolling:1; }
 step_soak() { run soak soak; }
 step_report() { go run ./benchmarks report results; }
 

@@ -112,6 +112,13 @@ func TestScheduleFollowsItsSeed(t *testing.T) {
 			t.Errorf("%d of 50 faults are %s", n, kind.name)
 		}
 	}
+	faults, err := schedule(1, 8, chaosPartitions, []string{"cut:3", "kill"})
+	if kills := slices.DeleteFunc(faults, func(f fault) bool { return f.name == "cut" }); err != nil || len(kills) != 2 {
+		t.Errorf("%d kills in two rounds, %v", len(kills), err)
+	}
+	if _, err := schedule(1, 8, chaosPartitions, []string{"cut:0"}); err == nil {
+		t.Error("a count of 0 was taken")
+	}
 }
 
 func TestAStallDoesNotMoveTheSchedule(t *testing.T) {

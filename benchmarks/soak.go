@@ -93,10 +93,10 @@ func (s *soak) main(ctx context.Context, stdout, progress io.Writer) error {
 	if len(s.urls) > 0 && len(s.kinds) == 0 {
 		s.kinds = linkFaults
 	}
-	if len(s.urls) > 0 && slices.ContainsFunc(s.kinds, func(kind string) bool { return !slices.Contains(linkFaults, kind) }) {
+	faults, err := schedule(s.seed, int(s.duration/s.every), chaosPartitions, s.kinds)
+	if len(s.urls) > 0 && slices.ContainsFunc(faults, func(f fault) bool { return !slices.Contains(linkFaults, f.name) }) {
 		return errors.New("with --url no node is touched, so --kinds can have only cut and silence")
 	}
-	faults, err := schedule(s.seed, int(s.duration/s.every), chaosPartitions, s.kinds)
 	if err = errors.Join(err, makeOut(s.out)); err != nil {
 		return err
 	}
