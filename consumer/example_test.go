@@ -1,0 +1,94 @@
+package consumer_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/warren/warren/codec"
+	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/superstream"
+)
+
+// The examples take these as given.
+var (
+	ctx     = context.Background()
+	cluster *superstream.Cluster
+	c       *consumer.Consumer
+)
+
+func bill(context.Context, []byte) error { return nil }
+
+func Example() {
+	cluster, err := superstream.Connect(ctx, superstream.Config{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer cluster.Close()
+	log.Print(runBilling(cluster))
+}
+
+func runBilling(cluster *superstream.Cluster) error {
+	c, err := consumer.New(cluster, consumer.Config{Stream: "invoices", Group: "billing"})
+	if err != nil {
+		return err
+	}
+	return c.Run(ctx, func(ctx context.Context, d *superstream.Delivery) error {
+		return bill(ctx, d.Body)
+	})
+}
+
+func ExampleConsumer_Messages() {
+	for d, err := range c.Messages(ctx) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(d.Partition, d.Offset, string(d.Body))
+	}
+}
+
+func ExampleDecode() {
+	type Invoice struct{ Cents int64 }
+	err := c.Run(ctx, consumer.Decode(codec.JSON[Invoice](), func(ctx context.Context, invoice Invoice, d *superstream.Delivery) error {
+		fmt.Println(d.Offset, invoice.Cents)
+		return nil
+	}))
+	log.Print(err)
+}
+
+func ExampleFailurePolicy() {
+	c, err := consumer.New(cluster, consumer.Config{
+		Stream: "invoices", Group: "billing",
+		OnFailure: consumer.FailurePolicy{Retries: 5, Then: consumer.DeadLetter, DeadLetterStream: "invoices-failed"},
+	})
+	fmt.Println(c, err)
+}
+
+func ExampleConfig_concurrency() {
+	c, err := consumer.New(cluster, consumer.Config{Stream: "invoices", Group: "billing", Concurrency: 64})
+	fmt.Println(c, err)
+}
+
+func ExampleConfig_keyOf() {
+	cfg := consumer.Config{Stream: "invoices", Concurrency: 64}
+	cfg.KeyOf = func(d *superstream.Delivery) string {
+		properties, err := d.Properties()
+		if err != nil {
+			return ""
+		}
+		return properties.GroupID
+	}
+	fmt.Println(consumer.New(cluster, cfg))
+}
+
+func ExampleReset() {
+	group := consumer.Config{Stream: "invoices", Group: "billing"}
+	changes, err := consumer.Reset(ctx, cluster, group, consumer.AtTime(time.Now().Add(-time.Hour)))
+	fmt.Println(changes, err)
+}
+
+func ExamplePosition() {
+	fmt.Println(consumer.First(), consumer.AtOffset(42), consumer.AtTime(time.Unix(0, 0)))
+	// Output: first 42 1970-01-01T00:00:00Z
+}
