@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"net/url"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,6 +32,11 @@ func connectPeer(j job) (client, error) {
 	options := stream.NewEnvironmentOptions().SetUris(j.URLs).SetReadBuffer(4 << 20).SetWriteBuffer(4 << 20).
 		SetRequestedHeartbeat(5 * time.Second)
 	if config != nil {
+		seed, err := url.Parse(j.URLs[0])
+		if err != nil {
+			return nil, errors.New("--url is not a URL")
+		}
+		config.ServerName = seed.Hostname() // the peer does not fill it in
 		options.SetTLSConfig(config)
 	}
 	env, err := stream.NewEnvironment(options)
