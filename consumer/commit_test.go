@@ -174,7 +174,9 @@ func TestHooksSeeOwnershipAndCommits(t *testing.T) {
 	e.Fill("s", 0, 10)
 	var calls events
 	hook := func(what string) func(superstream.PartitionEvent) {
-		return func(p superstream.PartitionEvent) { calls.note(fmt.Sprint(what, " ", p.Group, " ", p.Offset))(e.Ctx, p) }
+		return func(p superstream.PartitionEvent) {
+			calls.note(fmt.Sprint(what, " ", p.Group, " ", p.Offset))(e.Ctx, p)
+		}
 	}
 	hooks := superstream.Hooks{Assigned: hook("assigned"), Committed: hook("committed"), Revoked: hook("revoked")}
 	e.With(superstream.Config{Hooks: hooks}).Read(consumer.Config{Stream: "s", Group: "g", CommitInterval: -1})

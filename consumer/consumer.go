@@ -213,7 +213,7 @@ type PartitionStatus struct {
 	Handled, Committed int64
 	// BufferedBytes is what the partition takes of [Config.BufferBytes].
 	BufferedBytes int
-	// Err is why the partition is parked or recovering, or seems to have no owner.
+	// Err is why the partition is parked or recovering.
 	Err error
 }
 

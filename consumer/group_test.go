@@ -175,19 +175,6 @@ func TestAHandlerThatIgnoresItsContextIsLeftBehind(t *testing.T) {
 	e.Read(cfg).Exactly(t, 4, 10)
 }
 
-// The broker can pick a member again while it is stepping down, and not tell it.
-func TestAMemberThatComesAndGoesDuringAHandOverLeavesAnOwner(t *testing.T) {
-	e := streamtest.Shared(t)
-	cfg, g := secondPartition(e, 10), newGate(4)
-	first := e.Start(cfg, g.handle)
-	<-g.reached
-	e.With(superstream.Config{}).Start(cfg, ignore).Stop()
-	g.release()
-	g.Await(t, 10)
-	first.Stop()
-	g.Exactly(t, 0, 10)
-}
-
 func TestExtraMembersIdleAndTakeOver(t *testing.T) {
 	e := streamtest.Shared(t)
 	e.Declare("s", 0)

@@ -41,7 +41,7 @@ type member struct {
 	term     *term
 	finished chan struct{} // the term's run has returned
 	overdue  *time.Timer
-	watch    *poll // for a successor, since the last term
+	watch    *poll // the look-out of a standby
 }
 
 // stayInGroup joins the group, and again whenever the membership ends early.
@@ -61,8 +61,9 @@ func (w *worker) stayInGroup() error {
 		case final(lost):
 			return lost
 		case lost != nil:
+			w.lookout.former = m.lease.Conn
 			w.recovery.Lost(lost)
-		case !w.complete:
+		case !w.complete && w.r.ctx.Err() == nil:
 			w.setLink(false, errNoOwner)
 			conn.Sleep(w.r.ctx, rejoinPause)
 		}
@@ -97,9 +98,7 @@ func (m *member) serve(rejoin <-chan struct{}) {
 	stopping, broken := m.w.r.ctx.Done(), m.lease.Context().Done()
 	ended := m.watchEnd()
 	defer ended.stop()
-	if t := m.w.latest.Load(); t != nil && t.wasLost {
-		m.watch = m.watchSuccessor(t)
-	}
+	m.watch = m.watchOwner()
 	for reached := ended.done; m.state.State() != sac.Left; {
 		select {
 		case u := <-m.updates:
@@ -114,6 +113,9 @@ func (m *member) serve(rejoin <-chan struct{}) {
 			m.apply(m.state.Close())
 		case <-rejoin:
 			rejoin = nil
+			m.apply(m.state.Close())
+		case <-m.watch.done:
+			m.watch = &poll{}
 			m.apply(m.state.Close())
 		case <-reached:
 			reached = nil
@@ -134,7 +136,7 @@ func (m *member) termFinished() {
 		m.apply(m.state.Close())
 	}
 	if m.apply(m.state.Finished()); m.state.State() == sac.Standby {
-		m.watch = m.watchSuccessor(m.term)
+		m.watch = m.watchOwner()
 	}
 }
 
@@ -154,7 +156,7 @@ func (m *member) apply(step sac.Step) {
 	}
 	if step.Start {
 		m.watch.stop()
-		m.w.setLink(true, nil)
+		m.watch = &poll{}
 		t := newTerm(m.w, m.lease)
 		m.term = t
 		go func() {
@@ -186,10 +188,10 @@ func startPoll(ctx context.Context, every func() time.Duration, ask func(context
 	return p
 }
 
-// stop ends the poll, and reports whether the answer was yes. A nil or zero
-// poll asks nothing.
+// stop ends the poll, and reports whether the answer was yes. A zero poll
+// asks nothing.
 func (p *poll) stop() bool {
-	if p == nil || p.cancel == nil {
+	if p.cancel == nil {
 		return false
 	}
 	p.cancel()

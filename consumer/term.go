@@ -30,7 +30,7 @@ type term struct {
 	r      *run
 	lease  *conn.Lease // the member's; nil without a group
 	feed   *feed
-	beacon int64
+	beacon atomic.Int64 // the last that it stored
 
 	// Each of these contexts ends with the one before it, if not sooner.
 	owned      context.Context // a commit is possible
@@ -132,7 +132,9 @@ func (t *term) run() {
 			cancelClosing(ErrDrainTimeout)
 		}
 	})
-	helpers.Go(t.supply)
+	if helpers.Go(t.supply); t.lease != nil {
+		helpers.Go(t.showLife)
+	}
 
 	t.w.latest.Store(t)
 	t.w.term.Store(t)
@@ -145,14 +147,13 @@ func (t *term) run() {
 // open decides where to start. It returns the context that the store has
 // given its claim.
 func (t *term) open() (held context.Context, err error) {
-	w, cfg := t.w, t.r.cfg
+	w := t.w
 	from := resumePoint{next: w.start, reportGap: w.position.kind != atFirst, mustExist: w.position.relative()}
 	if w.position.kind == atTime {
 		from.notBefore = w.position.value
 	}
 	if held = t.owned; t.lease != nil {
-		t.beacon = time.Now().UnixNano()
-		if err := t.lease.StoreOffset(t.owned, beaconName(cfg.Group), w.name, t.beacon); err != nil {
+		if err := t.storeBeacon(0); err != nil {
 			t.drop(err)
 			return nil, err
 		}

@@ -18,6 +18,7 @@ type worker struct {
 	name     string
 	late     bool // the partition was added during the run
 	recovery conn.Recovery
+	lookout  lookout
 
 	position Position
 	start    int64 // the position as an offset

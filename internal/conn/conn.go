@@ -116,6 +116,9 @@ func (c *Conn) fail(cause error) {
 	_ = c.raw.Close() // Not the TLS layer, whose Close writes and so can block.
 }
 
+// Break ends the connection, with all its leases.
+func (c *Conn) Break(cause error) { c.broke(cause) }
+
 func (c *Conn) broke(err error) {
 	c.fail(Errorf(ErrUnavailable, "the connection to %s was lost: %w", c.addr, err))
 }

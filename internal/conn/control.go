@@ -174,7 +174,7 @@ func (p *Pool) runLookups() {
 		for stream := range l.streams {
 			streams = append(streams, stream)
 		}
-		l.found, l.err = p.Placements(p.ctx, streams)
+		l.found, l.err = p.hurry(streams)
 		close(l.done)
 	}
 }

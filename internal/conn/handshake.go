@@ -73,6 +73,8 @@ func secure(ctx context.Context, raw net.Conn, addr string, cfg *tls.Config) (ne
 	switch err := nc.HandshakeContext(ctx); {
 	case err == nil:
 		return nc, nil
+	case ctx.Err() != nil:
+		return nil, Errorf(ErrUnavailable, "the TLS handshake got no answer in time: check that this is the TLS stream port (5551)")
 	case errors.As(err, &unverified):
 		return nil, fmt.Errorf("the broker's certificate was refused: %w: trust its CA, and connect by a name that it lists", err)
 	case refusedByPeer(err):

@@ -31,6 +31,8 @@ type Pool struct {
 	entries []target // where control connections can go, the last that worked first
 	lookup  *lookup  // the batch that is gathering
 	looking bool     // a goroutine is working through batches
+
+	redialling map[string]bool // the addresses that hurry is dialling
 }
 
 // target is a kind of connection to one place.
@@ -48,7 +50,7 @@ type dial struct {
 
 // Connect returns a pool that has logged in through one of the seeds.
 func Connect(ctx context.Context, cfg Config) (*Pool, error) {
-	p := &Pool{cfg: cfg, conns: map[target][]*Conn{}, dials: map[target]*dial{}, tokens: tokenCache{lock: semaphore.NewWeighted(1)}}
+	p := &Pool{cfg: cfg, conns: map[target][]*Conn{}, dials: map[target]*dial{}, redialling: map[string]bool{}, tokens: tokenCache{lock: semaphore.NewWeighted(1)}}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	for _, seed := range cfg.Seeds {
 		p.entries = append(p.entries, target{seed, true, Control})

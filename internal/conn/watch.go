@@ -49,11 +49,11 @@ func (p *Pool) sweep() (suspects []*Lease) {
 		if p.conns[t] = slices.DeleteFunc(conns, func(c *Conn) bool { return c.ctx.Err() != nil }); len(p.conns[t]) == 0 {
 			delete(p.conns, t)
 		}
-		for _, c := range p.conns[t] {
+		for i, c := range p.conns[t] {
 			silent, owed, leases := c.condition()
 			switch {
 			case c.role == Control:
-				if c.retired.Load() {
+				if c.retired.Load() || i > 0 && owed == 0 && p.conns[t][0].usable() { // A newer one has taken its place.
 					c.shutdown()
 				}
 			case len(leases) == 0:
@@ -97,7 +97,7 @@ func (p *Pool) check(suspects []*Lease) {
 		streams[i] = l.stream
 	}
 	slices.Sort(streams)
-	placements, err := p.Placements(p.ctx, slices.Compact(streams))
+	placements, err := p.hurry(slices.Compact(streams))
 	if err != nil {
 		return
 	}

@@ -7,8 +7,12 @@ import (
 	"crypto/rsa"
 	"crypto/x509"
 	"encoding/pem"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -25,6 +29,7 @@ import (
 
 // TestNode has the cases that need one node to themselves.
 func TestNode(t *testing.T) {
+	oauth2 := example(t, "oauth2")
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	if err != nil {
 		t.Fatal(err)
@@ -39,9 +44,26 @@ func TestNode(t *testing.T) {
 		"auth_oauth2.resource_server_id = rabbitmq", "auth_oauth2.default_key = k", "auth_oauth2.signing_keys.k = " + keyFile,
 	}})
 	t.Run("tokens are renewed on live connections", func(t *testing.T) { tokens(streamtest.On(t, b), key) })
+	t.Run("the oauth2 example", func(t *testing.T) {
+		issuer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			token, _ := sign(key, time.Now().Add(time.Hour))
+			w.Header().Set("Content-Type", "application/json")
+			fmt.Fprintf(w, `{"access_token":%q,"expires_in":3600}`, token)
+		}))
+		defer issuer.Close()
+		if out := run(t, root, []string{"WARREN_URL=rabbitmq-stream://" + b.Node(0).Addr(), "OAUTH_TOKEN_URL=" + issuer.URL}, oauth2); !strings.Contains(out, b.Version()) {
+			t.Errorf("it printed %q", out)
+		}
+	})
 	t.Run("a chunk of 20 MB", func(t *testing.T) { largeChunk(streamtest.On(t, b)) })
 	t.Run("a disk alarm", func(t *testing.T) { diskAlarm(streamtest.On(t, b)) })
 	t.Run("ten restarts under a full window", func(t *testing.T) { restarts(streamtest.On(t, b)) })
+}
+
+func sign(key *rsa.PrivateKey, expiry time.Time) (string, error) {
+	return jwt.NewWithClaims(jwt.SigningMethodRS256, jwt.MapClaims{
+		"aud": "rabbitmq", "sub": "app", "exp": expiry.Unix(), "scope": "rabbitmq.write:*/* rabbitmq.read:*/*",
+	}).SignedString(key)
 }
 
 func tokens(e *streamtest.Env, key *rsa.PrivateKey) {
@@ -56,9 +78,7 @@ func tokens(e *streamtest.Env, key *rsa.PrivateKey) {
 				return "", time.Time{}, os.ErrDeadlineExceeded // A failed renewal is tried again.
 			}
 			expiry := time.Now().Add(lifetime).Truncate(time.Second)
-			token, err := jwt.NewWithClaims(jwt.SigningMethodRS256, jwt.MapClaims{
-				"aud": "rabbitmq", "sub": "app", "exp": expiry.Unix(), "scope": "rabbitmq.write:*/* rabbitmq.read:*/*",
-			}).SignedString(key)
+			token, err := sign(key, expiry)
 			return token, expiry, err
 		},
 	})

@@ -120,7 +120,11 @@ func TestPropertiesAndCodecsBothWaysWithTheOfficialClient(t *testing.T) {
 			env := official(e)
 			e.Declare("theirs", 0)
 			e.Declare("ours", 0)
-			from, err := env.NewProducer("theirs", stream.NewProducerOptions().SetSubEntrySize(c.size).SetCompression(c.theirs))
+			options := stream.NewProducerOptions()
+			if c.size > 1 {
+				options.SetSubEntrySize(c.size).SetCompression(c.theirs)
+			}
+			from, err := env.NewProducer("theirs", options)
 			e.Must(err)
 			p := e.Producer(producer.Config{Stream: "ours", SubEntrySize: c.size / 50 * 50, Compression: c.ours})
 			for i := range n {

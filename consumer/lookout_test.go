@@ -1,0 +1,71 @@
+package consumer_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/testutil"
+	"github.com/warren/warren/internal/testutil/streamtest"
+	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/superstream"
+)
+
+// The broker can pick a member again while it is stepping down, and not tell it.
+func TestAMemberThatComesAndGoesDuringAHandOverLeavesAnOwner(t *testing.T) {
+	e := streamtest.Shared(t)
+	cfg, g := secondPartition(e, 10), newGate(4)
+	first := e.Start(cfg, g.handle)
+	<-g.reached
+	e.With(superstream.Config{}).Start(cfg, ignore).Stop()
+	g.release()
+	g.Await(t, 10)
+	first.Stop()
+	g.Exactly(t, 0, 10)
+}
+
+// joinAsGhost makes a member that answers the broker and does nothing else, like
+// one that the broker has kept by mistake.
+func joinAsGhost(e *streamtest.Env) {
+	recovery := conn.Recovery{Pool: access.Pool(e.Cluster), Stream: "s-1", Role: conn.Consuming}
+	_, err := recovery.Attach(e.Ctx, func(l *conn.Lease) error {
+		properties := map[string]string{"single-active-consumer": "true", "name": "g", "super-stream": "s"}
+		_, err := l.Subscribe(e.Ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, conn.Sink{})
+		return err
+	})
+	e.Must(err)
+}
+
+func TestAStandbyRejoinsWhenTheOwnerShowsNoLife(t *testing.T) {
+	e := streamtest.Shared(t)
+	cfg := secondPartition(e, 0)
+	var log streamtest.Log
+	r := e.Start(cfg, log.Handle)
+	r.AwaitOwned(1)
+	joinAsGhost(e)
+	r.AwaitOwned(0)
+	e.Fill("s-1", 0, 10)
+	testutil.Eventually(t, "the stall to be reported", func() bool { return r.Status()[0].Err != nil })
+	log.Await(t, 10)
+	r.Stop()
+	log.Exactly(t, 0, 10)
+}
+
+func TestAStandbyLeavesABusyOwnerAlone(t *testing.T) {
+	e := streamtest.Shared(t)
+	cfg, g := secondPartition(e, 0), newGate(0)
+	standby := e.Start(cfg, ignore)
+	owner := e.Start(cfg, g.handle)
+	owner.AwaitOwned(1)
+	e.Fill("s-1", 0, 10)
+	since, disturbed := time.Now(), false
+	testutil.Eventually(t, "longer than a standby's patience", func() bool {
+		disturbed = disturbed || !standby.Status()[0].Connected
+		return time.Since(since) > 11*time.Second
+	})
+	if g.release(); disturbed {
+		t.Error("the standby left the group")
+	}
+	g.Await(t, 10)
+}

@@ -1,0 +1,70 @@
+//go:build unix
+
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/warren/warren/internal/testutil"
+	"github.com/warren/warren/internal/testutil/pgtest"
+	"github.com/warren/warren/internal/testutil/streamtest"
+)
+
+func TestQuickstartStartsItsOwnBroker(t *testing.T) {
+	if out := run(t, root, []string{"WARREN_URL="}, example(t, "quickstart")); strings.Count(out, " invoices\n") != 3 {
+		t.Errorf("it printed %q", out)
+	}
+}
+
+func TestExamples(t *testing.T) {
+	for name, want := range map[string]string{
+		"quickstart": "-2: ", "parallel": "Concurrency 64: every key in order", "filter": "map[region-7:1000]", "grow": "-5\n", "postgres": "add up to 5000",
+	} {
+		program := example(t, name)
+		t.Run(name, func(t *testing.T) {
+			e := streamtest.Shared(t)
+			env := []string{"WARREN_URL=" + e.Broker.URL(), "WARREN_AMQP_URL=" + e.Broker.AMQPURL()}
+			if name == "postgres" {
+				url, stop, err := pgtest.Start(e.Ctx)
+				e.Must(err)
+				defer stop()
+				env = append(env, "DATABASE_URL="+url)
+			}
+			if out := run(t, root, env, program); !strings.Contains(out, want) {
+				t.Errorf("it printed %q, without %q", out, want)
+			}
+		})
+	}
+}
+
+func TestTheGroupExampleInTwoTerminals(t *testing.T) {
+	group, producer, consumer := example(t, "group"), example(t, "producer"), example(t, "consumer")
+	e := streamtest.Shared(t)
+	env := []string{"WARREN_URL=" + e.Broker.URL()}
+	var (
+		out       testutil.Buffer
+		terminals []*exec.Cmd
+	)
+	shows := func(text string, n int) {
+		testutil.Eventually(t, text, func() bool { return strings.Count(out.String(), text) >= n })
+	}
+	for i := range 2 {
+		cmd := exec.CommandContext(t.Context(), group)
+		cmd.Env, cmd.Stdout, cmd.Stderr = env, &out, t.Output()
+		e.Must(cmd.Start())
+		terminals = append(terminals, cmd)
+		shows("== assigned", 3+i)
+	}
+	run(t, root, env, producer, "-count", "50")
+	shows(`"customer"`, 50)
+	for _, cmd := range terminals {
+		e.Must(cmd.Process.Signal(os.Interrupt))
+		e.Must(cmd.Wait())
+	}
+	if all := run(t, root, env, consumer); strings.Count(all, "\n") != 50 || strings.Count(out.String(), `"customer"`) != 50 {
+		t.Errorf("the group printed\n%s\nand the consumer\n%s", out.String(), all)
+	}
+}
