@@ -8,8 +8,8 @@ import (
 )
 
 // ackDelay is the longest that an acknowledgement waits to share a frame with
-// later ones.
-const ackDelay = 2 * time.Millisecond
+// later ones. It is long enough for a busy reader to fill a batch first.
+const ackDelay = 10 * time.Millisecond
 
 type deliveryState uint8
 

@@ -84,10 +84,14 @@ func (s *source) consume(ch *channel, name string) (*subscription, error) {
 	if err != nil {
 		return nil, about("consume queue", name, classify(err))
 	}
-	return &subscription{
-		queue: name, deliveries: deliveries, retries: make(chan *Delivery),
+	sub := &subscription{
+		queue: name, deliveries: deliveries,
 		ledger: &ledger{ch: ch, manual: s.run.cfg.Ack == AckManual, batch: max(1, s.Prefetch/4)},
-	}, nil
+	}
+	if s.OnBadMessage == Requeue { // A nil channel costs nothing in receive's select.
+		sub.retries = make(chan *Delivery)
+	}
+	return sub, nil
 }
 
 // serve returns with its subscription still open, unless it was lost.
