@@ -13,6 +13,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/warren/warren/internal/buildinfo"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/superstream"
 )
@@ -129,6 +130,10 @@ func blurShovelHeaders(headers amqp.Table) {
 	}
 }
 
+func (r *rig) olderThan(major, minor int) bool {
+	return buildinfo.Older(r.broker.Version(), major, minor)
+}
+
 func TestMapsIntoAStreamAsTheBrokerDoes(t *testing.T) {
 	r := shared(t)
 	r.stream("s", 0)
@@ -144,6 +149,9 @@ func TestMapsIntoAStreamAsTheBrokerDoes(t *testing.T) {
 		r.Must(err)
 		brokers, err := want[i].Properties()
 		r.Must(err)
+		if r.olderThan(4, 2) { // Warren maps as 4.2 does.
+			brokers.ReplyTo, brokers.FirstAcquirer = ours.ReplyTo, ours.FirstAcquirer
+		}
 		same(t, *ours, *brokers)
 	}
 }
@@ -165,6 +173,9 @@ func TestMapsOutOfAStreamAsTheBrokerDoes(t *testing.T) {
 		{Properties: &superstream.Properties{MessageID: []byte{0, 255}, CorrelationID: strings.Repeat("long", 100)}},
 		{Properties: &superstream.Properties{Value: []any{"a", int64(1)}}},
 	}
+	if r.olderThan(4, 0) { // Among the others is one that ends its AMQP 0-9-1 consumer.
+		native = native[:1]
+	}
 	r.produce("s", native...)
 	n := len(samples()) + len(native)
 	r.run(r.fromStream(untilDrained)).ends()
@@ -184,7 +195,12 @@ func TestMapsOutOfAStreamAsTheBrokerDoes(t *testing.T) {
 		}
 	}
 	for _, d := range ours {
-		want := content(<-brokers)
+		delivered, open := <-brokers
+		is(t, "the broker's consumer being open", open, true)
+		want := content(delivered)
+		if r.olderThan(4, 2) && want.ReplyTo == "/queues/a%20b" {
+			want.ReplyTo = "a b" // Warren maps as 4.2 does.
+		}
 		want.DeliveryMode = cmp.Or(want.DeliveryMode, amqp.Persistent) // What was in a stream stays on disk.
 		same(t, content(d), want)
 	}
