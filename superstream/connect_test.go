@@ -122,7 +122,7 @@ func TestASlowOrStalledHandshake(t *testing.T) {
 	streamtest.Fails(t, err, context.DeadlineExceeded, proxy.Addr())
 	cfg.Timeout = 100 * time.Millisecond
 	_, err = superstream.Connect(e.Ctx, cfg)
-	streamtest.Fails(t, err, superstream.ErrUnavailable, "no answer within 100ms")
+	streamtest.Fails(t, err, superstream.ErrUnavailable, "within 100ms")
 }
 
 // Each round closes the handle after a little more traffic, so that

@@ -3,6 +3,7 @@ package conn
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"math/rand/v2"
 	"time"
 )
@@ -14,6 +15,7 @@ const (
 	longPause   = 2 * time.Second
 	longOutage  = 2 * time.Minute
 	steadyAfter = time.Second
+	warnEvery   = 10 * time.Second
 	// finalAfter is how long an error that looks final must last to be believed
 	// during recovery. A node that is starting can deny a stream or a user
 	// that it has not loaded yet.
@@ -110,6 +112,7 @@ func (r *Recovery) Attach(ctx context.Context, attach func(*Lease) error) (*Leas
 	var (
 		last       error
 		finalSince time.Time
+		warned     = time.Now()
 	)
 	for {
 		l, err := r.try(ctx, attach)
@@ -133,7 +136,11 @@ func (r *Recovery) Attach(ctx context.Context, attach func(*Lease) error) (*Leas
 		case time.Since(finalSince) > finalAfter:
 			return nil, err
 		}
-		r.Pool.cfg.Log.Debug("cannot attach yet", "partition", r.Stream, "role", r.Role, "error", err)
+		level := slog.LevelDebug
+		if time.Since(warned) > warnEvery {
+			level, warned = slog.LevelWarn, time.Now()
+		}
+		r.Pool.cfg.Log.Log(ctx, level, "cannot attach yet", "partition", r.Stream, "role", r.Role, "error", err)
 		if last = err; r.Failed != nil {
 			r.Failed(err)
 		}
