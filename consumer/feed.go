@@ -261,15 +261,9 @@ func (f *feed) unsubscribe() {
 // tend keeps the feed subscribed until ctx or the lease ends, and says why.
 func (f *feed) tend(ctx context.Context, lease *conn.Lease) error {
 	defer f.unsubscribe()
-	var (
-		probes <-chan time.Time
-		probe  skipProbe
-	)
-	if f.t.r.filter != nil {
-		ticker := time.NewTicker(probeInterval(f.t.r.cfg))
-		defer ticker.Stop()
-		probes = ticker.C
-	}
+	probe := probe{f: f, lease: lease, next: -1}
+	probes := time.NewTimer(probe.interval())
+	defer probes.Stop()
 	for {
 		var err error
 		select {
@@ -277,8 +271,9 @@ func (f *feed) tend(ctx context.Context, lease *conn.Lease) error {
 			return context.Cause(ctx)
 		case <-lease.Context().Done():
 			return context.Cause(lease.Context())
-		case <-probes:
-			err = probe.run(ctx, f, lease)
+		case <-probes.C:
+			err = probe.run(ctx)
+			probes.Reset(probe.interval())
 		case <-f.needy:
 			f.mu.Lock()
 			starved := f.flow == nil && f.bytes <= int(f.t.r.share.Load())/2

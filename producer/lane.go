@@ -78,7 +78,7 @@ func (l *lane) add(m *outgoing, o outcome) error {
 		if l.lastID = m.sequence; m.sequence <= l.resumed {
 			l.p.report(o, Result{Partition: l.name, Sequence: m.sequence, Duplicate: true})
 			l.mu.Unlock()
-			l.p.room.Release(int64(m.cost()))
+			l.p.room.give(m.cost())
 			return nil
 		}
 	}
@@ -175,7 +175,7 @@ func (l *lane) settled(cost int) {
 		}
 		return f.end <= l.head
 	})
-	l.p.room.Release(int64(cost))
+	l.p.room.give(cost)
 	if l.pack != nil {
 		l.wakePacker()
 	}

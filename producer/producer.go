@@ -15,8 +15,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/wire"
@@ -47,7 +45,6 @@ type Producer struct {
 	goroutines sync.WaitGroup
 
 	layout    atomic.Pointer[layout]
-	room      *semaphore.Weighted // the buffer's free bytes
 	maxBlock  atomic.Int64
 	ticks     atomic.Int64 // a clock that is cheap to read for every message
 	numbering atomic.Int32
@@ -55,6 +52,7 @@ type Producer struct {
 	retire    sync.Once
 	callbacks callbacks
 	failures  failures
+	room      room
 }
 
 // New returns a producer that has reached every partition's leader. It fails
@@ -82,8 +80,8 @@ func New(ctx context.Context, cluster *superstream.Cluster, cfg Config) (*Produc
 		reference: reference{name: cfg.Name},
 		frameMax:  node.FrameMax(), maxPacked: min(node.FrameMax()/2, wire.MaxInflated),
 		noFilters: node.Require(wire.Publish, 2, "filtering", "3.13"),
-		room:      semaphore.NewWeighted(int64(cfg.BufferBytes)),
 	}
+	p.room.init(cfg.BufferBytes)
 	if cfg.SubEntrySize > 0 {
 		p.noFilters = conn.Errorf(ErrInvalidMessage, "the broker cannot filter sub-entries: drop the FilterValue, or SubEntrySize and Compression")
 	}

@@ -138,7 +138,7 @@ func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outco
 		return nil
 	}
 	if err = t.lanes[indexes[0]].add(&m, o); err != nil {
-		p.room.Release(int64(m.cost()))
+		p.room.give(m.cost())
 	}
 	return err
 }
@@ -195,7 +195,7 @@ func (p *Producer) reserve(ctx context.Context, m *outgoing, copies int, wait bo
 	}
 	backlogged := p.callbacks.backlog.Load() > maxBacklog
 	if !wait {
-		if backlogged || !p.room.TryAcquire(cost) {
+		if backlogged || !p.room.tryTake(cost) {
 			return ErrBufferFull
 		}
 		return nil
@@ -205,7 +205,7 @@ func (p *Producer) reserve(ctx context.Context, m *outgoing, copies int, wait bo
 			return fmt.Errorf("wait for slow callbacks: %w", err)
 		}
 	}
-	if p.room.Acquire(ctx, cost) != nil {
+	if !p.room.take(ctx, cost) {
 		return fmt.Errorf("wait for room in the producer's buffer: %w", context.Cause(ctx))
 	}
 	return nil
@@ -238,7 +238,7 @@ func (p *Producer) fanOut(t *layout, indexes []int, m *outgoing, o outcome) {
 	}}
 	for _, i := range indexes {
 		if err := t.lanes[i].add(m, each); err != nil {
-			p.room.Release(int64(m.cost()))
+			p.room.give(m.cost())
 			each.notify(Result{Partition: t.names[i], Err: &SendError{Partition: t.names[i], Err: err}})
 		}
 	}

@@ -3,6 +3,8 @@ package superstream_test
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
+	"io"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -104,6 +106,55 @@ func TestOddBodiesLeaveTheNextMessageAlone(t *testing.T) {
 			if all := e.Stored("s").All(); string(all[1].Body) != want || string(all[1].Raw) != raw || string(all[2].Body) != "1" {
 				t.Errorf("got bodies %q and %q", all[1].Body, all[2].Body)
 			}
+		})
+	}
+}
+
+// muted is a connection that drops the chunks of subscription 0, as
+// the broker does when it misses a replica's restart.
+type muted struct {
+	net.Conn
+	rest []byte
+}
+
+func (c *muted) Read(p []byte) (int, error) {
+	for len(c.rest) == 0 {
+		var size [4]byte
+		if _, err := io.ReadFull(c.Conn, size[:]); err != nil {
+			return 0, err
+		}
+		frame := make([]byte, binary.BigEndian.Uint32(size[:]))
+		if _, err := io.ReadFull(c.Conn, frame); err != nil {
+			return 0, err
+		}
+		if !bytes.HasPrefix(frame, []byte{0, 8, 0, 1, 0}) {
+			c.rest = append(size[:], frame...)
+		}
+	}
+	n := copy(p, c.rest)
+	c.rest = c.rest[n:]
+	return n, nil
+}
+
+func TestASubscriptionThatDiesSilentlyIsRenewed(t *testing.T) {
+	for name, filter := range map[string][]string{"all": nil, "filtered": {"wanted"}} {
+		t.Run(name, func(t *testing.T) {
+			e := streamtest.Shared(t)
+			e.Declare("s", 0)
+			var log streamtest.Log
+			r := e.With(superstream.Config{Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+				c, err := new(net.Dialer).DialContext(ctx, network, address)
+				return &muted{Conn: c}, err
+			}}).Start(consumer.Config{Stream: "s", Filter: filter}, log.Handle)
+			p := e.Producer(producer.Config{Stream: "s"})
+			for n := range 10 {
+				msg := streamtest.Numbered(n)
+				msg.FilterValue = "wanted"
+				e.Must(p.SendWait(e.Ctx, msg))
+			}
+			log.Await(t, 10)
+			r.Stop()
+			log.Exactly(t, 0, 10)
 		})
 	}
 }

@@ -87,6 +87,12 @@ func (p *Pool) prefer(t target) {
 	}
 }
 
+func (p *Pool) passOver() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.entries = append(p.entries[1:], p.entries[0])
+}
+
 // Placements says where streams live. It remembers their nodes, so that the
 // cluster stays in reach when every seed is down.
 func (p *Pool) Placements(ctx context.Context, streams []string) (map[string]wire.Placement, error) {
@@ -175,6 +181,12 @@ func (p *Pool) runLookups() {
 			streams = append(streams, stream)
 		}
 		l.found, l.err = p.hurry(streams)
+		for _, at := range l.found {
+			if at.Leader == "" { // One node's view can be wrong for good, so the next look-up asks another.
+				p.passOver()
+				break
+			}
+		}
 		close(l.done)
 	}
 }

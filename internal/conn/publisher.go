@@ -48,6 +48,7 @@ type Publisher struct {
 	ready    atomic.Bool // is in the connection's ready list
 	inFlight atomic.Int64
 	waiting  atomic.Int64 // clock reading of the last progress
+	pace     pace
 }
 
 // Publish declares a publisher on the lease's stream. An empty reference
@@ -101,6 +102,14 @@ func (p *Publisher) Stalled() time.Duration {
 	return time.Duration(clock() - p.waiting.Load())
 }
 
+// due is the clock reading before which the publisher sends nothing more.
+func (p *Publisher) due() int64 {
+	if p.inFlight.Load() <= 0 {
+		return 0
+	}
+	return p.pace.next
+}
+
 // fill appends one publish frame, if there is anything to send and room for
 // it. A publisher left waiting for room has entries in flight, and is woken
 // by their confirms.
@@ -121,6 +130,7 @@ func (p *Publisher) fill(buf []byte, publishers int) []byte {
 	if inFlight <= 0 {
 		p.waiting.Store(clock())
 	}
+	p.pace.sent(filled.Entries, filled.More && len(buf)-start >= writeSize/2)
 	p.inFlight.Add(int64(filled.Entries))
 	c.unconfirmed.Add(int64(filled.Entries))
 	if filled.More {
@@ -130,9 +140,13 @@ func (p *Publisher) fill(buf []byte, publishers int) []byte {
 }
 
 func (p *Publisher) answered(entries int) {
-	p.waiting.Store(clock())
-	p.inFlight.Add(-int64(entries))
+	now := clock()
+	p.waiting.Store(now)
+	p.pace.answered(entries, now)
 	p.lease.unconfirmed.Add(-int64(entries))
+	if p.inFlight.Add(-int64(entries)) <= 0 && p.ready.Load() {
+		p.lease.signal()
+	}
 }
 
 func (p *Publisher) rejected(id uint64, code wire.Code) {

@@ -1,6 +1,7 @@
 package conn
 
 import (
+	"math"
 	"time"
 
 	"github.com/warren/warren/internal/wire"
@@ -14,9 +15,11 @@ const writeSize = 256 << 10
 func (c *Conn) write() {
 	var (
 		buf   []byte
-		turn  []*Publisher
+		turn  []*Publisher // ready, and held back by their pace
 		beats <-chan time.Time
 	)
+	paced := time.NewTimer(time.Hour)
+	defer paced.Stop()
 	for {
 		select {
 		case <-c.ctx.Done():
@@ -28,22 +31,31 @@ func (c *Conn) write() {
 		case <-beats:
 			c.send(func(dst []byte) wire.Frame { return wire.Begin(dst, wire.Heartbeat) })
 		case <-c.wake:
+		case <-paced.C:
 		}
 
 		c.mu.Lock()
 		buf, c.queued = append(buf[:0], c.queued...), c.queued[:0]
-		turn, c.ready = c.ready, turn[:0]
+		turn = append(turn, c.ready...)
+		clear(c.ready)
+		c.ready = c.ready[:0]
 		publishers := c.publishers.n
 		c.mu.Unlock()
 
-		for i, pub := range turn {
-			buf = pub.fill(buf, publishers)
-			if turn[i] = nil; len(buf) >= writeSize {
+		now, soonest, held := clock(), int64(math.MaxInt64), turn[:0]
+		for _, pub := range turn {
+			if due := pub.due(); due > now {
+				soonest, held = min(soonest, due), append(held, pub)
+			} else if buf = pub.fill(buf, publishers); len(buf) >= writeSize {
 				if !c.flush(buf) {
 					return
 				}
 				buf = buf[:0]
 			}
+		}
+		clear(turn[len(held):])
+		if turn = held; len(held) > 0 {
+			paced.Reset(time.Duration(soonest - now))
 		}
 		if len(buf) > 0 && !c.flush(buf) {
 			return

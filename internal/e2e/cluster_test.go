@@ -94,14 +94,12 @@ func startTraffic(e *streamtest.Env) *traffic {
 			tr.recovering.Store(r.Partition, true)
 		}
 	}}})
-	c, p := tr.Start(consumer.Config{Stream: "s"}, tr.log.Handle), tr.Producer(producer.Config{Stream: "s"})
+	tr.Start(consumer.Config{Stream: "s"}, tr.log.Handle)
+	p := tr.Producer(producer.Config{Stream: "s"})
 	tr.stop = tr.Flow(p, 500)
 	e.T.Cleanup(func() {
 		if e.T.Failed() {
-			ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
-			defer cancel()
-			state, err := e.Broker.Node(2).Ctl(ctx, "rabbitmqctl", "eval", "[rabbit_stream_queue:status(<<\"/\">>, S) || S <- [<<\"s-0\">>, <<\"s-1\">>, <<\"s-2\">>]].")
-			e.T.Logf("producer: %+v\nconsumer: %+v\nbroker: %s %v", p.Status(), c.Status(), state, err)
+			e.T.Logf("the producer has %+v", p.Status())
 		}
 	})
 	tr.flows(&tr.log)
