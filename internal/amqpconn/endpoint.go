@@ -1,6 +1,7 @@
 package amqpconn
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -38,7 +39,7 @@ type Endpoint struct {
 // RabbitMQ defines. Its errors never quote the URL, which holds a password.
 func ParseURL(raw string) (Endpoint, error) {
 	u, err := url.Parse(strings.TrimSpace(raw))
-	if err != nil || u.Fragment != "" || u.Opaque != "" || (u.User == nil && strings.Contains(u.Path+u.RawQuery, "@")) {
+	if err != nil || u.Fragment != "" || u.Opaque != "" || spilled(u) {
 		return Endpoint{}, errors.New("not a valid URL: write amqp://user:password@host:port/vhost, and percent-encode any of @ : / ? # % in the parts")
 	}
 	if u.Scheme != "amqp" && u.Scheme != "amqps" {
@@ -64,6 +65,19 @@ func ParseURL(raw string) (Endpoint, error) {
 		}
 	}
 	return e, nil
+}
+
+// spilled reports whether an unescaped / or ? may have cut a password short, so
+// that the rest of it would show as the host, the virtual host or a parameter.
+func spilled(u *url.URL) bool {
+	if strings.Contains(cmp.Or(u.RawPath, u.EscapedPath()), "@") {
+		return true
+	}
+	return slices.ContainsFunc(strings.Split(u.RawQuery, "&"), func(pair string) bool {
+		name, value, _ := strings.Cut(pair, "=")
+		isFile := name == "cacertfile" || name == "certfile" || name == "keyfile"
+		return strings.Contains(name, "@") || (strings.Contains(value, "@") && (u.User == nil || !isFile))
+	})
 }
 
 func (e *Endpoint) setParameter(name, value string) (err error) {
