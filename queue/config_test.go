@@ -52,6 +52,7 @@ func TestWrongReadersAreRefused(t *testing.T) {
 		"also set by an option":                              {Declare: declaring(queue.Queue{MaxLength: 1, Arguments: queue.Table{"x-max-length": 2}})},
 		"needs a DeadLetterExchange":                         {Declare: declaring(queue.Queue{}), OnBadMessage: queue.DeadLetter},
 		"MaxPriority is 256":                                 {Declare: declaring(queue.Queue{MaxPriority: 256})},
+		"needs a Mode":                                       {Declare: queue.Topology{Queues: []queue.Queue{{Type: queue.Quorum}}}},
 		"Prefetch is 65536":                                  {Prefetch: 65536},
 		`OnBadMessage is "skip"`:                             {OnBadMessage: "skip"},
 		"no type for a Go chan":                              {Arguments: queue.Table{"a": make(chan int)}},

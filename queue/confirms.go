@@ -122,7 +122,7 @@ func (s *settler) run(ctx context.Context) error {
 }
 
 func (s *settler) end() error {
-	cause := ErrClosed
+	cause := errPublisherClosed
 	if s.out.IsClosed() {
 		<-s.out.life.Done()
 		cause = classify(context.Cause(s.out.life))

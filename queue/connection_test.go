@@ -16,6 +16,7 @@ import (
 	"github.com/warren/warren/brokertest"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/queue"
+	"github.com/warren/warren/superstream"
 )
 
 func TestHostSettingsAndTuning(t *testing.T) {
@@ -50,7 +51,7 @@ func TestRefusedLoginIsFinalAndHidesThePassword(t *testing.T) {
 	u, _ := url.Parse(r.URL)
 	u.User = url.UserPassword("nobody", "s3cret")
 	_, err := queue.Inspect(t.Context(), queue.Connection{URL: u.String()}, "q")
-	fails(t, err, queue.ErrAccessRefused, "Login was refused", u.Host)
+	fails(t, err, superstream.ErrAuth, ": ACCESS_REFUSED - Login was refused", u.Host)
 	if strings.Contains(err.Error(), "s3cret") || queue.Retryable(err) {
 		t.Errorf("%v shows the password or is retryable", err)
 	}
@@ -147,7 +148,7 @@ func TestNoRecovery(t *testing.T) {
 	r.Queue("q", nil)
 	p := r.proxied()
 	r.conn.NoRecovery = true
-	j, pub := r.read(from(queue.Source{Queue: "q"}), nil), r.publisher(queue.PublisherConfig{})
+	j, pub := r.read(from(queue.Source{Queue: "q"}), nil), r.publisher(queue.PublisherConfig{RoutingKey: "q"})
 	r.Put("q", "a")
 	j.expect("a")
 	p.Cut()

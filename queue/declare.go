@@ -34,7 +34,7 @@ type Info struct {
 
 // Inspect connects and reports on a queue. A missing one is [ErrNotFound].
 func Inspect(ctx context.Context, conn Connection, name string) (Info, error) {
-	if err := (Topology{Queues: []Queue{{Name: name}}}).validate(false); err != nil {
+	if err := (Topology{Mode: DeclarePassive, Queues: []Queue{{Name: name}}}).validate(false); err != nil {
 		return Info{}, configError(err)
 	}
 	return once(ctx, conn, func(ch *channel) (Info, error) {
@@ -45,7 +45,7 @@ func Inspect(ctx context.Context, conn Connection, name string) (Info, error) {
 
 // Delete connects and deletes a queue with its messages, if it exists.
 func Delete(ctx context.Context, conn Connection, name string) error {
-	if err := (Topology{Queues: []Queue{{Name: name}}}).validate(false); err != nil {
+	if err := (Topology{Mode: DeclarePassive, Queues: []Queue{{Name: name}}}).validate(false); err != nil {
 		return configError(err)
 	}
 	_, err := once(ctx, conn, func(ch *channel) (int, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -11,8 +12,8 @@ import (
 	"github.com/warren/warren/superstream"
 )
 
-// Errors for use with [errors.Is]. ErrConfig, ErrNotFound and ErrAccessRefused
-// are the same values as in package superstream.
+// Errors for use with [errors.Is]. Those that package superstream has too are the
+// same values.
 var (
 	// ErrConfig is an invalid configuration, found before connecting.
 	ErrConfig = superstream.ErrConfig
@@ -21,19 +22,23 @@ var (
 	// ErrConflict is a declaration or a subscription that does not agree with
 	// what exists.
 	ErrConflict = errors.New("conflict")
-	// ErrAccessRefused is a refused login or a missing permission.
+	// ErrAuth is a refused password, token or client certificate.
+	ErrAuth = superstream.ErrAuth
+	// ErrAccessRefused is a missing permission or virtual host.
 	ErrAccessRefused = superstream.ErrAccessRefused
 	// ErrDisconnected is a connection, channel or consumer that was lost or
-	// cannot be had just now.
+	// cannot be had just now. It is not [superstream.ErrUnavailable], since what
+	// was in flight is not sent again.
 	ErrDisconnected = errors.New("disconnected")
 	// ErrClosed is a publisher that was closed.
-	ErrClosed = errors.New("the publisher is closed")
+	ErrClosed = superstream.ErrClosed
 	// ErrIdle ends [Reader.Run] after [ReaderConfig.IdleTimeout].
 	ErrIdle = errors.New("no delivery within the idle timeout")
 
 	// ErrNacked is a message that the broker refused, as a full queue does.
 	ErrNacked = errors.New("the broker refused the message (nack), as it does when a queue is full")
-	// ErrUnroutable is a mandatory message that reached no queue.
+	// ErrUnroutable is a mandatory message that reached no queue, or any message
+	// with neither an exchange nor a routing key.
 	ErrUnroutable = errors.New("the message is unroutable")
 	// ErrUnconfirmed is a message that was sent and has no confirm, so it may or
 	// may not be stored.
@@ -42,11 +47,13 @@ var (
 	ErrBlocked = errors.New("the broker blocks the connection")
 )
 
+var errPublisherClosed error = kindError{errors.New("the publisher is closed"), ErrClosed}
+
 // Retryable reports whether the same call may succeed later with nothing
 // changed. Retrying after [ErrUnconfirmed] may store the message twice.
 func Retryable(err error) bool {
 	is := func(target error) bool { return errors.Is(err, target) }
-	if is(ErrNotFound) || is(ErrConflict) || is(ErrAccessRefused) || is(ErrClosed) {
+	if is(ErrNotFound) || is(ErrConflict) || is(ErrAuth) || is(ErrAccessRefused) || is(ErrClosed) {
 		return false
 	}
 	return is(ErrDisconnected) || is(ErrNacked) || is(ErrUnconfirmed) || is(ErrBlocked)
@@ -62,11 +69,19 @@ func (e *BadMessageError) Error() string { return "bad message: " + e.Err.Error(
 // Unwrap returns the cause.
 func (e *BadMessageError) Unwrap() error { return e.Err }
 
-// kindError makes an error match a sentinel without changing its text.
+// kindError makes an error match a sentinel without adding to its text.
 type kindError struct{ err, kind error }
 
-func (e kindError) Error() string   { return e.err.Error() }
 func (e kindError) Unwrap() []error { return []error{e.err, e.kind} }
+
+// Error drops amqp091-go's wrapping of a reason, and keeps control characters escaped.
+func (e kindError) Error() string {
+	if cause, ok := errors.AsType[*amqp.Error](e.err); ok {
+		reason := strconv.Quote(cause.Reason)
+		return strings.Replace(e.err.Error(), cause.Error(), strings.ReplaceAll(reason[1:len(reason)-1], `\"`, `"`), 1)
+	}
+	return e.err.Error()
+}
 
 func configError(err error) error {
 	if err == nil {
@@ -99,7 +114,9 @@ func classify(err error) error {
 		case amqp.PreconditionFailed, amqp.NotImplemented, amqp.CommandInvalid:
 			kind = ErrConflict
 		case amqp.AccessRefused, amqp.NotAllowed: // The holder may be our own dead connection.
-			if !says("in exclusive use") && !says("limit (") {
+			if says("Login was refused") {
+				kind = ErrAuth
+			} else if !says("in exclusive use") && !says("limit (") {
 				kind = ErrAccessRefused
 			}
 		}

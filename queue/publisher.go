@@ -159,7 +159,7 @@ func (p *Publisher) Flush(ctx context.Context) error {
 // what is still in flight fails with [ErrUnconfirmed]. Every message has its
 // result by the time that Close returns.
 func (p *Publisher) Close(ctx context.Context) error {
-	p.update(func() { p.final = ErrClosed })
+	p.update(func() { p.final = errPublisherClosed })
 	err := p.Flush(ctx)
 	p.stop()
 	<-p.stopped

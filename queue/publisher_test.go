@@ -18,6 +18,7 @@ import (
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/amqptest"
 	"github.com/warren/warren/queue"
+	"github.com/warren/warren/superstream"
 )
 
 func TestProperties(t *testing.T) {
@@ -87,7 +88,7 @@ func TestConfirmModes(t *testing.T) {
 		proxy.Release(brokertest.ToClient)
 		r.Must(p.Close(t.Context()))
 		r.WaitReady(name, unwaited)
-		fails(t, p.Publish(t.Context(), body("a")), queue.ErrClosed)
+		fails(t, p.Publish(t.Context(), body("a")), superstream.ErrClosed, "the publisher is closed")
 		r.Must(p.Close(t.Context()))
 	}
 }
@@ -191,7 +192,7 @@ func TestChannelErrorFailsTheMessageAndThePublisherGoesOn(t *testing.T) {
 func TestStalledSocketBoundsTheBacklog(t *testing.T) {
 	r := shared(t)
 	proxy := r.proxied()
-	p := r.publisher(queue.PublisherConfig{Confirm: queue.ConfirmOff, ConfirmTimeout: 200 * time.Millisecond})
+	p := r.publisher(queue.PublisherConfig{RoutingKey: "q", Confirm: queue.ConfirmOff, ConfirmTimeout: 200 * time.Millisecond})
 	proxy.Hold(brokertest.ToServer)
 	var err error
 	for sent, m := 0, (queue.Message{Body: make([]byte, 1<<20)}); err == nil; sent++ {
@@ -272,4 +273,9 @@ func TestUnconfirmedFlushStillWaitsAfterATimeout(t *testing.T) {
 	proxy.Release(brokertest.ToServer)
 	r.Must(errors.Join(p.Publish(t.Context(), body("b")), p.Flush(t.Context())))
 	r.WaitReady("q", 2)
+}
+
+func TestAMessageWithNoAddressIsRefused(t *testing.T) {
+	p := shared(t).publisher(queue.PublisherConfig{})
+	fails(t, p.Publish(t.Context(), body("a")), queue.ErrUnroutable, "RoutingKey")
 }

@@ -12,6 +12,9 @@ func (p *Publisher) write(ctx context.Context, m *Message, done func(error)) err
 	if err != nil {
 		return fmt.Errorf("queue: %w", &BadMessageError{err})
 	}
+	if m.Exchange == "" && m.RoutingKey == "" && !p.cfg.Mandatory { // The broker would confirm it, and drop it.
+		return fmt.Errorf("%w: it needs an Exchange, or a queue's name as its RoutingKey", ErrUnroutable)
+	}
 	if err := context.Cause(ctx); err != nil {
 		return err
 	}

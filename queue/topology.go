@@ -15,7 +15,8 @@ type DeclareMode string
 
 // The declare modes.
 const (
-	// DeclareNone, the default, sends nothing to the broker.
+	// DeclareNone sends nothing to the broker. It is the default of an empty
+	// Topology; any other must name its mode.
 	DeclareNone DeclareMode = "none"
 	// DeclareAll creates what is missing. An object that exists with other
 	// options is an [ErrConflict].
@@ -134,6 +135,9 @@ func (t Topology) creates() bool { return t.Mode == DeclareAll || t.Mode == Decl
 // validate checks the topology. A queue name may be empty if unnamed is set.
 func (t Topology) validate(unnamed bool) error {
 	errs := []error{oneOf("Mode", t.Mode, DeclareNone, DeclareAll, DeclareMissing, DeclarePassive)}
+	if t.Mode == "" && len(t.Exchanges)+len(t.Queues)+len(t.Bindings) > 0 {
+		errs = append(errs, errors.New("a Topology that lists anything needs a Mode, such as DeclareAll"))
+	}
 	for _, e := range t.Exchanges {
 		errs = append(errs, about("exchange", e.Name, e.validate()))
 	}
