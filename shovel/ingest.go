@@ -34,6 +34,9 @@ type IngestConfig struct {
 	OnState func(Status)
 }
 
+// readerDrainTimeout is the default of [queue.ReaderConfig.DrainTimeout].
+const readerDrainTimeout = 30 * time.Second
+
 // NewIngest returns a shovel that moves queues into a stream, and acknowledges
 // each message once the stream has confirmed it.
 //
@@ -48,7 +51,7 @@ func NewIngest(cfg IngestConfig) (*Shovel, error) {
 		cfg.Key, _ = ParseKey("")
 	}
 	conn := cfg.Reader.Connection
-	opts := Options{DrainTimeout: cfg.Reader.DrainTimeout, OnState: cfg.OnState, Logger: conn.Logger}.withDefaults()
+	opts := Options{DrainTimeout: cmp.Or(cfg.Reader.DrainTimeout, readerDrainTimeout), OnState: cfg.OnState, Logger: conn.Logger}.withDefaults()
 	track := newTracker(Status{Name: cfg.Producer.Stream, VHost: "/", Type: "dynamic"}, opts)
 	return &Shovel{pump: pump{
 		mode: OnConfirm, opts: opts, track: track, limited: conn.NoRecovery,

@@ -53,7 +53,7 @@ func TestRoutes(t *testing.T) {
 	const path = "/api/parameters/shovel/%2F/a%2Fb%20%C3%A9"
 	a, def := listen(t, "", ""), unreachable(t)
 	a.expect(200, "[]", "GET /api/shovels", "")
-	a.expect(404, "no such shovel", "GET "+path, "")
+	a.expect(404, "was not found", "GET "+path, "")
 	a.expect(201, "", "PUT "+path, value(def))
 	a.expect(204, "", "PUT "+path, value(def.with(keys{"dest-queue": "${HOME}"})))
 	a.expect(200, `"dest-queue":"${HOME}"`, "GET "+path, "")

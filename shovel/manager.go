@@ -9,26 +9,31 @@ import (
 	"maps"
 	"slices"
 	"sync"
+
+	"github.com/warren/warren/internal/atomicfile"
+	"github.com/warren/warren/queue"
 )
 
 // maxShovels is the most shovels that one [Manager] holds.
 const maxShovels = 1000
 
-// Errors of a [Manager], for use with [errors.Is].
+// Errors of a [Manager], for use with [errors.Is]. They are the same values as in
+// package queue.
 var (
 	// ErrNotFound is a shovel that does not exist.
-	ErrNotFound = errors.New("no such shovel")
+	ErrNotFound = queue.ErrNotFound
 	// ErrConflict is a static and a dynamic shovel with one name, or an attempt to
 	// change a static one as if it were dynamic.
-	ErrConflict = errors.New("conflict")
+	ErrConflict = queue.ErrConflict
 	// ErrClosed is a manager that was closed.
-	ErrClosed = errors.New("the manager is closed")
+	ErrClosed = queue.ErrClosed
 )
 
 // ManagerConfig configures a [Manager].
 type ManagerConfig struct {
 	// StateFile, if set, keeps the dynamic shovels across restarts. It holds their
-	// passwords, so only its owner can read it. One manager uses a file at a time.
+	// passwords, so only its owner can read it. On Unix, a second manager of the
+	// file is refused, through a lock on the name with ".lock" added.
 	StateFile string
 	// Options apply to every shovel.
 	Options Options
@@ -40,6 +45,7 @@ type ManagerConfig struct {
 type Manager struct {
 	cfg     ManagerConfig
 	running sync.WaitGroup
+	unlock  func() // releases the state file
 
 	mu      sync.Mutex
 	entries map[id]*entry
@@ -63,21 +69,30 @@ type entry struct {
 	gone     chan struct{}
 }
 
-var errDeleted = errors.New("deleted")
+var (
+	errDeleted       = errors.New("deleted")
+	errManagerClosed = fmt.Errorf("the manager is %w", ErrClosed)
+)
 
 // NewManager starts the shovels in the state file, if there is one. A stored
 // definition that is not valid is shown as terminated, and the others start.
 func NewManager(cfg ManagerConfig) (*Manager, error) {
 	cfg.Options = cfg.Options.withDefaults()
-	m := &Manager{cfg: cfg, entries: map[id]*entry{}, last: map[id]chan struct{}{}}
+	m := &Manager{cfg: cfg, entries: map[id]*entry{}, last: map[id]chan struct{}{}, unlock: func() {}}
 	if cfg.StateFile == "" {
 		return m, nil
 	}
+	unlock, err := atomicfile.Lock(cfg.StateFile)
+	if err != nil {
+		return nil, fmt.Errorf("the state file %s: %w", cfg.StateFile, err)
+	}
+	m.unlock = unlock
 	stored, err := readState(cfg.StateFile)
 	if err == nil { // This shows now that the file can be written, and makes it private.
 		err = writeState(cfg.StateFile, append([]storedShovel{}, stored...))
 	}
 	if err != nil {
+		unlock()
 		return nil, err
 	}
 	m.mu.Lock()
@@ -201,11 +216,11 @@ func (m *Manager) change(key id, e *entry) (old *entry, err error) {
 	defer m.mu.Unlock()
 	switch old = m.entries[key]; {
 	case m.closed:
-		return nil, ErrClosed
+		return nil, errManagerClosed
 	case old != nil && old.static:
 		return nil, fmt.Errorf("%w: the shovel %q is static, so change it where it is defined", ErrConflict, key.name)
 	case old == nil && e == nil:
-		return nil, fmt.Errorf("%w: %q", ErrNotFound, key.name)
+		return nil, fmt.Errorf("the shovel %q was %w", key.name, ErrNotFound)
 	case old == nil && len(m.entries) >= maxShovels:
 		return nil, invalid(fmt.Errorf("there are %d shovels already, which is the limit", maxShovels))
 	}
@@ -262,7 +277,7 @@ func (m *Manager) replaceStatic(wanted map[id]*entry) (leaving []*entry, err err
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.closed {
-		return nil, ErrClosed
+		return nil, errManagerClosed
 	}
 	total := len(wanted)
 	for key, old := range m.entries {
@@ -297,7 +312,7 @@ func (m *Manager) Get(vhost, name string) (Definition, error) {
 	e := m.entries[id{cmp.Or(vhost, "/"), name}]
 	m.mu.Unlock()
 	if e == nil {
-		return Definition{}, fmt.Errorf("%w: %q", ErrNotFound, name)
+		return Definition{}, fmt.Errorf("the shovel %q was %w", name, ErrNotFound)
 	}
 	return ParseDefinition(e.value)
 }
@@ -323,4 +338,5 @@ func (m *Manager) Close() {
 	}
 	m.mu.Unlock()
 	m.running.Wait()
+	m.unlock()
 }

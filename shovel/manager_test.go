@@ -18,6 +18,7 @@ import (
 
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/amqptest"
+	"github.com/warren/warren/queue"
 	"github.com/warren/warren/shovel"
 )
 
@@ -79,7 +80,7 @@ func TestDeletingAShovelThatNeverConnected(t *testing.T) {
 	defer cancel()
 	is(t, "the error", m.Delete(ctx, "/", "gone"), nil)
 	m.shows("kept starting")
-	fails(t, m.Delete(ctx, "/", "gone"), shovel.ErrNotFound)
+	fails(t, m.Delete(ctx, "/", "gone"), queue.ErrNotFound, `"gone" was not found`)
 	m.Close()
 	newManager(t, cfg).shows("kept starting")
 }
@@ -132,6 +133,7 @@ func TestStateFileIsPrivateAndAlwaysWhole(t *testing.T) {
 	}
 	done.Store(true)
 	reading.Wait()
+	_ = os.Remove(cfg.StateFile + ".lock")
 	files, _ := os.ReadDir(filepath.Dir(cfg.StateFile))
 	is(t, "the count of files", len(files), 1)
 
@@ -210,4 +212,17 @@ func TestStaticShovels(t *testing.T) {
 	m.Close()
 	fails(t, m.Delete(t.Context(), "/", "dynamic"), shovel.ErrClosed)
 	newManager(t, cfg).shows("dynamic running")
+}
+
+func TestStateFileHasOneManager(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("the lock needs Unix")
+	}
+	cfg := stateFile(t)
+	first := newManager(t, cfg)
+	first.put("kept", unreachable(t))
+	_, err := shovel.NewManager(cfg)
+	fails(t, err, nil, "state.json", "in use")
+	first.Close()
+	newManager(t, cfg).shows("kept starting")
 }

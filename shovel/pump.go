@@ -88,7 +88,7 @@ func (p *pump) retry(ctx context.Context, failure error) error {
 	if _, bad := errors.AsType[*queue.BadMessageError](failure); bad || final {
 		return finalError{failure}
 	}
-	delay, err := p.delay(p.track.countFailure(), failure)
+	delay, err := p.delay(p.track.countFailure(refusal(failure)), failure)
 	if err != nil {
 		return finalError{err}
 	}
@@ -98,6 +98,12 @@ func (p *pump) retry(ctx context.Context, failure error) error {
 	}
 	p.track.reconnects.Add(1)
 	return nil
+}
+
+// refusal reports a missing object or permission. The broker may say so only once
+// both ends are connected, as for a message's own exchange.
+func refusal(err error) bool {
+	return errors.Is(err, queue.ErrNotFound) || errors.Is(err, queue.ErrAccessRefused)
 }
 
 func sleep(ctx context.Context, d time.Duration) bool {

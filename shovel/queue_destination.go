@@ -235,8 +235,9 @@ func (d *queueDestination) resend(ctx context.Context) (err error) {
 		return ctx.Err()
 	}
 	defer d.unlock()
-	if failure := d.breakage(); failure != nil {
-		if err := d.reconnect(ctx, failure); err != nil {
+	broken := d.breakage()
+	if broken != nil {
+		if err := d.reconnect(ctx, broken); err != nil {
 			return err
 		}
 	}
@@ -245,6 +246,10 @@ func (d *queueDestination) resend(ctx context.Context) (err error) {
 			if o.done(abandoned); o.ctx.Err() == nil { // Otherwise its source has given it up.
 				err = failure
 			}
+		} else if refusal(broken) && d.breakage() == nil {
+			// One of these closes the channel. Unless those before it are confirmed
+			// by then, every attempt stores them once more.
+			_ = d.publisher.Flush(ctx) // Each failure goes to hold.
 		}
 	}
 	return err

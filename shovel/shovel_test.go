@@ -346,3 +346,24 @@ func TestLoopUnderAnotherAddressIsRefused(t *testing.T) {
 	r.run(r.queues(keys{"dest-uri": elsewhere.URL, "dest-queue": "src"})).forwarded(1)
 	equal(t, elsewhere.Drain("src"), "0")
 }
+
+func TestAMessageWhoseOwnExchangeIsMissing(t *testing.T) {
+	r := shared(t)
+	r.Delete("dest")
+	r.Queue("dest", amqp.Table{"x-queue-type": "quorum"}) // Its confirms are slower than a refusal.
+	r.Must(r.Channel().ExchangeDeclare("gone", "fanout", false, false, false, false, nil))
+	r.Bind("src", "gone", "")
+	r.Bind("src", "amq.direct", "in")
+	r.Bind("dest", "amq.direct", "out")
+	r.Publish("amq.direct", "in", amqp.Publishing{Body: []byte("good"), DeliveryMode: amqp.Persistent})
+	r.Publish("gone", "", amqp.Publishing{Body: []byte("stuck")})
+	r.WaitReady("src", 2)
+	r.Must(r.Channel().ExchangeDelete("gone", false, false))
+
+	j := r.run(r.queues(keys{"dest-queue": nil, "dest-exchange-key": "out", "max-reconnects": 8}))
+	fails(t, j.wait(), queue.ErrNotFound, "after 8 reconnects", "gone")
+	if got := r.Drain("dest"); len(got) < 1 || len(got) > 2 {
+		t.Errorf("the destination has %v, want the first message with one repeat at most", got)
+	}
+	r.WaitReady("src", 1)
+}

@@ -59,10 +59,12 @@ type tracker struct {
 
 	forwarded, pending, held, duplicates, reconnects atomic.Int64
 
-	mu       sync.Mutex
-	status   Status // without its counts
-	failures int    // since the shovel last ran
-	hasRun   bool
+	mu        sync.Mutex
+	status    Status // without its counts
+	failures  int    // since the shovel last ran
+	hasRun    bool
+	refusals  int // in a row, with forwarded at refusedAt
+	refusedAt int64
 }
 
 func newTracker(status Status, opts Options) *tracker {
@@ -113,12 +115,19 @@ func (t *tracker) enter(state State, err error) {
 	}
 }
 
-// countFailure returns how many attempts in a row have now failed.
-func (t *tracker) countFailure() int {
+// countFailure returns how many attempts in a row have now failed. An attempt that
+// connects and is then refused, having moved nothing, does not break the row.
+func (t *tracker) countFailure(refused bool) int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.failures++
-	return t.failures
+	if forwarded := t.forwarded.Load(); !refused || forwarded != t.refusedAt {
+		t.refusals, t.refusedAt = 0, forwarded
+	}
+	if refused {
+		t.refusals++
+	}
+	return max(t.failures, t.refusals)
 }
 
 func (t *tracker) everRan() bool {
