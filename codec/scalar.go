@@ -34,7 +34,7 @@ func (t *Type) parseScalar(text string, quoted bool) (v any, err error) {
 	case t.kind == kindDecimal:
 		v, err = parseDecimal(text, t.precision, t.scale)
 	case !quoted:
-		err = errors.New("write it as a string")
+		err = errors.New("it is a number or a boolean, so write it in quotes or change the field's type")
 	case t.kind == kindString:
 		if v = text; !utf8.ValidString(text) {
 			err = errors.New("it is not valid UTF-8")

@@ -89,7 +89,11 @@ func (a *app) queueConnection(k connectionKeys, role string) (c queue.Connection
 			c.Password = cmp.Or(password, k.Password)
 		}
 	default:
-		urls, err := a.amqpURLs(strings.Join(k.URL, ","))
+		list := strings.Join(k.URL, ",")
+		urls, err := a.amqpURLs(list)
+		if err != nil && list != "" && a.amqpURLFlag == "" { // The file's key is at fault, and not the flag.
+			_, err = a.resolveURLs("url", list, "amqp", "amqps")
+		}
 		if err != nil {
 			return c, err
 		}

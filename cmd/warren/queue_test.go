@@ -136,6 +136,7 @@ func TestQueueWrongUsage(t *testing.T) {
 		"sources: {queue: q}\nurl: amqp://127.0.0.1:1\nuri: amqp://127.0.0.1:1":        "keep one",
 		"sources: {queue: q}\nurl: amqp://127.0.0.1:1\nhost: 127.0.0.1":                "url cannot be combined with host",
 		"sources: {queue: q}\nhost: 127.0.0.1\nport: 1\nuser: app":                     "needs a Password",
+		"sources: {queue: q}\nurl: http://127.0.0.1:1":                                 ": url: URL 1",
 		"sources: {queue: q}\nheartbeat: 70000":                                        "65535",
 		"sources: {queue: q, format: protobuf}":                                        "protobuf_schema and protobuf_message_name",
 		"sources: {queue: q, declare: {queue: {type: quorum, max_priority: 3}}}":       "MaxPriority",

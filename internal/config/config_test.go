@@ -74,6 +74,7 @@ func TestErrors(t *testing.T) {
 	for _, c := range [][2]string{
 		{"\nhartbeat: 1", `line 2: hartbeat: unknown or unsupported key; the nearest known one is "heartbeat"`},
 		{"{\n\n\"prt\": 1}", `line 3: prt: unknown or unsupported key; the nearest known one is "port"`},
+		{"queue: a", "line 1: queue: unknown or unsupported key; the known ones here are "},
 		{"url: a\nport:\u00a01\nheartbeat: 1", "line 2 has a no-break space"},
 		{"arguments:\n\ta: 1", "line 2 is indented with a tab"},
 		{"```yaml\nport: 1\n```", "line 1 is a Markdown fence"},

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"math"
 	"reflect"
 	"slices"
@@ -167,7 +168,7 @@ func (n *Node) decodeStruct(v reflect.Value) error {
 	for _, item := range n.items {
 		f, ok := fields[fold(item.Key)]
 		if !ok {
-			return item.Errorf("unknown or unsupported key; the nearest known one is %q", nearest(item.Key, known))
+			return item.Errorf("unknown or unsupported key; %s", suggest(item.Key, known))
 		}
 		if first, twice := setBy[f.Name]; twice {
 			return item.Errorf("%s sets the same thing: keep one of them", first)
@@ -198,9 +199,14 @@ var separators = strings.NewReplacer("-", "", "_", "", " ", "")
 
 func fold(key string) string { return separators.Replace(strings.ToLower(key)) }
 
-func nearest(key string, known []string) string {
+// suggest names the known key that was likely meant, or else all of them.
+func suggest(key string, known []string) string {
 	key = fold(printable(key))
-	return slices.MinFunc(known, func(a, b string) int { return distance(key, fold(a)) - distance(key, fold(b)) })
+	nearest := slices.MinFunc(known, func(a, b string) int { return distance(key, fold(a)) - distance(key, fold(b)) })
+	if distance(key, fold(nearest)) <= len(key)/2 {
+		return fmt.Sprintf("the nearest known one is %q", nearest)
+	}
+	return "the known ones here are " + strings.Join(known, ", ")
 }
 
 // distance is the number of bytes to insert, delete or replace.
