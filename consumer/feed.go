@@ -116,24 +116,16 @@ func (f *feed) subscribe(ctx context.Context, lease *conn.Lease) error {
 // verify returns the offset to subscribe at. The broker would take one that is
 // past the end to mean the next message, and never say so.
 func (f *feed) verify(ctx context.Context, lease *conn.Lease) (from int64, err error) {
-	name := f.t.w.name
-	stats, err := lease.Stats(ctx, name)
+	stats, err := lease.Stats(ctx, f.t.w.name)
 	if err != nil {
 		return 0, err
 	}
 	f.mu.Lock()
 	at := f.resumePoint
 	f.mu.Unlock()
-	if at.mark.Records > 0 && at.mark.First > stats.Last {
-		return 0, outOfRange(name, at.mark.First)
-	}
-	if at.mustExist && at.mark.Records == 0 && at.next-1 > stats.Last {
-		s, err := spanOf(ctx, f.t.r.pool, name)
-		if err != nil {
+	if needed, ok := at.needs(); ok && needed > stats.Last {
+		if err := f.askLeader(ctx, needed); err != nil {
 			return 0, err
-		}
-		if at.next-1 > s.last {
-			return 0, outOfRange(name, at.next-1)
 		}
 	}
 	f.mu.Lock()
@@ -144,6 +136,30 @@ func (f *feed) verify(ctx context.Context, lease *conn.Lease) (from int64, err e
 		return at.mark.First, nil
 	}
 	return f.next, nil
+}
+
+// needs is an offset that the stream must have, if it is still the same one.
+func (at resumePoint) needs() (offset int64, ok bool) {
+	if at.mark.Records > 0 {
+		return at.mark.First, true
+	}
+	return at.next - 1, at.mustExist
+}
+
+// askLeader fails if the stream lacks an offset. A replica's word is not enough,
+// since it may be catching up; and so may a leader that has just been deposed.
+func (f *feed) askLeader(ctx context.Context, offset int64) error {
+	for looks := 1; ; looks++ {
+		b, err := f.t.r.pool.Seek(ctx, f.t.w.name, wire.OffsetSpec{Type: wire.OffsetLast})
+		switch {
+		case err != nil || offset <= max(b.LastChunk, b.Chunk.End()-1):
+			return err
+		case looks == 3:
+			return outOfRange(f.t.w.name, offset)
+		case !conn.Sleep(ctx, time.Second):
+			return context.Cause(ctx)
+		}
+	}
 }
 
 // awaitVerified keeps a run that has nothing to read from passing over a

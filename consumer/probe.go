@@ -22,8 +22,8 @@ const (
 
 // probe finds out why a subscription that has credit brings nothing. The stream
 // may be idle. With a filter, the broker may be skipping chunks, which it does
-// not say. Or the replica has been restarted, or left behind, and the broker has
-// not said that either.
+// not say. Or the replica has been restarted, and the broker has not said that
+// either.
 type probe struct {
 	f     *feed
 	lease *conn.Lease
@@ -71,7 +71,7 @@ func (p *probe) run(ctx context.Context) error {
 		return err
 	}
 	if p.pause, p.renewals = 0, p.renewals+1; p.renewals > maxRenewals {
-		return conn.Errorf(superstream.ErrUnavailable, "the node has stopped delivering at offset %d, though the leader has more", p.next)
+		return conn.Errorf(superstream.ErrUnavailable, "the node has stopped delivering at offset %d, though it has more", p.next)
 	}
 	return p.f.subscribe(ctx, p.lease)
 }

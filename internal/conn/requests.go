@@ -47,7 +47,8 @@ func (c *Conn) Route(ctx context.Context, name, key string) ([]string, error) {
 	return ask(ctx, c, op{"route a key through", name, "read"}, wire.Request(wire.Route).Text(key).Text(name), (*wire.Reader).Texts)
 }
 
-// Stats gives a stream's statistics, as its leader has them.
+// Stats gives a stream's statistics, as this node's replica has them, if it has one.
+// One that has just started can be far behind.
 func (c *Conn) Stats(ctx context.Context, stream string) (wire.Stats, error) {
 	return ask(ctx, c, op{"read from", stream, "read"}, wire.Request(wire.StreamStats).Text(stream), (*wire.Reader).Stats)
 }

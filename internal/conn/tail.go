@@ -45,6 +45,8 @@ func (l *Lease) peek(ctx context.Context, at wire.OffsetSpec, settle func() erro
 type Bounds struct {
 	// First is the oldest offset that retention has left, or 0 when empty.
 	First int64
+	// LastChunk is where the newest chunk of any kind starts, or -1.
+	LastChunk int64
 	// Found says whether there is a chunk of messages at the position asked for.
 	Found bool
 	Chunk wire.Chunk
@@ -56,7 +58,7 @@ func (p *Pool) Seek(ctx context.Context, stream string, at wire.OffsetSpec) (b B
 	recovery := Recovery{Pool: p, Stream: stream, Role: Consuming, OnLeader: true}
 	l, err := recovery.Attach(ctx, func(l *Lease) error {
 		stats, err := l.Stats(l.ctx, stream)
-		if b = (Bounds{First: max(stats.First, 0)}); err != nil || stats.Last < 0 {
+		if b = (Bounds{First: max(stats.First, 0), LastChunk: stats.Last}); err != nil || stats.Last < 0 {
 			return err
 		}
 		b.Chunk, b.Found, err = l.peek(l.ctx, at, l.awaitCommit)

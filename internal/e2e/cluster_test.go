@@ -83,6 +83,7 @@ func lopsidedBalancer(e *streamtest.Env) {
 type traffic struct {
 	*streamtest.Env
 	log        streamtest.Log
+	reader     *streamtest.Running
 	stop       func() int
 	recovering sync.Map // the partitions whose producer lost its link
 }
@@ -94,7 +95,7 @@ func startTraffic(e *streamtest.Env) *traffic {
 			tr.recovering.Store(r.Partition, true)
 		}
 	}}})
-	tr.Start(consumer.Config{Stream: "s"}, tr.log.Handle)
+	tr.reader = tr.Start(consumer.Config{Stream: "s"}, tr.log.Handle)
 	p := tr.Producer(producer.Config{Stream: "s"})
 	tr.stop = tr.Flow(p, 500)
 	e.T.Cleanup(func() {
@@ -112,6 +113,9 @@ func (tr *traffic) flows(log *streamtest.Log) {
 	since, seen := time.Now(), log.Len()
 	waiting := []string{"s-0", "s-1", "s-2"}
 	testutil.Eventually(tr.T, "traffic on every partition", func() bool {
+		if tr.reader.Ended() {
+			tr.T.Fatalf("the consumer has ended: %v", tr.reader.Wait())
+		}
 		for _, d := range log.All()[seen:] {
 			if seen++; d.Timestamp.After(since) {
 				waiting = slices.DeleteFunc(waiting, func(name string) bool { return name == d.Partition })
