@@ -67,7 +67,7 @@ func (s warrenSender) flush(ctx context.Context) error { return s.p.Flush(ctx) }
 func (w warren) consume(ctx context.Context, stream string, o reading, handle func(string, []byte)) error {
 	cfg := consumer.Config{Stream: stream, Group: o.group, ReuseBuffers: w.reuse}
 	if o.assigned != nil {
-		cfg.OnAssigned = func(_ context.Context, e superstream.PartitionEvent) { o.assigned(e.Partition) }
+		cfg.OnAssigned = func(_ context.Context, e superstream.PartitionEvent) error { o.assigned(e.Partition); return nil }
 	}
 	c, err := consumer.New(w.cluster, cfg)
 	if err != nil {

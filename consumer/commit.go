@@ -72,12 +72,14 @@ func (t *term) save(ctx context.Context, offset int64) (stored bool, err error) 
 		return false, context.Cause(ctx)
 	}
 	cfg := t.r.cfg
-	if offset <= t.committed.Load() {
-		return false, nil
+	if t.unflushed != nil || offset <= t.committed.Load() {
+		return false, t.unflushed
 	}
 	if cfg.BeforeCommit != nil && !t.lost() {
-		if err := cfg.BeforeCommit(ctx, t.w.name, offset); err != nil {
-			return false, err
+		// What it failed to flush may be gone, so a later success would prove nothing.
+		if t.unflushed = guard(func() error { return cfg.BeforeCommit(ctx, t.w.name, offset) }); t.unflushed != nil {
+			t.refuse(t.unflushed, fmt.Sprintf("commit offset %d of partition %q", offset, t.w.name), ctx.Err() != nil)
+			return false, t.unflushed
 		}
 	}
 	if t.lost() {

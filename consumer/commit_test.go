@@ -100,13 +100,22 @@ func TestAnIdleGroupStoresNothing(t *testing.T) {
 	}
 }
 
-func TestBeforeCommitCanPreventIt(t *testing.T) {
+func TestAFailedFlushIsNeverCommitted(t *testing.T) {
 	e := streamtest.Shared(t)
 	e.Declare("s", 0)
 	e.Fill("s", 0, 10)
-	c := e.Consumer(consumer.Config{Stream: "s", Group: "g", StopAtEnd: true, BeforeCommit: func(context.Context, string, int64) error { return errBad }})
-	streamtest.Fails(t, c.Run(e.Ctx, ignore), errBad, "commit offset 9")
+	var failure error
+	cfg := consumer.Config{Stream: "s", Group: "g", StopAtEnd: true, CommitEvery: 5, CommitInterval: -1}
+	cfg.BeforeCommit = func(context.Context, string, int64) (err error) {
+		err, failure = failure, nil
+		return err
+	}
+	failure = errBad
+	streamtest.Fails(t, e.Consumer(cfg).Run(e.Ctx, ignore), errBad, "commit offset 4")
 	wantCommitted(e, -1)
+
+	failure = superstream.ErrUnavailable
+	wantNumbers(t, e.Read(cfg), 0, 1, 2, 3, 4, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9)
 }
 
 // memoryStore fails while it is down.

@@ -23,7 +23,8 @@ type Config struct {
 	Partitions []string
 
 	// Start is where to begin a partition that has no stored offset. Default:
-	// [First]. StartAt overrides it for the partitions that it names.
+	// [First]. StartAt overrides it for the partitions that it names. Partitions
+	// that are added after a run or its group began are read from their first message.
 	Start   Position
 	StartAt map[string]Position
 	// StopAtEnd ends the run after the messages that existed at its start. In a
@@ -67,19 +68,22 @@ type Config struct {
 	// ManualCommit leaves all commits to Commit and CommitOffset.
 	ManualCommit bool
 	// BeforeCommit is called before an offset is stored, to flush whatever the
-	// handler has buffered. It can run beside the handler, and must not commit.
-	// An error prevents the commit, and stops the consumer unless it is
-	// [superstream.Retryable].
+	// handler has buffered. It can run beside the handler, and after OnRevoked;
+	// it must not commit. After an error nothing more is committed and the run
+	// stops; if the error is [superstream.Retryable], the partition is read again
+	// from its stored offset instead.
 	BeforeCommit func(ctx context.Context, partition string, offset int64) error
 	// Store keeps the group's offsets. Default: the broker, in each partition.
 	Store Store
 
-	// OnAssigned is called before a partition's first message. OnRevoked is
-	// called after its last, when it is given up in good order: a commit is still
-	// possible, and the next owner waits. OnLost is called in its place when the
-	// partition was taken away: nothing can be committed, and another member may
-	// be running already.
-	OnAssigned, OnRevoked, OnLost func(context.Context, superstream.PartitionEvent)
+	// OnAssigned is called before a partition's first message. An error stops the
+	// run; in a group, one that is [superstream.Retryable] joins it again instead.
+	OnAssigned func(context.Context, superstream.PartitionEvent) error
+	// OnRevoked is called after a partition's last message and before its last
+	// automatic commit, when it is given up in good order; the next owner waits.
+	// OnLost is called in its place when the partition was taken away: nothing can
+	// be committed, and another member may be running already.
+	OnRevoked, OnLost func(context.Context, superstream.PartitionEvent)
 	// OnGap is called when retention has removed offsets that were still unread.
 	// Reading goes on after them. A gap is also logged as a warning.
 	OnGap func(context.Context, Gap)
@@ -192,13 +196,6 @@ func (cfg *Config) checkFilter() error {
 
 // commits reports whether the consumer commits by itself.
 func (cfg *Config) commits() bool { return cfg.Group != "" && !cfg.ManualCommit }
-
-func (cfg *Config) startOf(partition string) Position {
-	if p, ok := cfg.StartAt[partition]; ok {
-		return p
-	}
-	return cfg.Start
-}
 
 // choose lists, once each, the partitions that the consumer reads.
 func (cfg *Config) choose(all []string) ([]string, error) {

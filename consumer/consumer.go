@@ -76,8 +76,8 @@ func New(cluster *superstream.Cluster, cfg Config) (*Consumer, error) {
 // Run gives each message to handle, until ctx ends, the end set by StopAtEnd or
 // MaxMessages is reached, or something fails for good. It then takes no more
 // messages, gives running handlers the drain timeout, commits, and leaves the
-// group. It returns nil unless something failed; a handler's failure is a
-// [*HandlerError].
+// group. It returns nil unless something failed, or ctx ended before an end that
+// was set. A handler's failure is a [*HandlerError].
 func (c *Consumer) Run(ctx context.Context, handle Handler) error {
 	if handle == nil {
 		return errNoHandler
@@ -98,15 +98,21 @@ var errNoHandler = access.Invalid("the handler is nil")
 
 // Pause stops handing over the messages of the named partitions, or of all if
 // none is named. Running handlers finish. The consumer stays in its group, and
-// fetches no more than its buffer holds.
-func (c *Consumer) Pause(partitions ...string) { c.setPaused(true, partitions) }
+// fetches no more than its buffer holds. Once a run has found its partitions,
+// a name that is not among them is an error, and nothing changes.
+func (c *Consumer) Pause(partitions ...string) error { return c.setPaused(true, partitions) }
 
 // Resume undoes Pause. On a parked partition it tries the failed message again.
-func (c *Consumer) Resume(partitions ...string) { c.setPaused(false, partitions) }
+func (c *Consumer) Resume(partitions ...string) error { return c.setPaused(false, partitions) }
 
-func (c *Consumer) setPaused(paused bool, partitions []string) {
+func (c *Consumer) setPaused(paused bool, partitions []string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	for _, name := range partitions {
+		if len(c.workers) > 0 && !slices.ContainsFunc(c.workers, func(w *worker) bool { return w.name == name }) {
+			return access.Invalid("the consumer has no partition %q: use a name such as %q", name, c.workers[0].name)
+		}
+	}
 	if len(partitions) == 0 {
 		c.pauseAll = paused
 		clear(c.paused)
@@ -122,6 +128,7 @@ func (c *Consumer) setPaused(paused bool, partitions []string) {
 	}
 	close(c.resumed)
 	c.resumed = make(chan struct{})
+	return nil
 }
 
 func (c *Consumer) isPaused(partition string) bool {

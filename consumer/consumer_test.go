@@ -212,7 +212,8 @@ func TestPauseAndResume(t *testing.T) {
 	e.Declare("s", 2)
 	var log streamtest.Log
 	r := e.Start(consumer.Config{Stream: "s"}, log.Handle)
-	r.Pause("s-0")
+	streamtest.Fails(t, r.Pause("s-1", "0"), superstream.ErrConfig, `"s-0"`)
+	e.Must(r.Pause("s-0"))
 	e.Fill("s", 0, 200)
 	other := e.Read(consumer.Config{Stream: "s", Partitions: []string{"s-1"}}).Len()
 	log.Await(t, other)
@@ -220,7 +221,7 @@ func TestPauseAndResume(t *testing.T) {
 	if s := r.Status(); log.Len() != other || !s[0].Paused || s[1].Paused || s[0].Handled != -1 {
 		t.Fatalf("handled %d, want %d; status %+v", log.Len(), other, s)
 	}
-	r.Resume()
+	e.Must(r.Resume())
 	log.Await(t, 200)
 	r.Stop()
 	log.Exactly(t, 0, 200)

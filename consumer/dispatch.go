@@ -21,6 +21,16 @@ func panicError(v any) error {
 	return fmt.Errorf("panic: %v\n%s", v, debug.Stack())
 }
 
+// guard calls user code, with a panic as its error.
+func guard(f func() error) (err error) {
+	defer func() {
+		if v := recover(); v != nil {
+			err = panicError(v)
+		}
+	}()
+	return f()
+}
+
 // lane takes a term's messages to the handler.
 type lane interface {
 	// offer takes a batch, after which all up to through is done with, and cost
@@ -56,6 +66,8 @@ func (t *term) pump(l lane) error {
 	size, slab := slabSize, []superstream.Delivery(nil)
 	if t.r.batches {
 		size = t.r.cfg.BatchSize
+	} else if t.r.quota != nil { // A partition that pauses must not sit on the others' quota.
+		size = 1
 	}
 	if c.ended() {
 		if err := t.feed.awaitVerified(t.intake); err != nil {
@@ -133,13 +145,8 @@ func (t *term) interlude(c *cursor, l lane) error {
 }
 
 // call is one call of the handler, with a panic as its error.
-func (t *term) call(batch []superstream.Delivery) (err error) {
-	defer func() {
-		if v := recover(); v != nil {
-			err = panicError(v)
-		}
-	}()
-	return t.r.handle(t.ctx, batch)
+func (t *term) call(batch []superstream.Delivery) error {
+	return guard(func() error { return t.r.handle(t.ctx, batch) })
 }
 
 // handleAll has the handler take batch, under the failure policy.
@@ -194,7 +201,7 @@ func (s *serial) step(batch []superstream.Delivery) (n int, err error) {
 	case t.r.batches:
 		return s.whole(batch)
 	}
-	if err = s.guarded(batch, &n); err == nil {
+	if err = guard(func() error { return s.each(batch, &n) }); err == nil {
 		return n, nil
 	}
 	one := batch[n : n+1 : n+1]
@@ -203,15 +210,6 @@ func (s *serial) step(batch []superstream.Delivery) (n int, err error) {
 	}
 	t.handled.Store(one[0].Offset)
 	return n + 1, nil
-}
-
-func (s *serial) guarded(batch []superstream.Delivery, n *int) (err error) {
-	defer func() {
-		if v := recover(); v != nil {
-			err = panicError(v)
-		}
-	}()
-	return s.each(batch, n)
 }
 
 // each is the hot loop. It counts in n the messages that are handled.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
 )
 
@@ -50,7 +51,8 @@ const (
 	Skip
 	// DeadLetter is Skip after the message has been stored in DeadLetterStream,
 	// with the headers x-failed-partition, x-failed-offset, x-failed-group and
-	// x-failed-reason. If that cannot be done, the run stops.
+	// x-failed-reason. Of a message that cannot be sent on with them, only those
+	// headers and x-failed-omitted are stored. If that fails, the run stops.
 	DeadLetter
 )
 
@@ -103,7 +105,7 @@ func (t *term) settle(batch []superstream.Delivery, cause error, again func() er
 		case policy.Then == Stop:
 			return new(failure)
 		case policy.Then == Park:
-			if !t.park(new(failure)) {
+			if !t.r.quota.without(t.intake, len(batch), func() bool { return t.park(new(failure)) }) {
 				return errStopped
 			}
 			retries, pause = 0, min(policy.Backoff, policy.MaxBackoff)
@@ -140,7 +142,14 @@ func (t *term) discard(d *superstream.Delivery, failure *HandlerError) error {
 		t.report("message skipped", failure)
 		return nil
 	}
-	if err := t.r.deadLetters.SendWait(t.ctx, t.deadLetter(d, failure.Err)); err != nil {
+	letter := t.deadLetter(d, failure.Err)
+	err := t.r.deadLetters.SendWait(t.ctx, letter)
+	if errors.Is(err, producer.ErrTooLarge) || errors.Is(err, producer.ErrInvalidMessage) {
+		letter = t.deadLetter(&superstream.Delivery{Partition: d.Partition, Offset: d.Offset}, failure.Err)
+		letter.Properties.Headers["x-failed-omitted"] = err.Error()
+		err = t.r.deadLetters.SendWait(t.ctx, letter)
+	}
+	if err != nil {
 		if t.ctx.Err() != nil {
 			return errStopped
 		}

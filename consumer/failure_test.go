@@ -85,7 +85,8 @@ func TestStoppingCutsRetriesShort(t *testing.T) {
 	f := failing(1 << 20)
 	r := e.Start(cfg, f.handle)
 	testutil.Eventually(t, "retries", func() bool { return f.failures.Load() < 1<<20-3 })
-	r.Stop()
+	r.Cancel()
+	streamtest.Fails(t, r.Wait(), context.Canceled, "before its end")
 	e.Read(cfg).Exactly(t, 4, 10)
 }
 
@@ -99,7 +100,7 @@ func TestParkHoldsOnePartitionUntilResume(t *testing.T) {
 	streamtest.Fails(t, r.Status()[0].Err, errBad, "offset 4")
 	e.Fill("s-1", 10, 20)
 	f.Await(t, 14)
-	r.Resume("s-0")
+	e.Must(r.Resume("s-0"))
 	f.Await(t, 20)
 	r.Stop()
 	f.Exactly(t, 0, 20)
@@ -167,4 +168,41 @@ func TestMiddlewareWrapsEveryCall(t *testing.T) {
 	if e.Must(e.Consumer(cfg).Run(e.Ctx, failing(1).handle)); trail != "abab" {
 		t.Errorf("the calls were %q", trail)
 	}
+}
+
+func TestAParkedPartitionLeavesMaxMessagesToTheOthers(t *testing.T) {
+	e := streamtest.Shared(t)
+	e.Declare("s", 2)
+	e.Fill("s-0", 0, 100)
+	f := failing(1)
+	r := e.Start(consumer.Config{Stream: "s", MaxMessages: 50, OnFailure: consumer.FailurePolicy{Then: consumer.Park}}, f.handle)
+	testutil.Eventually(t, "parking", func() bool { return r.Status()[0].Parked })
+	e.Fill("s-1", 100, 200)
+	if e.Must(r.Wait()); f.Len() != 50 {
+		t.Errorf("handled %d", f.Len())
+	}
+}
+
+func TestADeadLetterThatIsTooLargePointsToItsMessage(t *testing.T) {
+	e := streamtest.Shared(t)
+	e.Declare("s", 0)
+	e.Declare("dead", 0)
+	e.Must(e.Producer(producer.Config{Stream: "s"}).SendWait(e.Ctx, superstream.Message{Body: make([]byte, 1<<20-64)}))
+	cfg := consumer.Config{Stream: "s", StopAtEnd: true, OnFailure: consumer.FailurePolicy{Then: consumer.DeadLetter, DeadLetterStream: "dead"}}
+	e.Must(e.Consumer(cfg).Run(e.Ctx, func(context.Context, *delivery) error { return errBad }))
+	p, err := e.Stored("dead").All()[0].Properties()
+	if e.Must(err); p.Headers["x-failed-offset"] != int64(0) || p.Headers["x-failed-omitted"] == nil {
+		t.Errorf("the headers are %v", p.Headers)
+	}
+}
+
+func TestACallbacksErrorOrPanicStopsTheRun(t *testing.T) {
+	e, cfg := tenMessages(t, consumer.FailurePolicy{})
+	var log streamtest.Log
+	cfg.OnAssigned = func(context.Context, superstream.PartitionEvent) error { return errBad }
+	streamtest.Fails(t, e.Consumer(cfg).Run(e.Ctx, log.Handle), errBad, `"s"`)
+	log.Exactly(t, 0, 0)
+	cfg.OnAssigned, cfg.CommitInterval, cfg.OnRevoked = nil, -1, func(context.Context, superstream.PartitionEvent) { panic("boom") }
+	streamtest.Fails(t, e.Consumer(cfg).Run(e.Ctx, ignore), nil, "panic: boom")
+	wantCommitted(e, -1)
 }

@@ -25,10 +25,11 @@ type owners struct {
 }
 
 func (o *owners) watch(cfg consumer.Config) consumer.Config {
-	cfg.OnAssigned = func(_ context.Context, e superstream.PartitionEvent) {
+	cfg.OnAssigned = func(_ context.Context, e superstream.PartitionEvent) error {
 		if _, taken := o.held.LoadOrStore(e.Partition, true); taken {
 			o.t.Errorf("%s has two owners", e.Partition)
 		}
+		return nil
 	}
 	cfg.OnRevoked = func(_ context.Context, e superstream.PartitionEvent) { o.held.Delete(e.Partition) }
 	cfg.OnLost = func(_ context.Context, e superstream.PartitionEvent) {
@@ -118,7 +119,8 @@ func TestAHandOverWaitsForTheHandler(t *testing.T) {
 	e := streamtest.Shared(t)
 	cfg, g := secondPartition(e, 100), newGate(40)
 	var calls events
-	cfg.CommitInterval, cfg.OnAssigned, cfg.OnRevoked, cfg.OnLost = -1, calls.note("assigned"), calls.note("revoked"), calls.note("lost")
+	calls.watch(&cfg)
+	cfg.CommitInterval = -1
 	first := e.Start(cfg, g.handle)
 	<-g.reached
 	var log streamtest.Log
@@ -238,7 +240,8 @@ func TestALostPartitionEndsTheHandlersContext(t *testing.T) {
 	e := streamtest.Shared(t)
 	cfg, g := secondPartition(e, 10), newGate(4)
 	var calls events
-	cfg.CommitEvery, cfg.OnAssigned, cfg.OnRevoked, cfg.OnLost = 1, calls.note("assigned"), calls.note("revoked"), calls.note("lost")
+	calls.watch(&cfg)
+	cfg.CommitEvery = 1
 	behind := e.Proxied(superstream.Config{})
 	r := behind.Start(cfg, g.handle)
 	<-g.reached

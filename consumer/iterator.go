@@ -45,7 +45,7 @@ func (c *Consumer) Messages(ctx context.Context) iter.Seq2[*superstream.Delivery
 		}()
 		defer func() { // Also when the loop's body panics.
 			cancel()
-			if <-done; left && err != nil {
+			if <-done; left && err != nil && !errors.Is(err, context.Canceled) {
 				c.log().Warn("the run failed after its loop had ended", "stream", c.cfg.Stream, "error", err)
 			}
 		}()

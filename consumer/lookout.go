@@ -3,8 +3,6 @@ package consumer
 import (
 	"context"
 	"errors"
-	"fmt"
-	"hash/fnv"
 	"math/rand/v2"
 	"sync"
 	"time"
@@ -42,11 +40,7 @@ const (
 var errNoOwner = errors.New("the partition seems to have no owner, so the consumer is joining its group again " +
 	"(after a node fails, the broker waits for that node's members until stream_sac_disconnected_timeout, 60 s by default)")
 
-func beaconName(group string) string {
-	h := fnv.New64a()
-	h.Write([]byte(group))
-	return fmt.Sprintf("warren-owner-%016x", h.Sum64())
-}
+func beaconName(group string) string { return noteName("owner", group) }
 
 // beacon is a number that differs each time. Its low three bits say how soon the
 // next sign of life is due.

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/streamtest"
 	"github.com/warren/warren/superstream"
@@ -67,6 +68,12 @@ func (e *events) note(what string) func(context.Context, superstream.PartitionEv
 		defer e.mu.Unlock()
 		e.list = append(e.list, what)
 	}
+}
+
+// watch has cfg's callbacks recorded.
+func (e *events) watch(cfg *consumer.Config) {
+	cfg.OnAssigned = func(ctx context.Context, p superstream.PartitionEvent) error { e.note("assigned")(ctx, p); return nil }
+	cfg.OnRevoked, cfg.OnLost = e.note("revoked"), e.note("lost")
 }
 
 func (e *events) await(t *testing.T, want ...string) {

@@ -44,6 +44,31 @@ func (q *quota) take(ctx context.Context, n int) int {
 	}
 }
 
+// without gives back n for as long as wait runs, and then takes them again. If
+// ctx ends first it returns false, with them taken all the same.
+func (q *quota) without(ctx context.Context, n int, wait func() bool) bool {
+	if q == nil {
+		return wait()
+	}
+	q.settle(0, n)
+	ok := wait()
+	for ok && n > 0 {
+		got := q.take(ctx, n)
+		n, ok = n-got, got > 0
+	}
+	q.settle(0, -n)
+	return ok
+}
+
+func (q *quota) isSpent() bool {
+	if q == nil {
+		return false
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.left <= 0
+}
+
 // settle accounts for what was taken: some was handled, and the rest goes back.
 func (q *quota) settle(handled, unused int) {
 	if q == nil {

@@ -79,9 +79,19 @@ func (c *Consumer) run(ctx context.Context, to target) error {
 	if r.stop(); r.deadLetters != nil {
 		_ = r.deadLetters.Close(r.ctx) // Each dead letter was waited for, or its message is not committed.
 	}
+	if ctx.Err() != nil && r.cutShort() {
+		r.note(fmt.Errorf("the run was stopped before its end: %w", context.Cause(ctx)))
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.err
+}
+
+// cutShort reports whether a run that had an end to reach has not reached it.
+func (r *run) cutShort() bool {
+	workers := r.c.currentWorkers()
+	complete := len(workers) > 0 && !slices.ContainsFunc(workers, func(w *worker) bool { return !w.complete })
+	return (r.cfg.StopAtEnd || r.quota != nil) && !complete && !r.quota.isSpent()
 }
 
 func (r *run) start() error {
@@ -101,22 +111,27 @@ func (r *run) start() error {
 			return fmt.Errorf("open the dead-letter stream: %w", err)
 		}
 	}
-	r.add(names, false)
+	original, err := r.originalPartitions(stream)
+	if err != nil {
+		return err
+	}
+	r.add(names, original, false)
 	if !stream.Plain && len(r.cfg.Partitions) == 0 && !r.cfg.StopAtEnd && r.cfg.RefreshInterval >= 0 {
 		r.goroutines.Go(r.follow)
 	}
 	return nil
 }
 
-// add starts a worker for each of the partitions that has none.
-func (r *run) add(names []string, late bool) {
+// add starts a worker for each of the partitions that has none. Config.Start is
+// for the original ones.
+func (r *run) add(names, original []string, late bool) {
 	c := r.c
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	had := len(c.workers)
 	for _, name := range names {
 		if !slices.ContainsFunc(c.workers, func(w *worker) bool { return w.name == name }) {
-			c.workers = append(c.workers, newWorker(r, name, late))
+			c.workers = append(c.workers, newWorker(r, name, slices.Contains(original, name), late))
 		}
 	}
 	r.share.Store(int64(max(r.cfg.BufferBytes/len(c.workers), 1)))
@@ -129,7 +144,7 @@ func (r *run) add(names []string, late bool) {
 func (r *run) follow() {
 	for names, err := range topology.Watch(r.ctx, r.c.cluster, r.cfg.Stream, r.cfg.RefreshInterval) {
 		if err == nil { // Otherwise the workers meet the same trouble, and deal with it.
-			r.add(names, true)
+			r.add(names, nil, true)
 		}
 	}
 }

@@ -43,6 +43,7 @@ type term struct {
 
 	read, handled, committed atomic.Int64
 	committing               chan struct{} // a lock that can be given up on
+	unflushed                error         // BeforeCommit's error, after which nothing is committed; guarded by committing
 	commitDue                chan struct{}
 	dispatched               chan struct{} // closed when no handler is running or will
 	reachedEnd               bool          // set before dispatched is closed
@@ -95,6 +96,16 @@ func (t *term) drop(cause error) {
 	t.abort(cause)
 }
 
+// refuse ends the term for a callback's error. One that may pass is met with a
+// new term, which starts at the stored offset.
+func (t *term) refuse(err error, doing string, passing bool) {
+	if t.lease != nil && t.r.ctx.Err() == nil && (passing || t.lost() || superstream.Retryable(err)) {
+		t.drop(err)
+		return
+	}
+	t.fail(fmt.Errorf("%s: %w", doing, err))
+}
+
 // recoverable reports whether a failed use of the store is worth a new term.
 func (t *term) recoverable(err error) bool {
 	return t.lost() || superstream.Retryable(err) || errors.Is(err, ErrOwnershipLost) ||
@@ -138,7 +149,12 @@ func (t *term) run() {
 
 	t.w.latest.Store(t)
 	t.w.term.Store(t)
-	t.announce(t.ctx, t.r.cfg.OnAssigned, t.r.hooks.Assigned)
+	t.announce(t.r.hooks.Assigned)
+	if assigned := t.r.cfg.OnAssigned; assigned != nil {
+		if err := guard(func() error { return assigned(t.ctx, t.event(t.handled.Load())) }); err != nil {
+			t.refuse(err, fmt.Sprintf("take partition %q", t.w.name), false)
+		}
+	}
 	go t.dispatch()
 	t.commitWhileRunning()
 	t.close(closing)
@@ -199,7 +215,7 @@ func (t *term) resume(from *resumePoint) (held context.Context, err error) {
 	case ok:
 		*from = resumePoint{next: max(stored, -1) + 1, reportGap: stored >= 0, mustExist: true}
 		t.committed.Store(stored)
-	case cfg.commits() && (w.position.relative() || w.late && cfg.Start.kind != atFirst):
+	case cfg.commits() && w.position.relative():
 		// The next owner would take the position to mean a later message.
 		if err := store.Save(ctx, cfg.Group, w.name, from.next-1); err != nil {
 			return nil, err
@@ -242,11 +258,11 @@ func (t *term) close(ctx context.Context) {
 		t.r.fail(conn.Errorf(ErrDrainTimeout, "a handler of partition %q is still running after its context ended: have it obey its context", t.w.name))
 	}
 	revoked := !t.lost()
-	if revoked && cfg.OnRevoked != nil {
-		cfg.OnRevoked(ctx, t.event(t.handled.Load()))
-	}
 	var err error
-	if revoked && cfg.commits() {
+	if revoked {
+		err = t.tell(ctx, cfg.OnRevoked)
+	}
+	if revoked && err == nil && cfg.commits() {
 		err = t.commit(ctx, t.handled.Load())
 	}
 	t.w.term.Store(nil)
@@ -256,17 +272,18 @@ func (t *term) close(ctx context.Context) {
 	switch {
 	case !t.wasLost:
 		t.w.complete = finished && t.reachedEnd
-		t.announce(ctx, nil, t.r.hooks.Revoked)
+		t.announce(t.r.hooks.Revoked)
 	case revoked:
 		if t.r.ctx.Err() != nil || !t.recoverable(err) {
 			t.r.fail(err)
 		}
 		t.drop(err)
-		t.announce(ctx, nil, t.r.hooks.Lost)
+		t.announce(t.r.hooks.Lost)
 	default:
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closingTime)
 		defer cancel()
-		t.announce(ctx, cfg.OnLost, t.r.hooks.Lost)
+		t.announce(t.r.hooks.Lost)
+		t.fail(t.tell(ctx, cfg.OnLost))
 	}
 }
 
@@ -291,12 +308,16 @@ func (t *term) event(offset int64) superstream.PartitionEvent {
 	return superstream.PartitionEvent{Stream: t.r.cfg.Stream, Partition: t.w.name, Group: t.r.cfg.Group, Offset: offset}
 }
 
-func (t *term) announce(ctx context.Context, callback func(context.Context, superstream.PartitionEvent), hook func(superstream.PartitionEvent)) {
-	event := t.event(t.handled.Load())
+func (t *term) announce(hook func(superstream.PartitionEvent)) {
 	if hook != nil {
-		hook(event)
+		hook(t.event(t.handled.Load()))
 	}
-	if callback != nil {
-		callback(ctx, event)
+}
+
+// tell calls a callback, if it is set. Its error is a panic.
+func (t *term) tell(ctx context.Context, callback func(context.Context, superstream.PartitionEvent)) error {
+	if callback == nil {
+		return nil
 	}
+	return guard(func() error { callback(ctx, t.event(t.handled.Load())); return nil })
 }

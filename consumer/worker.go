@@ -16,7 +16,6 @@ import (
 type worker struct {
 	r        *run
 	name     string
-	late     bool // the partition was added during the run
 	recovery conn.Recovery
 	lookout  lookout
 
@@ -34,10 +33,12 @@ type worker struct {
 	trouble, parked error
 }
 
-func newWorker(r *run, name string, late bool) *worker {
-	w := &worker{r: r, name: name, late: late, end: math.MaxInt64}
-	if !late {
-		w.position = r.cfg.startOf(name)
+func newWorker(r *run, name string, original, late bool) *worker {
+	w := &worker{r: r, name: name, end: math.MaxInt64}
+	if p, ok := r.cfg.StartAt[name]; ok {
+		w.position = p
+	} else if original {
+		w.position = r.cfg.Start
 	}
 	w.recovery = conn.Recovery{
 		Pool: r.pool, Stream: name, Role: conn.Consuming, Persist: late,

@@ -42,11 +42,15 @@ func Hash() Strategy {
 	}
 }
 
-// RoundRobin deals out messages in turn, whatever their keys.
+// RoundRobin deals out messages in turn, whatever their keys. It refuses one with
+// a Sequence, which must always go to the same partition.
 func RoundRobin() Strategy {
 	var turn atomic.Uint64
 	turn.Store(uint64(rand.Uint32())) // Short-lived producers must not all favour the first partition.
-	return func(_ context.Context, _ superstream.Message, layout Layout) ([]int, error) {
+	return func(_ context.Context, msg superstream.Message, layout Layout) ([]int, error) {
+		if msg.Sequence != 0 && len(layout.Partitions()) > 1 {
+			return nil, fmt.Errorf("%w: it has a Sequence and no key to route by, so a second run would send it to another partition: give it a key", ErrUnroutable)
+		}
 		return Only(int(turn.Add(1) % uint64(len(layout.Partitions())))), nil
 	}
 }

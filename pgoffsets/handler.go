@@ -89,7 +89,9 @@ func (s *Store) transact(ctx context.Context, c *claim, batch []superstream.Deli
 		err = tx.Commit(ctx)
 	}
 	if err != nil {
-		return held.Conn().IsClosed() || passing(code(err)), err
+		// pgx also closes the connection for a deadline that the handler set itself.
+		timedOut := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
+		return held.Conn().IsClosed() && !timedOut || passing(code(err)), err
 	}
 	c.saved.Store(last)
 	return false, nil

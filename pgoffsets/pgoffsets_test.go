@@ -264,3 +264,15 @@ func TestFormat1Opens(t *testing.T) {
 		t.Errorf("%d updates after offset 6 of 9", b.updates())
 	}
 }
+
+func TestAHandlersOwnDeadlineGoesToTheFailurePolicy(t *testing.T) {
+	b := newBank(t, pgoffsets.Config{})
+	b.prepare(1)
+	err := b.Consumer(b.config()).RunBatch(b.Ctx, b.store.Handler(func(ctx context.Context, tx pgx.Tx, _ []superstream.Delivery) error {
+		ctx, cancel := context.WithTimeout(ctx, 20*time.Millisecond)
+		defer cancel()
+		_, err := tx.Exec(ctx, `SELECT pg_sleep(1)`)
+		return err
+	}))
+	streamtest.Fails(t, err, context.DeadlineExceeded, "offset 0")
+}

@@ -71,7 +71,7 @@ type Compression uint8
 
 // The codecs, in the framings that RabbitMQ's other stream clients use.
 const (
-	None Compression = iota
+	NoCompression Compression = iota
 	Gzip
 	Snappy
 	LZ4
@@ -108,7 +108,7 @@ const minBuffer = 4 << 10
 func (cfg *Config) complete() error {
 	cfg.BufferBytes = cmp.Or(cfg.BufferBytes, 16<<20)
 	cfg.DeliveryTimeout = cmp.Or(cfg.DeliveryTimeout, 2*time.Minute)
-	if cfg.Compression != None {
+	if cfg.Compression != NoCompression {
 		cfg.SubEntrySize = cmp.Or(cfg.SubEntrySize, 100)
 	}
 	if cfg.Routing == nil {

@@ -19,6 +19,7 @@ type link struct {
 	lane      *lane
 	lease     *conn.Lease
 	publisher *conn.Publisher
+	resends   uint64 // the ids up to it may have left on an earlier link
 }
 
 // run keeps the lane attached until the producer stops or the partition is
@@ -66,7 +67,9 @@ func (l *lane) attach(lease *conn.Lease, first bool) (err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.resumed = max(l.resumed, stored)
-	l.link, l.trouble, l.sent = k, nil, l.head
+	if l.link, l.trouble, l.sent = k, nil, l.head; l.head < l.everSent {
+		k.resends = l.at(l.everSent - 1).id
+	}
 	k.publisher.Wake()
 	return nil
 }
@@ -144,7 +147,7 @@ func (k *link) Reject(id uint64, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if r := l.find(id, l.everSent); r != nil {
-		r.settled, r.rejected = true, &SendError{Partition: l.name, Err: err}
+		r.settled, r.rejected = true, &SendError{Partition: l.name, Err: err, MaybeStored: id <= k.resends}
 	}
 	l.advance()
 }

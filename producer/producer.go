@@ -36,7 +36,6 @@ type Producer struct {
 	hooks      *superstream.Hooks
 	reference  reference
 	started    time.Time
-	spreads    bool // routing is the default, which deals out messages without a key
 	frameMax   int
 	maxPacked  int   // the most that goes into a sub-entry
 	noFilters  error // why filter values cannot be sent, if they cannot
@@ -62,7 +61,6 @@ func New(ctx context.Context, cluster *superstream.Cluster, cfg Config) (*Produc
 	if cluster == nil {
 		return nil, access.ErrNoCluster
 	}
-	spreads := cfg.Routing == nil
 	if err := cfg.complete(); err != nil {
 		return nil, err
 	}
@@ -76,7 +74,7 @@ func New(ctx context.Context, cluster *superstream.Cluster, cfg Config) (*Produc
 		return nil, err
 	}
 	p := &Producer{
-		cfg: cfg, cluster: cluster, pool: pool, hooks: access.Hooks(cluster), started: time.Now(), spreads: spreads,
+		cfg: cfg, cluster: cluster, pool: pool, hooks: access.Hooks(cluster), started: time.Now(),
 		reference: reference{name: cfg.Name},
 		frameMax:  node.FrameMax(), maxPacked: min(node.FrameMax()/2, wire.MaxInflated),
 		noFilters: node.Require(wire.Publish, 2, "filtering", "3.13"),
@@ -87,6 +85,9 @@ func New(ctx context.Context, cluster *superstream.Cluster, cfg Config) (*Produc
 	}
 	if p.automatic() {
 		p.reference = borrowReference()
+	}
+	if _, taken := named.LoadOrStore(p.claim(), true); taken && cfg.Name != "" {
+		return nil, access.Invalid("producer.Config.Name %q is in use on %q by another producer of this handle: close that one first", cfg.Name, cfg.Stream)
 	}
 	p.ctx, p.stop = context.WithCancelCause(pool.Context())
 	if err := p.extend(ctx, stream.Names(), stream.Plain); err != nil {
@@ -146,10 +147,11 @@ func (p *Producer) report(o outcome, result Result) {
 
 // Flush waits until every message accepted before the call has its result,
 // and their callbacks have run. It returns an error if any message without a
-// callback has failed since the last Flush; so nil means that all of those
-// are stored. If the context ends first, the messages stay in the buffer.
+// callback has ever failed, so nil means that all of those are stored. To carry
+// on past a failure, use callbacks or a new producer. If the context ends first,
+// the messages stay in the buffer.
 func (p *Producer) Flush(ctx context.Context) error {
-	mark, lanes := p.failures.mark(), p.layout.Load().all
+	lanes := p.layout.Load().all
 	waits := make([]chan struct{}, len(lanes))
 	for i, l := range lanes {
 		waits[i] = l.startFlush()
@@ -170,7 +172,7 @@ func (p *Producer) Flush(ctx context.Context) error {
 	if err := p.callbacks.wait(ctx); err != nil {
 		return err
 	}
-	return p.failures.since(mark)
+	return p.failures.err()
 }
 
 // Close refuses new messages, flushes, and frees the producer. If the context
@@ -179,7 +181,6 @@ func (p *Producer) Flush(ctx context.Context) error {
 // called more than once, and from a callback.
 func (p *Producer) Close(ctx context.Context) error {
 	p.closing.Store(true)
-	mark := p.failures.mark()
 	err := p.Flush(ctx)
 	p.shutdown(errProducerClosed)
 	if ctx.Err() == nil {
@@ -188,7 +189,7 @@ func (p *Producer) Close(ctx context.Context) error {
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), callbackGrace)
 	defer cancel()
 	_ = p.callbacks.wait(grace) // The context's end is reported below.
-	if failed := p.failures.since(mark); failed != nil && errors.Is(err, context.Cause(ctx)) {
+	if failed := p.failures.err(); failed != nil && errors.Is(err, context.Cause(ctx)) {
 		return fmt.Errorf("%w; %w", err, failed)
 	}
 	return err
@@ -198,7 +199,7 @@ func (p *Producer) shutdown(cause error) {
 	p.stop(cause)
 	p.goroutines.Wait()
 	p.retire.Do(func() {
-		if !p.automatic() {
+		if named.Delete(p.claim()); !p.automatic() {
 			return
 		}
 		used := p.reference

@@ -287,7 +287,9 @@ func TestSequenceRules(t *testing.T) {
 	e.Must(p.SendWait(e.Ctx, message{Key: "k", Sequence: 5}))
 	streamtest.Fails(t, p.Send(e.Ctx, message{Key: "k", Sequence: 5}), producer.ErrSequence, "must rise")
 	streamtest.Fails(t, p.Send(e.Ctx, message{Key: "k"}), producer.ErrSequence, "all or to none")
-	streamtest.Fails(t, p.Send(e.Ctx, message{Sequence: 6}), producer.ErrSequence, "no key")
+	streamtest.Fails(t, p.Send(e.Ctx, message{Sequence: 6}), partition.ErrUnroutable, "no key")
+	_, err := producer.New(e.Ctx, e.Cluster, producer.Config{Stream: "s", Name: "n"})
+	streamtest.Fails(t, err, superstream.ErrConfig, "in use")
 	e.Must(p.Close(e.Ctx))
 
 	// Without sequences, a name numbers on from what is stored.

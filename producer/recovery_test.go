@@ -10,6 +10,7 @@ import (
 
 	"github.com/warren/warren/brokertest"
 	"github.com/warren/warren/internal/testutil"
+	"github.com/warren/warren/internal/testutil/amqptest"
 	"github.com/warren/warren/internal/testutil/streamtest"
 	"github.com/warren/warren/partition"
 	"github.com/warren/warren/producer"
@@ -103,7 +104,10 @@ func TestAMessageOutOfTimeSaysWhetherItMayBeStored(t *testing.T) {
 			behind.Proxy.Refuse(false)
 			testutil.Eventually(t, "recovery", func() bool { return p.Status()[0].Connected })
 			e.Send(p, 1, 4)
-			e.Must(p.Flush(e.Ctx))
+			err := p.Close(e.Ctx) // Another goroutine's Flush must not have used the failure up.
+			if streamtest.Fails(t, err, producer.ErrTimeout, "25 messages failed"); superstream.Retryable(err) {
+				t.Errorf("%v is retryable", err)
+			}
 			e.Stored("s").Exactly(t, 0, 4)
 		})
 	}
@@ -113,7 +117,8 @@ func TestADeletedPartitionFailsItsKeysOnly(t *testing.T) {
 	e := streamtest.Shared(t)
 	e.Declare("s", 3)
 	p := e.Producer(producer.Config{Stream: "s", RefreshInterval: 10 * time.Millisecond})
-	e.Must(topology.Delete(e.Ctx, e.Cluster, "s-1"))
+	streamtest.Fails(t, topology.Delete(e.Ctx, e.Cluster, "s-1"), superstream.ErrConfig, "is a partition")
+	amqptest.New(t, e.Broker, 0).Delete("s-1")
 	for n := range 30 {
 		msg := streamtest.Numbered(n)
 		if err := p.SendWait(e.Ctx, msg); partition.Index(msg.Key, 3) == 1 {

@@ -3,6 +3,8 @@ package producer
 import (
 	"crypto/rand"
 	"sync"
+
+	"github.com/warren/warren/internal/conn"
 )
 
 // reference is the name under which the broker deduplicates a producer's
@@ -36,3 +38,13 @@ func returnReference(r reference) {
 	defer spare.Unlock()
 	spare.references = append(spare.references, r)
 }
+
+// named holds the claims of the open producers.
+var named sync.Map
+
+type claim struct {
+	pool         *conn.Pool
+	stream, name string
+}
+
+func (p *Producer) claim() claim { return claim{p.pool, p.cfg.Stream, p.cfg.Name} }

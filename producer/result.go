@@ -4,9 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+
+	"github.com/warren/warren/internal/conn"
 )
 
-// Errors that refuse one message, for [errors.Is]. The producer goes on.
+// Why a message was refused or failed, for [errors.Is].
 var (
 	// ErrTooLarge is a message that does not fit the broker's frame size or the buffer.
 	ErrTooLarge = errors.New("message too large")
@@ -58,40 +60,27 @@ func (e *SendError) Error() string {
 // Unwrap gives the cause.
 func (e *SendError) Unwrap() error { return e.Err }
 
-// failures holds those of messages with no callback, until a Flush has told of them.
+// failures counts those of messages with no callback. None is ever forgotten:
+// Flush cannot know which of the goroutines that share a producer must hear of it.
 type failures struct {
-	mu          sync.Mutex
-	total, told uint64
-	err         error // the first since all were told
+	mu    sync.Mutex
+	total uint64
+	first error
 }
 
 func (f *failures) add(err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.total == f.told {
-		f.err = err
+	if f.total++; f.first == nil {
+		f.first = &conn.FinalError{Err: err}
 	}
-	f.total++
 }
 
-// mark is taken when a Flush starts. Two that overlap then both tell of a
-// failure, so that neither takes the other's report for success.
-func (f *failures) mark() uint64 {
+func (f *failures) err() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.told
-}
-
-func (f *failures) since(mark uint64) error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.told = f.total
-	switch n := f.total - mark; n {
-	case 0:
-		return nil
-	case 1:
-		return f.err
-	default:
-		return fmt.Errorf("%d messages failed, and the first: %w", n, f.err)
+	if f.total > 1 {
+		return fmt.Errorf("%d messages failed, and the first: %w", f.total, f.first)
 	}
+	return f.first
 }

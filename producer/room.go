@@ -31,11 +31,7 @@ func (r *room) takeLeaving(n, spare int64) bool {
 	return false
 }
 
-// take waits for n bytes. It returns false if ctx ends first.
-func (r *room) take(ctx context.Context, n int64) bool {
-	return ctx.Err() == nil && (r.tryTake(n) || r.wait(ctx, n))
-}
-
+// wait takes n bytes once there are enough. It returns false if ctx ends first.
 func (r *room) wait(ctx context.Context, n int64) bool {
 	select {
 	case r.turn <- struct{}{}:

@@ -111,7 +111,7 @@ func (p *Producer) intercept(ctx context.Context, msg superstream.Message, o out
 
 func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outcome, wait bool) error {
 	t := p.layout.Load()
-	if err := p.check(msg, t); err != nil {
+	if err := p.check(msg); err != nil {
 		return err
 	}
 	indexes, err := p.route(ctx, msg, t)
@@ -143,7 +143,7 @@ func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outco
 	return err
 }
 
-func (p *Producer) check(msg *superstream.Message, t *layout) error {
+func (p *Producer) check(msg *superstream.Message) error {
 	numbering := int32(numberedByProducer)
 	switch {
 	case p.closing.Load():
@@ -157,8 +157,6 @@ func (p *Producer) check(msg *superstream.Message, t *layout) error {
 		return conn.Errorf(ErrSequence, "the message has a Sequence, and the producer no Name to keep it under: set one")
 	case msg.Sequence > math.MaxInt64:
 		return conn.Errorf(ErrSequence, "sequence %d is over the limit of %d", msg.Sequence, int64(math.MaxInt64))
-	case p.spreads && !msg.Keyed() && len(t.all) > 1:
-		return conn.Errorf(ErrSequence, "the message has a Sequence and no key, so a second run would send it to another partition: give it a key")
 	default:
 		numbering = numberedByCaller
 	}
@@ -205,7 +203,10 @@ func (p *Producer) reserve(ctx context.Context, m *outgoing, copies int, wait bo
 			return fmt.Errorf("wait for slow callbacks: %w", err)
 		}
 	}
-	if !p.room.take(ctx, cost) {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	if !p.room.tryTake(cost) && !p.room.wait(ctx, cost) {
 		return fmt.Errorf("wait for room in the producer's buffer: %w", context.Cause(ctx))
 	}
 	return nil

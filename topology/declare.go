@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
@@ -33,6 +34,13 @@ func Declare(ctx context.Context, cluster *superstream.Cluster, spec Spec) error
 	}
 	pool, err := open(cluster, spec.Name)
 	if err != nil {
+		return err
+	}
+	// The broker would let both kinds have one name, and the super stream would hide the other.
+	if s, err := Discover(ctx, cluster, spec.Name); err == nil && s.Plain != spec.Plain {
+		kind := map[bool]string{true: "plain", false: "super"}[s.Plain]
+		return conn.Errorf(ErrMismatch, "%q exists as a %s stream: declare it as it is, or choose another name", spec.Name, kind)
+	} else if err != nil && !errors.Is(err, superstream.ErrNotFound) {
 		return err
 	}
 	var streams, keys []string
@@ -82,8 +90,8 @@ func compare(ctx context.Context, c *conn.Conn, spec Spec, streams, keys []strin
 		return conn.Errorf(ErrMismatch, "an exchange named %q, or a queue named like one of its partitions (%s), exists and is not a super stream: delete it or choose another name",
 			spec.Name, brief(streams))
 	case !slices.Equal(have, streams):
-		return conn.Errorf(ErrMismatch, "super stream %q has %d partitions (%s), not the %d asked for (%s): declare it as it is, grow it, or delete it",
-			spec.Name, len(have), brief(have), len(streams), brief(streams))
+		return conn.Errorf(ErrMismatch, "super stream %q has %d partitions (%s), and not %s: declare it as it is, grow it, or delete it",
+			spec.Name, len(have), brief(have), brief(streams))
 	}
 	for i, key := range keys {
 		routed, err := c.Route(ctx, spec.Name, key)
@@ -115,8 +123,8 @@ func ensureStreams(ctx context.Context, c *conn.Conn, spec Spec, streams []strin
 			}
 		}
 		if conn.HasCode(err, wire.PreconditionFailed) {
-			return conn.Errorf(ErrMismatch, "%q exists with other retention or replica settings than those asked for (%v), or is not a stream: "+
-				"declare it as it is, and change retention with a policy", stream, spec.arguments(""))
+			return conn.Errorf(ErrMismatch, "%q exists with other retention or replica settings than those asked for (%s), or is not a stream: "+
+				"declare it as it is, and change retention with a policy", stream, spec.settings())
 		}
 		if err != nil && !conn.HasCode(err, wire.StreamExists) {
 			return err
@@ -127,7 +135,8 @@ func ensureStreams(ctx context.Context, c *conn.Conn, spec Spec, streams []strin
 
 // Delete deletes a super stream with its partitions, or a plain stream. Their
 // messages and stored offsets are gone for good. If there is neither, the
-// error matches [superstream.ErrNotFound].
+// error matches [superstream.ErrNotFound]. It refuses NAME-X while that is a
+// partition of NAME, since new producers would then hash every key anew.
 func Delete(ctx context.Context, cluster *superstream.Cluster, name string) error {
 	s, err := Discover(ctx, cluster, name) // An exchange with no streams is not ours to delete.
 	if err != nil {
@@ -138,8 +147,16 @@ func Delete(ctx context.Context, cluster *superstream.Cluster, name string) erro
 	if err != nil {
 		return err
 	}
-	if s.Plain {
-		return c.Delete(ctx, name)
+	if !s.Plain {
+		return c.DeleteSuperStream(ctx, name)
 	}
-	return c.DeleteSuperStream(ctx, name)
+	for i, r := range name {
+		if r != '-' || i == 0 {
+			continue
+		}
+		if partitions, _ := c.Partitions(ctx, name[:i]); slices.Contains(partitions, name) { // An error means no super stream.
+			return access.Invalid("%q is a partition of %q, and deleting it would move keys: delete the whole super stream", name, name[:i])
+		}
+	}
+	return c.Delete(ctx, name)
 }

@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -32,7 +33,7 @@ type Spec struct {
 	// SegmentBytes is the size of a segment file. The broker's default is 500 MB.
 	SegmentBytes int64
 	// Replicas is how many nodes hold each partition, its leader included. The
-	// broker's default is all of them.
+	// broker's default is all of them, which is also the most that it uses.
 	Replicas int
 	// FilterBytes sizes each chunk's Bloom filter, from 16 (the default) to 255.
 	// Raise it when one chunk holds more than about 30 filter values.
@@ -69,7 +70,7 @@ func (s Spec) Bindings() ([]Binding, error) {
 
 func checkNewName(field, name string) error {
 	if strings.HasPrefix(name, "amq.") || strings.ContainsAny(name, "\r\n") {
-		return access.Invalid("%s is %q: the broker allows no line break in a name, and none that starts with \"amq.\"", field, name)
+		return access.Invalid("%s is %q: the broker allows no name that starts with \"amq.\" or has a line break", field, name)
 	}
 	return access.CheckName(field, name)
 }
@@ -94,6 +95,16 @@ func (s Spec) check() error {
 		return access.Invalid("topology.Spec.FilterBytes is %d: use 16 to 255", s.FilterBytes)
 	}
 	return checkNewName("topology.Spec.Name", s.Name)
+}
+
+// settings lists the spec's arguments, for an error.
+func (s Spec) settings() string {
+	var list []string
+	for name, value := range s.arguments("") {
+		list = append(list, name+" "+value)
+	}
+	slices.Sort(list)
+	return cmp.Or(strings.Join(list, ", "), "none")
 }
 
 // arguments are the spec's settings in the broker's terms.

@@ -54,10 +54,12 @@ func TestAMismatchIsAnError(t *testing.T) {
 	e.Declare("plain", 0)
 	e.Declare("plain", 0)
 	for want, spec := range map[string]topology.Spec{
-		"has 2 partitions": {Name: "s", Partitions: 1, MaxAge: time.Hour},
-		`"s-a"`:            {Name: "s", BindingKeys: []string{"a", "b"}, MaxAge: time.Hour},
-		"retention":        {Name: "s", Partitions: 2},
-		`"plain"`:          {Name: "plain", Plain: true, MaxBytes: 1 << 20},
+		"has 2 partitions":  {Name: "s", Partitions: 1, MaxAge: time.Hour},
+		`"s-a"`:             {Name: "s", BindingKeys: []string{"a", "b"}, MaxAge: time.Hour},
+		"as a plain stream": {Name: "plain", Partitions: 2},
+		"as a super stream": {Name: "s", Plain: true},
+		"retention":         {Name: "s", Partitions: 2},
+		`"plain"`:           {Name: "plain", Plain: true, MaxBytes: 1 << 20},
 	} {
 		streamtest.Fails(t, topology.Declare(e.Ctx, e.Cluster, spec), topology.ErrMismatch, want)
 	}

@@ -64,7 +64,9 @@ func (a *app) consume(ctx context.Context, cluster *superstream.Cluster, cfg con
 	}
 	if cfg.Group != "" {
 		cfg.BeforeCommit = func(context.Context, string, int64) error { return syncIfFile(a.stdout) }
-		cfg.OnAssigned, cfg.OnRevoked = a.logOwnership("partition assigned"), a.logOwnership("partition revoked")
+		assigned := a.logOwnership("partition assigned")
+		cfg.OnAssigned = func(ctx context.Context, e superstream.PartitionEvent) error { assigned(ctx, e); return nil }
+		cfg.OnRevoked = a.logOwnership("partition revoked")
 		defer a.telemetry.ObserveLag(cluster, cfg)()
 	}
 	a.telemetry.Consumer(&cfg)

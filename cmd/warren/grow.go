@@ -12,11 +12,11 @@ import (
 	"github.com/warren/warren/topology/grow"
 )
 
-const growthWarning = `With routing by hash, growing moves most keys to other partitions:
+const growthWarning = `With routing by hash, growing moves half of the keys or more to other partitions:
   - a key's newer messages can be handled before its older ones;
   - a named producer (produce --name) that replays its input can store messages twice, or skip some.
 To keep both promises: stop the producers, wait until every group's lag is 0, grow, and start the
-producers on new input under new names.`
+producers on new input only, which for produce --name means a new name.`
 
 func (a *app) topologyGrow() *cobra.Command {
 	var spec topology.Spec

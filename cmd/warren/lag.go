@@ -85,6 +85,9 @@ func (a *app) lag(ctx context.Context, cluster *superstream.Cluster, v lagView) 
 		switch {
 		case err == nil:
 			now := look{time.Now(), lags}
+			if before.lags == nil && !slices.ContainsFunc(lags, func(l consumer.PartitionLag) bool { return l.Stored }) {
+				a.notef("group %s has stored no offset on %s", v.cfg.Group, v.cfg.Stream)
+			}
 			if err := a.showLag(v, before, now); err != nil || !v.watch {
 				return err
 			}

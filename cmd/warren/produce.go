@@ -62,6 +62,8 @@ It exits 0 only when all are confirmed. Messages without a key are spread evenly
 				return err
 			case cmd.Flags().Changed("name") && p.cfg.Name == "":
 				return usagef("--name is empty")
+			case p.filterValue != "" && (p.cfg.SubEntrySize > 0 || p.cfg.Compression != producer.NoCompression):
+				return usagef("--filter-value cannot be used with --compression or --sub-entry-size: the broker does not filter sub-entries")
 			case routing == "key" && p.keyer == nil:
 				return usagef("--routing key needs a key: --key-separator, --key-field or --key")
 			case routing == "key":
@@ -79,7 +81,7 @@ It exits 0 only when all are confirmed. Messages without a key are spread evenly
 	flags.StringVar(&key, "key", "", "give every message this `KEY`")
 	flags.StringVar(&routing, "routing", "hash", "`HOW` a key picks a partition: hash, or key for those bound with it")
 	flags.StringVar(&p.cfg.Name, "name", "", "as `PRODUCER`, skip the lines that an earlier run with this name stored")
-	flags.TextVar(&p.cfg.Compression, "compression", producer.None, "`CODEC`: none, gzip, snappy, lz4 or zstd; AMQP consumers skip compressed messages")
+	flags.TextVar(&p.cfg.Compression, "compression", producer.NoCompression, "`CODEC`: none, gzip, snappy, lz4 or zstd; AMQP consumers skip compressed messages")
 	flags.IntVar(&p.cfg.SubEntrySize, "sub-entry-size", 0, "pack up to `N` messages into an entry, which is much faster (default 100 with --compression)")
 	flags.StringVar(&p.filterValue, "filter-value", "", "give every message this `VALUE`, for consume --filter")
 	flags.Var((*span)(&p.cfg.DeliveryTimeout), "delivery-timeout", "fail if a message is not confirmed within this (default 2m)")

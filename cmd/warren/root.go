@@ -107,11 +107,12 @@ func (a *app) root() *cobra.Command {
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the version", Example: "  warren version", Args: arguments(),
 		RunE: func(*cobra.Command, []string) error {
-			_, err := fmt.Fprintf(a.stdout, "warren %s %s %s/%s\n", buildinfo.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			_, err := fmt.Fprintln(a.stdout, root.Version)
 			return err
 		},
 	})
-	root.Version = buildinfo.Version()
+	root.Version = fmt.Sprintf("warren %s %s %s/%s", buildinfo.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	root.SetVersionTemplate("{{.Version}}\n")
 	root.SetIn(a.stdin)
 	root.SetOut(a.stdout)
 	root.SetErr(a.console)
@@ -128,6 +129,15 @@ func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
 		walk(child, visit)
 	}
 }
+
+// flagNames puts the library's errors in the command's terms.
+var flagNames = strings.NewReplacer(
+	"topology.Spec.MaxAge", "--max-age", "topology.Spec.BindingKeys", "--binding-keys", "topology.Spec.Name", "NAME",
+	"superstream.Config.TLS is set", "a --tls flag is given", "superstream.Config.ExternalAuth needs a client certificate in TLS", "--external-auth needs a client certificate in --tls-cert",
+	"superstream.Config.URLs", "--url", "consumer.Config.Group", "--group", "consumer.Config.Filter", "--filter", "consumer.Config.Stream", "NAME",
+	"consumer.Config.Partitions or StartAt", "--partition", "producer.Config.Name", "--name", "producer.Config.SubEntrySize", "--sub-entry-size",
+	"producer.Config.Stream", "NAME", "at least one of the flags in the group [partitions binding-keys plain] is required", "give --partitions, --binding-keys or --plain",
+)
 
 // execute runs the command line and returns the exit status.
 func (a *app) execute(ctx context.Context, args []string) int {
@@ -155,7 +165,7 @@ func (a *app) execute(ctx context.Context, args []string) int {
 	if unlessStopped(ctx, err) == nil {
 		err = errors.New("interrupted")
 	}
-	fmt.Fprintf(a.console, "warren: %s\n", hidePasswords(err.Error()))
+	fmt.Fprintf(a.console, "warren: %s\n", flagNames.Replace(hidePasswords(err.Error())))
 	if _, usage := errors.AsType[usageError](err); usage || !started {
 		fmt.Fprintf(a.console, "Run '%s --help' for usage.\n", cmd.CommandPath())
 		return exitUsage

@@ -94,6 +94,9 @@ func (a *app) resolveURLs(setting, list string, schemes ...string) ([]string, er
 	for i, text := range urls {
 		// The parser's own errors quote the URL, password and all.
 		u, err := url.Parse(text)
+		if err == nil && strings.HasPrefix(u.Scheme, "amqp") && strings.HasPrefix(schemes[0], "rabbitmq") {
+			return nil, usagef("%s: URL %d is an AMQP URL; streams have their own scheme and port, as in %s://host:5552", setting, i+1, schemes[0])
+		}
 		if err != nil || !slices.Contains(schemes, u.Scheme) || u.Host == "" || strings.Contains(u.Host, ",") {
 			return nil, usagef("%s: URL %d must have the form %s://user@host:port/vhost, with any password after the user and its @ / ? # %% percent-encoded",
 				setting, i+1, schemes[0])

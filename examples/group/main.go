@@ -35,7 +35,8 @@ func run(ctx context.Context) error {
 	}
 	c, err := consumer.New(cluster, consumer.Config{
 		Stream: demo.Invoices.Name, Group: "billing",
-		OnAssigned: say("assigned"), OnRevoked: say("revoked"), OnLost: say("lost"),
+		OnAssigned: func(ctx context.Context, e superstream.PartitionEvent) error { say("assigned")(ctx, e); return nil },
+		OnRevoked:  say("revoked"), OnLost: say("lost"),
 	})
 	if err != nil {
 		return err

@@ -33,6 +33,9 @@ func Query[T any](ctx context.Context, p *Pool, request func(context.Context, *C
 		err     error
 		reached bool
 	}
+	if ctx.Err() != nil {
+		return v, context.Cause(ctx)
+	}
 	p.mu.Lock()
 	entries := slices.Clone(p.entries)
 	p.mu.Unlock()

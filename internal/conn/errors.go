@@ -32,7 +32,9 @@ func Errorf(kind error, format string, args ...any) error {
 }
 
 // Retryable reports whether trying again may succeed.
-func Retryable(err error) bool { return errors.Is(err, ErrUnavailable) }
+func Retryable(err error) bool {
+	return errors.Is(err, ErrUnavailable) && !errors.As(err, new(*FinalError))
+}
 
 // BrokerError is a request that the broker refused.
 type BrokerError struct {

@@ -150,7 +150,7 @@ func (r *Recovery) Attach(ctx context.Context, attach func(*Lease) error) (*Leas
 	}
 }
 
-// FinalError marks an error of an attach function that no retry can mend.
+// FinalError marks an error that no retry can mend.
 type FinalError struct{ Err error }
 
 func (f *FinalError) Error() string { return f.Err.Error() }

@@ -11,11 +11,18 @@ import (
 // returning a token about to expire.
 const minRenewal = 250 * time.Millisecond
 
+// maxRenewal is how far apart the calls to a failing one get.
+const maxRenewal = 8 * time.Second
+
 // tokenCache lets all of a pool's connections share one token.
 type tokenCache struct {
 	lock    *semaphore.Weighted
 	token   string
 	renewAt time.Time
+
+	err     error // the last call's, which stands until retryAt
+	retryAt time.Time
+	pause   time.Duration
 }
 
 // get returns a token, and when half its remaining life will be over.
@@ -27,11 +34,16 @@ func (t *tokenCache) get(ctx context.Context, fetch func(context.Context) (strin
 	if time.Now().Before(t.renewAt) {
 		return t.token, t.renewAt, nil
 	}
+	if time.Now().Before(t.retryAt) {
+		return "", time.Time{}, t.err
+	}
 	token, expiry, err := fetch(ctx)
 	if err != nil {
-		return "", time.Time{}, Errorf(ErrUnavailable, "get a token: %w", err)
+		t.pause = min(max(2*t.pause, minRenewal), maxRenewal)
+		t.err, t.retryAt = Errorf(ErrUnavailable, "get a token: %w", err), time.Now().Add(t.pause)
+		return "", time.Time{}, t.err
 	}
-	t.token, t.renewAt = token, time.Time{}
+	t.token, t.renewAt, t.pause = token, time.Time{}, 0
 	if !expiry.IsZero() {
 		t.renewAt = time.Now().Add(max(time.Until(expiry)/2, minRenewal))
 	}
@@ -40,13 +52,15 @@ func (t *tokenCache) get(ctx context.Context, fetch func(context.Context) (strin
 
 // renew keeps c's token fresh until c ends.
 func (p *Pool) renew(c *Conn) {
-	for at := c.renewAt; !at.IsZero() && Sleep(c.ctx, time.Until(at)); {
+	for at, pause := c.renewAt, minRenewal; !at.IsZero() && Sleep(c.ctx, time.Until(at)); {
 		ctx, cancel := context.WithTimeout(c.ctx, p.cfg.Timeout)
 		next, err := c.login(ctx, &p.tokens)
 		cancel()
 		if at = next; err != nil && c.ctx.Err() == nil {
 			p.cfg.Log.Warn("cannot renew the token", "node", c.addr, "error", err)
-			at = time.Now().Add(minRenewal)
+			at, pause = time.Now().Add(pause), min(2*pause, maxRenewal)
+		} else {
+			pause = minRenewal
 		}
 	}
 }

@@ -111,7 +111,7 @@ func TestPropertiesAndCodecsBothWaysWithTheOfficialClient(t *testing.T) {
 		ours   producer.Compression
 		theirs stream.Compression
 	}{
-		{1, producer.None, none}, {50, producer.None, none}, {50, producer.Gzip, none.Gzip()},
+		{1, producer.NoCompression, none}, {50, producer.NoCompression, none}, {50, producer.Gzip, none.Gzip()},
 		{50, producer.Snappy, none.Snappy()}, {50, producer.LZ4, none.Lz4()}, {50, producer.Zstd, none.Zstd()},
 	} {
 		t.Run(fmt.Sprint(c.size, " ", c.ours), func(t *testing.T) {

@@ -88,3 +88,17 @@ func TestWhatCannotGrowIsLeftAlone(t *testing.T) {
 	_, err = topology.Discover(e.Ctx, e.Cluster, "s-2")
 	streamtest.Fails(t, err, superstream.ErrNotFound)
 }
+
+func TestAGroupThatWasDownReadsNewPartitionsFromTheStart(t *testing.T) {
+	e := streamtest.Shared(t)
+	e.Declare("s", 2)
+	e.Fill("s", 1000, 1010)
+	cfg := consumer.Config{Stream: "s", Group: "g", Start: consumer.Next()}
+	e.Read(cfg).Exactly(t, 0, 0)
+	_, err := to(e, topology.Spec{Name: "s", Partitions: 4})
+	e.Must(err)
+	e.Fill("s", 0, 100)
+	e.Read(cfg).Exactly(t, 0, 100)
+	cfg.Group = "new"
+	e.Read(cfg).Exactly(t, 0, 0)
+}

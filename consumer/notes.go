@@ -1,0 +1,43 @@
+package consumer
+
+import (
+	"fmt"
+	"hash/fnv"
+
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/topology"
+)
+
+// keptAbove is added to a number that is stored as an offset, since the broker
+// deletes the offsets that retention has passed.
+const keptAbove = 1 << 62
+
+// noteName is the offset name under which a group keeps a number of its own. A
+// hash keeps it within the broker's limit.
+func noteName(kind, group string) string {
+	h := fnv.New64a()
+	h.Write([]byte(group))
+	return fmt.Sprintf("warren-%s-%016x", kind, h.Sum64())
+}
+
+// originalPartitions lists those that the stream had when the group began. A
+// member that starts after it has grown cannot tell otherwise, and would apply
+// Config.Start to partitions that are unread from their first message.
+func (r *run) originalPartitions(stream topology.Stream) ([]string, error) {
+	names := stream.Names()
+	if r.cfg.Group == "" || r.cfg.Start == First() || stream.Plain || len(r.cfg.Partitions) > 0 {
+		return names, nil
+	}
+	return conn.Retry(r.ctx, r.pool, func() ([]string, error) {
+		c, err := r.pool.Control(r.ctx)
+		if err != nil {
+			return nil, err
+		}
+		name := noteName("began", r.cfg.Group)
+		stored, ok, err := c.QueryOffset(r.ctx, name, names[0])
+		if err != nil || ok {
+			return names[:min(max(stored-keptAbove, 0), int64(len(names)))], err
+		}
+		return names, c.StoreOffset(r.ctx, name, names[0], keptAbove+int64(len(names)))
+	})
+}
