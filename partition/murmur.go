@@ -1,6 +1,9 @@
 package partition
 
-import "math/bits"
+import (
+	"math"
+	"math/bits"
+)
 
 // seed is the one that all of RabbitMQ's stream clients use.
 const seed = 104729
@@ -11,7 +14,7 @@ func Index(key string, n int) int {
 	if n < 1 {
 		return 0
 	}
-	return int(uint64(murmur3(key)) % uint64(n))
+	return int(murmur3(key) % uint32(min(uint64(n), math.MaxUint32))) // A 32-bit division is much the faster.
 }
 
 // murmur3 is written out because it runs for every message. It takes a string

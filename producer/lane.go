@@ -86,9 +86,10 @@ func (l *lane) add(m *outgoing, o outcome) error {
 	data := l.encode(m)
 	r := l.push()
 	r.id, r.data, r.outcome, r.span = l.lastID, data, o, 1
-	r.accepted, r.cost, r.filtered = l.p.ticks.Load(), int32(m.cost()), m.labels.Filter != ""
-	l.bytes += m.cost()
-	l.filtered = l.filtered || r.filtered
+	r.accepted, r.cost = l.p.ticks.Load(), int32(m.cost())
+	if l.bytes += m.cost(); m.labels.Filter != "" {
+		r.filtered, l.filtered = true, true
+	}
 	if l.pack != nil {
 		l.wakePacker()
 	} else if l.ready = l.tail; l.link != nil {

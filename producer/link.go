@@ -102,8 +102,11 @@ func (k *link) Fill(dst []byte, window, size int) ([]byte, conn.Filled) {
 		if l.sent >= l.everSent {
 			r.sentAt = now
 		}
-		l.sent += uint64(r.span)
-		dst = binary.BigEndian.AppendUint64(dst, l.at(l.sent-1).id)
+		id := r.id
+		if l.sent += uint64(r.span); r.span > 1 {
+			id = l.at(l.sent - 1).id
+		}
+		dst = binary.BigEndian.AppendUint64(dst, id)
 		if l.filtered && !r.filtered {
 			dst = append(dst, 0xff, 0xff) // a null filter value
 		}
@@ -127,8 +130,12 @@ func (k *link) Confirm(ids wire.IDs) {
 	for i := range ids.Len() {
 		var r *record
 		if at < l.everSent {
-			if end := at + uint64(l.at(at).span); l.at(end-1).id == ids.At(i) {
-				r, at = l.at(end-1), end
+			end := at + 1
+			if l.pack != nil { // Otherwise the next record's address need not wait for this one to load.
+				end = at + uint64(l.at(at).span)
+			}
+			if last := l.at(end - 1); last.id == ids.At(i) {
+				r, at = last, end
 			}
 		}
 		if r == nil {

@@ -52,17 +52,22 @@ func (l *lane) packOne() bool {
 	for ; end < min(l.tail, start+uint64(l.p.cfg.SubEntrySize)) && size+len(l.at(end).data) <= l.p.maxPacked; end++ {
 		size += len(l.at(end).data)
 	}
-	entry := bufpool.Get(size)
+	entry := bufpool.Get(size + wire.SubEntryHeaderSize)
+	// A message that packing might push past the frame size goes as it is.
+	packs, codec := size <= l.p.maxPacked, wire.Compression(l.p.cfg.Compression)
+	if packs && codec == wire.None {
+		entry.B = wire.AppendSubEntryHeader(entry.B, codec, int(end-start), size, size)
+	}
 	for i := start; i < end; i++ {
 		entry.B = append(entry.B, l.at(i).data...)
 	}
 
-	if size <= l.p.maxPacked { // A message that compression might push past the frame size goes as it is.
+	if packs && codec != wire.None {
 		l.mu.Unlock()
 		raw := entry
 		entry = bufpool.Get(size + wire.SubEntryHeaderSize)
 		var err error
-		entry.B, err = wire.AppendSubEntry(entry.B, wire.Compression(l.p.cfg.Compression), int(end-start), raw.B)
+		entry.B, err = wire.AppendSubEntry(entry.B, codec, int(end-start), raw.B)
 		raw.Put()
 		l.mu.Lock()
 		if err != nil {

@@ -36,6 +36,7 @@ type Producer struct {
 	hooks      *superstream.Hooks
 	reference  reference
 	started    time.Time
+	hashes     bool // routing is the default
 	frameMax   int
 	maxPacked  int   // the most that goes into a sub-entry
 	noFilters  error // why filter values cannot be sent, if they cannot
@@ -61,6 +62,7 @@ func New(ctx context.Context, cluster *superstream.Cluster, cfg Config) (*Produc
 	if cluster == nil {
 		return nil, access.ErrNoCluster
 	}
+	hashes := cfg.Routing == nil
 	if err := cfg.complete(); err != nil {
 		return nil, err
 	}
@@ -74,7 +76,7 @@ func New(ctx context.Context, cluster *superstream.Cluster, cfg Config) (*Produc
 		return nil, err
 	}
 	p := &Producer{
-		cfg: cfg, cluster: cluster, pool: pool, hooks: access.Hooks(cluster), started: time.Now(),
+		cfg: cfg, cluster: cluster, pool: pool, hooks: access.Hooks(cluster), started: time.Now(), hashes: hashes,
 		reference: reference{name: cfg.Name},
 		frameMax:  node.FrameMax(), maxPacked: min(node.FrameMax()/2, wire.MaxInflated),
 		noFilters: node.Require(wire.Publish, 2, "filtering", "3.13"),

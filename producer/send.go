@@ -167,6 +167,9 @@ func (p *Producer) check(msg *superstream.Message) error {
 }
 
 func (p *Producer) route(ctx context.Context, msg *superstream.Message, t *layout) ([]int, error) {
+	if p.hashes && msg.Key != "" { // What the strategy would do, without copying the message for it.
+		return partition.Only(partition.Index(msg.Key, len(t.lanes))), nil
+	}
 	indexes, err := p.cfg.Routing(ctx, *msg, t)
 	if err != nil {
 		return nil, err

@@ -50,7 +50,7 @@ func TestEverySectionAndTypeRoundTrips(t *testing.T) {
 
 func TestPlainMessagesAtEverySizeBoundary(t *testing.T) {
 	for n := range 300 {
-		l, body := Labels{Key: strings.Repeat("\xff", n), HasKey: n%7 > 0, Filter: strings.Repeat("f", n%5)}, make([]byte, n)
+		l, body := Labels{Key: strings.Repeat([]string{"\xff", "k"}[n%2], n), HasKey: n%7 > 0, Filter: strings.Repeat("f", n%5)}, make([]byte, n)
 		raw := AppendPlain(nil, l, body)
 		got, err := Body(raw)
 		key, keyed := Label(raw, KeyAnnotation)

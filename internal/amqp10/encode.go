@@ -49,9 +49,26 @@ func appendSection(dst []byte, section byte) []byte {
 	return append(dst, codeDescribed, codeSmallUlong, section)
 }
 
+// keyHeaderSize is what precedes a short key in a message with no other annotation.
+const keyHeaderSize = 15
+
+// onlyShortKey picks out the usual message, which is encoded by a shorter way.
+func (l Labels) onlyShortKey() bool { return l.HasKey && l.Filter == "" && len(l.Key) < 200 }
+
+func isASCII(s string) bool {
+	var all byte
+	for i := range len(s) {
+		all |= s[i]
+	}
+	return all < utf8.RuneSelf
+}
+
 // PlainSize is the number of bytes that AppendPlain writes.
 func PlainSize(l Labels, body []byte) int {
 	n := 3 + sizedLen(len(body))
+	if l.onlyShortKey() {
+		return n + keyHeaderSize + len(l.Key)
+	}
 	switch count, size := l.measure(); {
 	case count == 0:
 		return n
@@ -64,7 +81,11 @@ func PlainSize(l Labels, body []byte) int {
 
 // AppendPlain encodes a message that has no properties.
 func AppendPlain(dst []byte, l Labels, body []byte) []byte {
-	if count, size := l.measure(); count > 0 {
+	if l.onlyShortKey() && isASCII(l.Key) {
+		n := byte(len(l.Key))
+		dst = append(dst, codeDescribed, codeSmallUlong, sectionAnnotations, codeMap8, keyHeaderSize-5+n, 2, codeSymbol8, 5, 'x', '-', 'k', 'e', 'y', codeString8, n)
+		dst = append(dst, l.Key...)
+	} else if count, size := l.measure(); count > 0 {
 		dst = appendSection(dst, sectionAnnotations)
 		if size < math.MaxUint8 {
 			dst = append(dst, codeMap8, byte(size+1), byte(2*count))

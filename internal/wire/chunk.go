@@ -101,16 +101,21 @@ func CutSubEntry(data []byte) (s SubEntry, rest []byte, err error) {
 	}, data[end:], nil
 }
 
+// AppendSubEntryHeader starts a sub-entry of size bytes, which has inflated once decompressed.
+func AppendSubEntryHeader(dst []byte, c Compression, messages, inflated, size int) []byte {
+	be := binary.BigEndian
+	dst = be.AppendUint16(append(dst, 0x80|byte(c)<<4), uint16(messages))
+	return be.AppendUint32(be.AppendUint32(dst, uint32(inflated)), uint32(size))
+}
+
 // AppendSubEntry packs raw, a run of plain entries, as one sub-entry.
 func AppendSubEntry(dst []byte, c Compression, messages int, raw []byte) ([]byte, error) {
-	be, start := binary.BigEndian, len(dst)
-	dst = be.AppendUint16(append(dst, 0x80|byte(c)<<4), uint16(messages))
-	dst = be.AppendUint32(be.AppendUint32(dst, uint32(len(raw))), 0)
-	dst, err := compress(dst, c, raw)
+	start := len(dst)
+	dst, err := compress(AppendSubEntryHeader(dst, c, messages, len(raw), 0), c, raw)
 	if err != nil {
 		return nil, err
 	}
-	be.PutUint32(dst[start+7:], uint32(len(dst)-start-SubEntryHeaderSize))
+	binary.BigEndian.PutUint32(dst[start+7:], uint32(len(dst)-start-SubEntryHeaderSize))
 	return dst, nil
 }
 
