@@ -78,9 +78,14 @@ func (c *cursor) fill(batch []superstream.Delivery) ([]superstream.Delivery, err
 			c.through, c.labelled = offset-1, true
 			break
 		}
-		batch = append(batch, superstream.Delivery{Partition: c.partition, Offset: offset, Timestamp: c.stored, Body: body, Raw: raw})
+		batch = batch[:len(batch)+1]
+		d := &batch[len(batch)-1]
+		if c.feed.pooled || c.filter != nil { // It may have been used. Setting fields is cheaper than copying a struct.
+			*d = superstream.Delivery{}
+		}
+		d.Partition, d.Offset, d.Timestamp, d.Body, d.Raw = c.partition, offset, c.stored, body, raw
 		if c.through = offset; c.filter != nil {
-			wanted, labelled := c.filter.match(&batch[len(batch)-1])
+			wanted, labelled := c.filter.match(d)
 			if c.labelled = c.labelled || labelled; !wanted {
 				batch = batch[:len(batch)-1]
 			}
