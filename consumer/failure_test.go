@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -154,19 +155,19 @@ func TestAMessageThatDoesNotDecodeIsDeadLettered(t *testing.T) {
 
 func TestMiddlewareWrapsEveryCall(t *testing.T) {
 	e, cfg := tenMessages(t, consumer.FailurePolicy{Retries: 1})
-	var trail string
+	var trail strings.Builder
 	for _, name := range []string{"a", "b"} {
 		cfg.Middleware = append(cfg.Middleware, func(next consumer.BatchHandler) consumer.BatchHandler {
 			return func(ctx context.Context, batch []delivery) error {
 				if batch[0].Offset == 4 {
-					trail += name
+					trail.WriteString(name)
 				}
 				return next(ctx, batch)
 			}
 		})
 	}
-	if e.Must(e.Consumer(cfg).Run(e.Ctx, failing(1).handle)); trail != "abab" {
-		t.Errorf("the calls were %q", trail)
+	if e.Must(e.Consumer(cfg).Run(e.Ctx, failing(1).handle)); trail.String() != "abab" {
+		t.Errorf("the calls were %q", &trail)
 	}
 }
 

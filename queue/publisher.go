@@ -125,6 +125,7 @@ func (p *Publisher) PublishAsync(ctx context.Context, m Message, done func(error
 
 // Flush waits until every message sent so far has its result. If messages that
 // had no callback failed since the last Flush, it returns a [*BatchError].
+// Each failure is reported once, to whichever goroutine asks first.
 // Under [ConfirmOff] it waits until the broker has read them, and reports a
 // channel that was lost meanwhile.
 func (p *Publisher) Flush(ctx context.Context) error {

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -157,4 +158,20 @@ func TestASubscriptionThatDiesSilentlyIsRenewed(t *testing.T) {
 			log.Exactly(t, 0, 10)
 		})
 	}
+}
+
+func TestAMissingFeatureNamesTheVersionNeeded(t *testing.T) {
+	e := streamtest.Shared(t)
+	version := e.Broker.Version()
+	old := &tracker{in: [2]string{version, "3.9." + strings.Repeat("9", len(version)-4)}}
+	_, err := superstream.Connect(e.Ctx, superstream.Config{URLs: e.Broker.URLs(), Dial: old.dial})
+	streamtest.Fails(t, err, superstream.ErrUnsupported, "3.13 or later", "3.9.9")
+
+	// As 3.12 does, this one lists version 1 of publish as its highest.
+	e.Declare("s", 0)
+	e = e.With(superstream.Config{Dial: (&tracker{in: [2]string{"\x00\x02\x00\x01\x00\x02", "\x00\x02\x00\x01\x00\x01"}}).dial})
+	err = e.Producer(producer.Config{Stream: "s"}).Send(e.Ctx, superstream.Message{FilterValue: "a"})
+	streamtest.Fails(t, err, superstream.ErrUnsupported, "filtering needs RabbitMQ 3.13")
+	err = e.Consumer(consumer.Config{Stream: "s", Filter: []string{"a"}}).Run(e.Ctx, new(streamtest.Log).Handle)
+	streamtest.Fails(t, err, superstream.ErrUnsupported, "filtering needs RabbitMQ 3.13")
 }

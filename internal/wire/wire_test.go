@@ -143,8 +143,11 @@ func FuzzChunk(f *testing.F) {
 		if err == nil {
 			data = b[ChunkHeaderSize:][:c.Size]
 		}
-		for ok := false; err == nil && len(data) > 0; {
-			var entry SubEntry
+		for err == nil && len(data) > 0 {
+			var (
+				entry SubEntry
+				ok    bool
+			)
 			if _, data, ok = CutMessage(data); ok {
 				continue
 			}
