@@ -101,12 +101,17 @@ func (p *Pool) check(suspects []*Lease) {
 	if err != nil {
 		return
 	}
+	moved := false
 	for _, l := range suspects {
 		at := placements[l.stream]
 		if at.Leader == "" || at.Leader == l.home || l.role == Consuming && slices.Contains(at.Replicas, l.home) {
 			continue
 		}
+		moved = true
 		l.retired.Store(true)
 		l.Fail(Errorf(ErrUnavailable, "node %s is silent, and the cluster has moved stream %q on without it", l.home, l.stream))
+	}
+	if !moved { // A node that has been cut off still takes itself for the leader.
+		p.passOver()
 	}
 }
