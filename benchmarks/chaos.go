@@ -18,12 +18,8 @@ import (
 	"github.com/warren/warren/brokertest"
 )
 
-const (
-	// After a fault, the next waits for the clients to resume, for at most
-	// settleLimit, and then for calm.
-	settleLimit = 15 * time.Second
-	calm        = time.Second
-)
+// calm is the time from when the clients have resumed to the next fault.
+const calm = time.Second
 
 // chaos runs the clients side by side, each on a super stream of its own, under
 // the same faults. Its fields are the flags.
@@ -31,6 +27,7 @@ type chaos struct {
 	seed             uint64
 	faults, messages int
 	kinds, clients   []string
+	settle           time.Duration
 	out              string
 }
 
@@ -79,6 +76,7 @@ It fails if Warren loses, stores twice, reorders or skips a message, or leaves a
 	flags.IntVar(&c.messages, "messages", 1_000_000, "the first client sends at least this many, spread over the run")
 	flags.StringSliceVar(&c.kinds, "kinds", nil, "kinds of fault; cut:3 makes cuts three times as frequent (default "+faultNames()+")")
 	flags.StringSliceVar(&c.clients, "clients", []string{nameWarren, namePeer}, "the clients")
+	flags.DurationVar(&c.settle, "settle", 15*time.Second, "how long the next fault waits for the clients to resume")
 	flags.StringVar(&c.out, "out", "", "directory for chaos.json, and for Warren's log of its recoveries")
 	flags.BoolVar(&smoke, "smoke", false, "Warren alone, one cut and one kill")
 	return cmd
@@ -99,7 +97,7 @@ func (c *chaos) main(ctx context.Context, stdout, progress io.Writer) error {
 	if err != nil {
 		return err
 	}
-	r.Command = fmt.Sprintf("go run ./benchmarks chaos --seed %d --faults %d --messages %d --clients %s", c.seed, c.faults, c.messages, strings.Join(c.clients, ","))
+	r.Command = fmt.Sprintf("go run ./benchmarks chaos --seed %d --faults %d --messages %d --settle %v --clients %s", c.seed, c.faults, c.messages, c.settle, strings.Join(c.clients, ","))
 	if len(c.kinds) > 0 {
 		r.Command += " --kinds " + strings.Join(c.kinds, ",")
 	}
@@ -163,7 +161,7 @@ func (c *chaos) run(ctx context.Context, faults []fault, progress io.Writer) (r 
 		fmt.Fprintf(progress, ", mended in %.0f s", time.Since(began).Seconds())
 		mended := time.Now().Add(100 * time.Millisecond) // past what was in flight
 		stuck := func(t *trial) bool { return !t.flowing(mended) }
-		until(ctx, settleLimit, func() bool { return !slices.ContainsFunc(live, stuck) })
+		until(ctx, c.settle, func() bool { return !slices.ContainsFunc(live, stuck) })
 		if err := sleep(ctx, calm); err != nil {
 			return r, err
 		}
@@ -177,7 +175,7 @@ func (c *chaos) run(ctx context.Context, faults []fault, progress io.Writer) (r 
 		fmt.Fprintln(progress)
 	}
 	until(ctx, expected, func() bool {
-		return trials[0].sentSoFar() >= c.messages || !trials[0].flowing(time.Now().Add(-settleLimit))
+		return trials[0].sentSoFar() >= c.messages || !trials[0].flowing(time.Now().Add(-c.settle))
 	})
 
 	fmt.Fprintln(progress, "draining and checking")

@@ -19,16 +19,18 @@ step_cli() { run cli cli --runs 3; }
 # After the sweeps: of a scenario that is in both, the page shows the newer run.
 step_targets() { run targets targets; }
 step_chaos() { run chaos chaos --faults 50 --messages 5000000 --kinds kill:4,pause:4,silence:3,cut:13,rolling:1; }
+# The official client needs most of a minute to recover, so this one waits for it.
+step_spaced() { run chaos-spaced chaos --faults 5 --messages 500000 --settle 70s; }
 step_soak() { run soak soak; }
 step_report() { go run ./benchmarks report results; }
 
 steps=("$@")
 if [[ $# -eq 0 ]]; then
-	steps=(sweeps memory cli targets chaos soak report)
+	steps=(sweeps memory cli targets chaos spaced soak report)
 fi
 for step in "${steps[@]}"; do
 	if ! declare -F "step_$step" >/dev/null; then
-		echo "unknown step: $step (sweeps, memory, cli, targets, chaos, soak, report)" >&2
+		echo "unknown step: $step (sweeps, memory, cli, targets, chaos, spaced, soak, report)" >&2
 		exit 2
 	fi
 done

@@ -94,7 +94,7 @@ func alarm(t *testing.T, r *rig) {
 			blocked.Add(1)
 		}
 	}
-	p, closing := r.publisher(queue.PublisherConfig{RoutingKey: "alarm"}), r.publisher(queue.PublisherConfig{})
+	p, closing := r.publisher(queue.PublisherConfig{RoutingKey: "alarm"}), r.publisher(queue.PublisherConfig{RoutingKey: "nowhere"})
 	r.Must(r.broker.Node(0).SetMemoryAlarm(t.Context(), true))
 	var results list[error]
 	r.Must(errors.Join(p.PublishAsync(t.Context(), body("a"), results.add), closing.PublishAsync(t.Context(), body("a"), nil)))

@@ -14,6 +14,7 @@ import (
 	"github.com/rabbitmq/rabbitmq-stream-go-client/pkg/amqp"
 	"github.com/rabbitmq/rabbitmq-stream-go-client/pkg/message"
 	"github.com/rabbitmq/rabbitmq-stream-go-client/pkg/stream"
+	"go.uber.org/goleak"
 
 	"github.com/warren/warren/brokertest"
 	"github.com/warren/warren/consumer"
@@ -25,7 +26,9 @@ import (
 
 func TestMain(m *testing.M) {
 	log.SetOutput(io.Discard) // The official client's logger is the process's.
-	testutil.Main(m)
+	// It also leaves goroutines that sleep for a while after Close.
+	const peer = "github.com/rabbitmq/rabbitmq-stream-go-client/pkg/stream."
+	testutil.Main(m, goleak.IgnoreAnyFunction(peer+"(*SuperStreamConsumer).Close.func1"), goleak.IgnoreAnyFunction(peer+"(*SuperStreamProducer).Close.func1"))
 }
 
 // official connects the official Go client.
