@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -62,7 +63,9 @@ func slowHandlers(concurrency int) func(context.Context, job, *meter) error {
 			handled++
 			return nil
 		})
-		m.stop(handled)
+		if m.stop(handled); errors.Is(err, context.DeadlineExceeded) {
+			return nil // The time is up before the messages are.
+		}
 		return err
 	}
 }
