@@ -9,7 +9,9 @@ const (
 	// framesPerTrip is how many small frames a publisher sends in the time that
 	// one takes to be confirmed.
 	framesPerTrip = 3
-	// maxHold bounds the wait between two of them.
+	// minHold and maxHold bound the wait between two of them. It also ends once
+	// everything is confirmed.
+	minHold = 2 * time.Millisecond
 	maxHold = 50 * time.Millisecond
 )
 
@@ -34,7 +36,7 @@ func (p *pace) sent(entries int, full bool) {
 		p.timed.Store(p.total)
 	}
 	if p.next = now; !full {
-		p.next += min(p.trip.Load()/framesPerTrip, int64(maxHold))
+		p.next += min(max(p.trip.Load()/framesPerTrip, int64(minHold)), int64(maxHold))
 	}
 }
 
