@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/buildinfo"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/streamtest"
 	"github.com/warren/warren/producer"
@@ -329,7 +330,10 @@ func TestStopAtEndWaitsForTheOtherMembers(t *testing.T) {
 
 func TestOneGroupCannotMixPlainAndSuperStreamMembers(t *testing.T) {
 	e := streamtest.Shared(t)
+	if buildinfo.Older(e.Broker.Version(), 4, 1) {
+		t.Skip("RabbitMQ 3.13 lets them mix")
+	}
 	r := e.Start(secondPartition(e, 0), ignore)
-	streamtest.Fails(t, e.Consumer(consumer.Config{Stream: "s-1", Group: "g"}).Run(e.Ctx, ignore), superstream.ErrConfig, "plain stream")
+	streamtest.Fails(t, e.Consumer(consumer.Config{Stream: "s-1", Group: "g"}).Run(e.Within(20*time.Second), ignore), superstream.ErrConfig, "plain stream")
 	r.Stop()
 }
