@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warren/warren/internal/buildinfo"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/wire"
 )
@@ -30,6 +31,8 @@ const (
 	// members of a failed node, so that the broker must be holding on to a former
 	// membership. That ends only with its connection.
 	lastResort = 70 * time.Second
+	// earlyResort takes its place before RabbitMQ 4.1, which has no such wait.
+	earlyResort = 10 * time.Second
 	// rejoinPause lets all of a consumer's partitions leave before any joins. The
 	// broker balances by the order of joining, which must be the same in each.
 	rejoinPause = 500 * time.Millisecond
@@ -141,7 +144,11 @@ func (m *member) watchOwner() *poll {
 		if own { // No node has failed, so all partitions can rejoin and stay balanced.
 			w.r.rejoins.start()
 		}
-		if l.former != nil && time.Since(l.stalled) > lastResort {
+		limit := lastResort
+		if buildinfo.Older(m.lease.Version(), 4, 1) {
+			limit = earlyResort
+		}
+		if l.former != nil && time.Since(l.stalled) > limit {
 			l.former.Break(errNoOwner)
 			l.former = nil
 		}
