@@ -28,16 +28,17 @@ func (r *run) originalPartitions(stream topology.Stream) ([]string, error) {
 	if r.cfg.Group == "" || r.cfg.Start == First() || stream.Plain || len(r.cfg.Partitions) > 0 {
 		return names, nil
 	}
-	return conn.Retry(r.ctx, r.pool, func() ([]string, error) {
-		c, err := r.pool.Control(r.ctx)
-		if err != nil {
-			return nil, err
-		}
+	err := r.pool.WithControl(r.ctx, func(c *conn.Conn) error {
 		name := noteName("began", r.cfg.Group)
 		stored, ok, err := c.QueryOffset(r.ctx, name, names[0])
-		if err != nil || ok {
-			return names[:min(max(stored-keptAbove, 0), int64(len(names)))], err
+		switch {
+		case err != nil:
+			return err
+		case !ok:
+			return c.StoreOffset(r.ctx, name, names[0], keptAbove+int64(len(names)))
 		}
-		return names, c.StoreOffset(r.ctx, name, names[0], keptAbove+int64(len(names)))
+		names = names[:min(max(stored-keptAbove, 0), int64(len(names)))]
+		return nil
 	})
+	return names, err
 }

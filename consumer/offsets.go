@@ -53,7 +53,7 @@ func PlanReset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to
 		to = Next()
 	}
 	return survey(ctx, cluster, cfg, func(ctx context.Context, lag PartitionLag) (OffsetChange, error) {
-		offset, err := to.resolve(ctx, access.Pool(cluster), lag.Partition, span{lag.First, lag.Last})
+		offset, err := to.resolve(ctx, access.Pool(cluster), lag.Partition, topology.Range{First: lag.First, Last: lag.Last})
 		return OffsetChange{Partition: lag.Partition, From: max(lag.Committed+1, lag.First), To: max(min(offset, lag.Last+1), lag.First)}, err
 	})
 }
@@ -75,15 +75,7 @@ func Reset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to Pos
 }
 
 func withStore(ctx context.Context, cluster *superstream.Cluster, cfg *Config, use func(Store) error) error {
-	pool := access.Pool(cluster)
-	_, err := conn.Retry(ctx, pool, func() (*conn.Conn, error) {
-		c, err := pool.Control(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return c, use(cfg.storeOn(c))
-	})
-	return err
+	return access.Pool(cluster).WithControl(ctx, func(c *conn.Conn) error { return use(cfg.storeOn(c)) })
 }
 
 // survey finds each partition's lag, and makes a result of it.
@@ -132,7 +124,7 @@ func lagOf(ctx context.Context, cluster *superstream.Cluster, cfg *Config, parti
 	if !lag.Stored {
 		lag.Committed = -1
 	}
-	s, err := spanOf(ctx, access.Pool(cluster), partition)
-	lag.First, lag.Last, lag.Lag = s.first, s.last, max(s.last-max(lag.Committed, s.first-1), 0)
+	s, err := topology.Offsets(ctx, cluster, partition)
+	lag.First, lag.Last, lag.Lag = s.First, s.Last, max(s.Last-max(lag.Committed, s.First-1), 0)
 	return lag, err
 }

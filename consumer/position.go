@@ -8,6 +8,7 @@ import (
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/topology"
 )
 
 // Position is a place in a partition. Its zero value is [First].
@@ -65,25 +66,16 @@ func (p Position) check() error {
 // relative reports whether the position means something else at every moment.
 func (p Position) relative() bool { return p.kind == atLast || p.kind == atNext }
 
-// span is the offsets that a partition has. last is that of the newest
-// message, or -1.
-type span struct{ first, last int64 }
-
-func spanOf(ctx context.Context, pool *conn.Pool, partition string) (span, error) {
-	b, err := pool.Seek(ctx, partition, wire.OffsetSpec{Type: wire.OffsetLast})
-	return span{b.First, b.Chunk.End() - 1}, err
-}
-
 // resolve turns the position into an offset, so that it means the same after
-// any reconnection. The span must have been taken before the call.
-func (p Position) resolve(ctx context.Context, pool *conn.Pool, partition string, s span) (int64, error) {
+// any reconnection. The range must have been taken before the call.
+func (p Position) resolve(ctx context.Context, pool *conn.Pool, partition string, s topology.Range) (int64, error) {
 	switch p.kind {
 	case atFirst:
-		return s.first, nil
+		return s.First, nil
 	case atOffset:
 		return p.value, nil
 	case atLast:
-		return max(s.last, s.first), nil
+		return max(s.Last, s.First), nil
 	case atTime:
 		b, err := pool.Seek(ctx, partition, wire.OffsetSpec{Type: wire.OffsetTimestamp, Value: p.value})
 		if err != nil || b.Found {
@@ -91,5 +83,5 @@ func (p Position) resolve(ctx context.Context, pool *conn.Pool, partition string
 		}
 	case atNext:
 	}
-	return max(s.last+1, s.first), nil
+	return max(s.Last+1, s.First), nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
 )
 
 // worker looks after one partition for the length of a run. It has at most one
@@ -70,14 +71,14 @@ func (w *worker) run() {
 
 // locate fixes the run's start and end in this partition.
 func (w *worker) locate() (err error) {
-	var s span
+	var s topology.Range
 	if w.position.relative() || w.position.kind == atTime || w.r.cfg.StopAtEnd {
-		if s, err = spanOf(w.r.ctx, w.r.pool, w.name); err != nil {
+		if s, err = topology.Offsets(w.r.ctx, w.r.c.cluster, w.name); err != nil {
 			return err
 		}
 	}
 	if w.r.cfg.StopAtEnd {
-		w.end = s.last
+		w.end = s.Last
 	}
 	w.start, err = w.position.resolve(w.r.ctx, w.r.pool, w.name, s)
 	return err

@@ -47,23 +47,18 @@ func Declare(ctx context.Context, cluster *superstream.Cluster, spec Spec) error
 	for _, b := range bindings {
 		streams, keys = append(streams, b.Stream), append(keys, b.Key)
 	}
-	_, err = conn.Retry(ctx, pool, func() (struct{}, error) {
-		c, err := pool.Control(ctx)
-		if err != nil {
-			return struct{}{}, err
-		}
+	return pool.WithControl(ctx, func(c *conn.Conn) error {
 		if spec.Plain {
-			return struct{}{}, ensureStreams(ctx, c, spec, streams)
+			return ensureStreams(ctx, c, spec, streams)
 		}
-		err = c.CreateSuperStream(ctx, spec.Name, streams, keys, spec.arguments(locators[0]))
+		err := c.CreateSuperStream(ctx, spec.Name, streams, keys, spec.arguments(locators[0]))
 		if conn.HasCode(err, wire.StreamExists) {
 			err = compare(ctx, c, spec, streams, keys)
 		} else if conn.HasCode(err, wire.PreconditionFailed) {
 			err = fmt.Errorf("%w: the broker's log has the reason, such as a limit on queues or partitions", err)
 		}
-		return struct{}{}, err
+		return err
 	})
-	return err
 }
 
 // compare checks an existing super stream, since the broker says only that

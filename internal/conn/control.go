@@ -24,6 +24,19 @@ func (p *Pool) Control(ctx context.Context) (*Conn, error) {
 	return Query(ctx, p, func(ctx context.Context, c *Conn) (*Conn, error) { return c, c.Sync(ctx) })
 }
 
+// WithControl calls use with a connection from Control, and again, as Retry
+// does, while either is unavailable.
+func (p *Pool) WithControl(ctx context.Context, use func(*Conn) error) error {
+	_, err := Retry(ctx, p, func() (*Conn, error) {
+		c, err := p.Control(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return c, use(c)
+	})
+	return err
+}
+
 // Query makes a read-only request of whichever node answers first. It asks
 // the one that answered last, and the others in turn if that fails or is slow.
 func Query[T any](ctx context.Context, p *Pool, request func(context.Context, *Conn) (T, error)) (v T, err error) {
