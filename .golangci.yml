@@ -106,7 +106,7 @@ linters:
         # What a program that uses only streams links.
         core:
           list-mode: strict
-          files: ["**/consumer/*.go", "**/producer/*.go", "**/sac/*.go", "**/topology/*.go", "**/partition/*.go", "**/superstream/*.go", "**/internal/{access,amqp10,bufpool,conn,wire}/*.go", "!$test", "!**/examples/**"]
+          files: ["**/consumer/*.go", "**/producer/*.go", "**/sac/*.go", "**/topology/*.go", "**/partition/*.go", "**/superstream/*.go", "**/internal/{access,amqp10,bufpool,conn,errs,retry,wire}/*.go", "!$test", "!**/examples/**"]
           allow:
             - $gostd
             - github.com/klauspost/compress

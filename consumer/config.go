@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/superstream"
 )
 
@@ -116,7 +117,7 @@ const (
 )
 
 func invalid(format string, args ...any) error {
-	return access.Invalid("consumer.Config."+format, args...)
+	return errs.Invalid("consumer.Config."+format, args...)
 }
 
 var errNoGroup = invalid("Group is empty, and only a group has offsets: name one")

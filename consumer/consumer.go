@@ -16,6 +16,7 @@ import (
 
 	"github.com/warren/warren/codec"
 	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/superstream"
 )
 
@@ -94,7 +95,7 @@ func (c *Consumer) RunBatch(ctx context.Context, handle BatchHandler) error {
 	return c.run(ctx, target{handle: handle, batches: true})
 }
 
-var errNoHandler = access.Invalid("the handler is nil")
+var errNoHandler = errs.Invalid("the handler is nil")
 
 // Pause stops handing over the messages of the named partitions, or of all if
 // none is named. Running handlers finish. The consumer stays in its group, and
@@ -110,7 +111,7 @@ func (c *Consumer) setPaused(paused bool, partitions []string) error {
 	defer c.mu.Unlock()
 	for _, name := range partitions {
 		if len(c.workers) > 0 && !slices.ContainsFunc(c.workers, func(w *worker) bool { return w.name == name }) {
-			return access.Invalid("the consumer has no partition %q: use a name such as %q", name, c.workers[0].name)
+			return errs.Invalid("the consumer has no partition %q: use a name such as %q", name, c.workers[0].name)
 		}
 	}
 	if len(partitions) == 0 {
@@ -177,13 +178,13 @@ func (c *Consumer) Commit(ctx context.Context) error {
 	if c.cfg.Group == "" {
 		return errNoGroup
 	}
-	var errs []error
+	var all []error
 	for _, w := range c.currentWorkers() {
 		if t := w.term.Load(); t != nil {
-			errs = append(errs, t.commit(ctx, t.handled.Load()))
+			all = append(all, t.commit(ctx, t.handled.Load()))
 		}
 	}
-	return errors.Join(errs...)
+	return errors.Join(all...)
 }
 
 // CommitOffset stores offset as the last one handled in a partition. An offset
@@ -196,7 +197,7 @@ func (c *Consumer) CommitOffset(ctx context.Context, partition string, offset in
 	for _, w := range c.currentWorkers() {
 		if t := w.term.Load(); t != nil && w.name == partition {
 			if read := t.read.Load(); offset > read {
-				return access.Invalid("offset %d of partition %q has not been read yet (the last is %d), and committing it would skip messages", offset, partition, read)
+				return errs.Invalid("offset %d of partition %q has not been read yet (the last is %d), and committing it would skip messages", offset, partition, read)
 			}
 			return t.commit(ctx, offset)
 		}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/warren/warren/internal/amqp10"
 	"github.com/warren/warren/internal/bufpool"
-	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
 )
@@ -138,7 +138,7 @@ func (c *cursor) openChunk() error {
 func (c *cursor) closeChunk() error {
 	switch chunk := &c.current.chunk; {
 	case c.offset != chunk.End():
-		return conn.Errorf(superstream.ErrCorrupt, "it claims %d messages, and has %d", chunk.Records, c.offset-chunk.First)
+		return errs.Errorf(superstream.ErrCorrupt, "it claims %d messages, and has %d", chunk.Records, c.offset-chunk.First)
 	case !c.labelled: // The broker matched it on values that the messages do not show.
 		return errUnlabelled
 	}

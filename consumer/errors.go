@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 )
 
 var (
@@ -24,13 +24,13 @@ var (
 var errStopped = errors.New("stopped")
 
 func notOwned(partition string) error {
-	return conn.Errorf(ErrOwnershipLost, "this consumer does not own partition %q", partition)
+	return errs.Errorf(ErrOwnershipLost, "this consumer does not own partition %q", partition)
 }
 
 func outOfRange(partition string, offset int64) error {
-	return &conn.FinalError{Err: conn.Errorf(ErrOffsetOutOfRange,
+	return errs.Final(errs.Errorf(ErrOffsetOutOfRange,
 		"partition %q no longer has offset %d, so it was deleted and created again, or the stored offset is wrong: reset the group's offsets if it has any, and run again",
-		partition, offset)}
+		partition, offset))
 }
 
 // HandlerError is a message that could not be handled.

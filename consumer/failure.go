@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/access"
-	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
 )
@@ -98,7 +98,7 @@ func (t *term) settle(batch []superstream.Delivery, cause error, again func() er
 		case errors.Is(cause, superstream.ErrConfig):
 			return new(failure)
 		case policy.Retries < 0 || retries < policy.Retries:
-			if !conn.Sleep(patience, pause/2+rand.N(pause/2+1)) {
+			if !retry.Sleep(patience, pause/2+rand.N(pause/2+1)) {
 				return errStopped
 			}
 			retries, pause = retries+1, pause+min(pause, policy.MaxBackoff-pause)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/warren/warren/internal/bufpool"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 )
 
@@ -156,7 +157,7 @@ func (f *feed) askLeader(ctx context.Context, offset int64) error {
 			return err
 		case looks == 3:
 			return outOfRange(f.t.w.name, offset)
-		case !conn.Sleep(ctx, time.Second):
+		case !retry.Sleep(ctx, time.Second):
 			return context.Cause(ctx)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/warren/warren/internal/buildinfo"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 )
 
@@ -62,7 +63,7 @@ func (t *term) storeBeacon(step int) error {
 // showLife stores beacons, ever more seldom, while the term is behind and
 // commits nothing. A term that is caught up stores none.
 func (t *term) showLife() {
-	for step, last := 0, t.committed.Load(); conn.Sleep(t.owned, beacon(step).due()); {
+	for step, last := 0, t.committed.Load(); retry.Sleep(t.owned, beacon(step).due()); {
 		committed := t.committed.Load()
 		if committed == last && (t.handled.Load() > committed || t.feed.buffered() > 0) {
 			step = min(step+1, maxBeaconStep)

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/sac"
 	"github.com/warren/warren/superstream"
@@ -65,7 +67,7 @@ func (w *worker) stayInGroup() error {
 			w.recovery.Lost(lost)
 		case !w.complete && w.r.ctx.Err() == nil:
 			w.setLink(false, errNoOwner)
-			conn.Sleep(w.r.ctx, rejoinPause)
+			retry.Sleep(w.r.ctx, rejoinPause)
 		}
 	}
 	return nil
@@ -83,12 +85,12 @@ func (m *member) join(lease *conn.Lease) (err error) {
 			select {
 			case updates <- update{correlation, active}:
 			default:
-				lease.Fail(conn.Errorf(superstream.ErrUnavailable, "over %d group updates are waiting", maxUpdates))
+				lease.Fail(errs.Errorf(superstream.ErrUnavailable, "over %d group updates are waiting", maxUpdates))
 			}
 		},
 	})
 	if conn.HasCode(err, wire.PreconditionFailed) {
-		return conn.Errorf(superstream.ErrConfig, "%w: group %q has members that read this partition as a plain stream and as part of a super stream: use one way, or another name", err, cfg.Group)
+		return errs.Invalid("%w: group %q has members that read this partition as a plain stream and as part of a super stream: use one way, or another name", err, cfg.Group)
 	}
 	return err
 }
@@ -178,7 +180,7 @@ func startPoll(ctx context.Context, every func() time.Duration, ask func(context
 	p := &poll{done: make(chan struct{}), cancel: cancel, gone: make(chan struct{})}
 	go func() {
 		defer close(p.gone)
-		for conn.Sleep(ctx, every()) {
+		for retry.Sleep(ctx, every()) {
 			if ask(ctx) {
 				close(p.done)
 				return

@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/topology"
 )
@@ -58,7 +58,7 @@ func (p Position) String() string {
 
 func (p Position) check() error {
 	if p.kind == atOffset && p.value < 0 {
-		return access.Invalid("the position is offset %d: offsets start at 0", p.value)
+		return errs.Invalid("the position is offset %d: offsets start at 0", p.value)
 	}
 	return nil
 }

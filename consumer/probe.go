@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
 )
@@ -71,7 +72,7 @@ func (p *probe) run(ctx context.Context) error {
 		return err
 	}
 	if p.pause, p.renewals = 0, p.renewals+1; p.renewals > maxRenewals {
-		return conn.Errorf(superstream.ErrUnavailable, "the node has stopped delivering at offset %d, though it has more", p.next)
+		return errs.Errorf(superstream.ErrUnavailable, "the node has stopped delivering at offset %d, though it has more", p.next)
 	}
 	return p.f.subscribe(ctx, p.lease)
 }

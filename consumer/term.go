@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/superstream"
 )
 
@@ -70,7 +72,7 @@ func (t *term) stop() {
 
 // abort ends the term without a commit.
 func (t *term) abort(cause error) {
-	t.disown(conn.Errorf(ErrOwnershipLost, "partition %q was lost: %v", t.w.name, cause))
+	t.disown(errs.Errorf(ErrOwnershipLost, "partition %q was lost: %v", t.w.name, cause))
 	t.stop()
 }
 
@@ -136,10 +138,10 @@ func (t *term) run() {
 	defer t.disown(notOwned(t.w.name))
 	helpers.Go(func() {
 		<-t.intake.Done()
-		if t.stopping.Store(true); conn.Sleep(t.owned, t.r.cfg.DrainTimeout) {
+		if t.stopping.Store(true); retry.Sleep(t.owned, t.r.cfg.DrainTimeout) {
 			t.cancel(ErrDrainTimeout)
 		}
-		if conn.Sleep(t.owned, closingTime) {
+		if retry.Sleep(t.owned, closingTime) {
 			cancelClosing(ErrDrainTimeout)
 		}
 	})
@@ -255,7 +257,7 @@ func (t *term) supply() {
 func (t *term) close(ctx context.Context) {
 	cfg, finished := t.r.cfg, t.awaitHandlers()
 	if !finished && t.r.ctx.Err() != nil {
-		t.r.fail(conn.Errorf(ErrDrainTimeout, "a handler of partition %q is still running after its context ended: have it obey its context", t.w.name))
+		t.r.fail(errs.Errorf(ErrDrainTimeout, "a handler of partition %q is still running after its context ended: have it obey its context", t.w.name))
 	}
 	revoked := !t.lost()
 	var err error

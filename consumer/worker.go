@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -89,7 +90,7 @@ func (w *worker) connect(ctx context.Context, attach func(*conn.Lease) error) (*
 	lease, err := w.recovery.Attach(ctx, func(l *conn.Lease) error {
 		if w.r.filter != nil {
 			if err := l.Require(wire.Publish, 2, "filtering", "3.13"); err != nil {
-				return &conn.FinalError{Err: err}
+				return errs.Final(err)
 			}
 		}
 		return attach(l)
@@ -103,7 +104,7 @@ func (w *worker) connect(ctx context.Context, attach func(*conn.Lease) error) (*
 // final reports whether a new link would meet the same trouble. Whether other
 // errors last is found out by connecting again.
 func final(err error) bool {
-	return errors.Is(err, superstream.ErrCorrupt) || errors.Is(err, superstream.ErrClosed) || errors.As(err, new(*conn.FinalError))
+	return errors.Is(err, superstream.ErrCorrupt) || errors.Is(err, superstream.ErrClosed) || errs.IsFinal(err)
 }
 
 // keepFed supplies a consumer that has no group, over one lease after another.

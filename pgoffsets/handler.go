@@ -13,8 +13,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/warren/warren/consumer"
-	"github.com/warren/warren/internal/access"
-	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/superstream"
 )
 
@@ -39,15 +39,15 @@ func (s *Store) Handler(handle func(ctx context.Context, tx pgx.Tx, batch []supe
 	return func(ctx context.Context, batch []superstream.Delivery) error {
 		c := s.claimIn(ctx, batch[0].Partition)
 		if c == nil {
-			return access.Invalid("the handler is from a pgoffsets.Store that the consumer does not use: set consumer.Config.Store to it")
+			return errs.Invalid("the handler is from a pgoffsets.Store that the consumer does not use: set consumer.Config.Store to it")
 		}
 		for try := 1; ; try++ {
 			again, err := s.transact(ctx, c, batch, handle)
-			if pause := firstPause << try; !again || !conn.Sleep(ctx, pause/2+rand.N(pause/2)) {
+			if pause := firstPause << try; !again || !retry.Sleep(ctx, pause/2+rand.N(pause/2)) {
 				return err
 			}
 			if try == tries {
-				return conn.Errorf(consumer.ErrOwnershipLost, "partition %q is given up after %d failed transactions: %w", c.partition, tries, err)
+				return errs.Errorf(consumer.ErrOwnershipLost, "partition %q is given up after %d failed transactions: %w", c.partition, tries, err)
 			}
 		}
 	}

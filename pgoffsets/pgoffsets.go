@@ -22,8 +22,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/warren/warren/consumer"
-	"github.com/warren/warren/internal/access"
-	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/superstream"
 )
 
@@ -68,11 +67,11 @@ func New(pool *pgxpool.Pool, cfg Config) (*Store, error) {
 	}
 	for _, part := range name {
 		if len(part) > maxIdentifier || strings.ContainsRune(part, 0) {
-			return nil, access.Invalid("pgoffsets.Config.Table or Schema is %q: use at most %d bytes, and no NUL", part, maxIdentifier)
+			return nil, errs.Invalid("pgoffsets.Config.Table or Schema is %q: use at most %d bytes, and no NUL", part, maxIdentifier)
 		}
 	}
 	if pool == nil {
-		return nil, access.Invalid("the pool is nil: get one from pgxpool.New")
+		return nil, errs.Invalid("the pool is nil: get one from pgxpool.New")
 	}
 	var idle int64
 	if cfg.IdleTimeout >= 0 {
@@ -116,7 +115,7 @@ func (s *Store) claimIn(ctx context.Context, partition string) *claim {
 }
 
 func (c *claim) lost() error {
-	return conn.Errorf(consumer.ErrOwnershipLost, "partition %q has been taken by another member of %q, or reset", c.partition, c.group)
+	return errs.Errorf(consumer.ErrOwnershipLost, "partition %q has been taken by another member of %q, or reset", c.partition, c.group)
 }
 
 // Claim raises the partition's fencing number, once any transaction of the
@@ -143,7 +142,7 @@ func (s *Store) fence(ctx context.Context, group, partition string, offset *int6
 }
 
 func (s *Store) otherFormat() error {
-	return conn.Errorf(superstream.ErrUnsupported, "table %s has a row in a format other than %d: upgrade Warren", s.table, format)
+	return errs.Errorf(superstream.ErrUnsupported, "table %s has a row in a format other than %d: upgrade Warren", s.table, format)
 }
 
 // Load gives the last offset that has taken effect.
@@ -197,9 +196,9 @@ func (s *Store) explain(what string, err error) error {
 	case err == nil:
 		return nil
 	case code(err) == undefinedTable:
-		return conn.Errorf(superstream.ErrNotFound, "table %s does not exist: call CreateTable first (%w)", s.table, err)
+		return errs.Errorf(superstream.ErrNotFound, "table %s does not exist: call CreateTable first (%w)", s.table, err)
 	case transient(err):
-		return conn.Errorf(superstream.ErrUnavailable, "%s in PostgreSQL: %w", what, err)
+		return errs.Errorf(superstream.ErrUnavailable, "%s in PostgreSQL: %w", what, err)
 	}
 	return fmt.Errorf("%s in PostgreSQL: %w", what, err)
 }

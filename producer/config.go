@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/partition"
 	"github.com/warren/warren/superstream"
 )
@@ -99,7 +100,7 @@ func (c *Compression) UnmarshalText(text []byte) error {
 			return nil
 		}
 	}
-	return access.Invalid("unknown compression %q: use one of %s", text, strings.Join(compressionNames, ", "))
+	return errs.Invalid("unknown compression %q: use one of %s", text, strings.Join(compressionNames, ", "))
 }
 
 const minBuffer = 4 << 10
@@ -116,13 +117,13 @@ func (cfg *Config) complete() error {
 	}
 	switch {
 	case cfg.Name != "" && cfg.NoDeduplication:
-		return access.Invalid("producer.Config has both Name and NoDeduplication: a name is for deduplication")
+		return errs.Invalid("producer.Config has both Name and NoDeduplication: a name is for deduplication")
 	case cfg.BufferBytes < minBuffer:
-		return access.Invalid("producer.Config.BufferBytes is %d: use at least %d", cfg.BufferBytes, minBuffer)
+		return errs.Invalid("producer.Config.BufferBytes is %d: use at least %d", cfg.BufferBytes, minBuffer)
 	case cfg.SubEntrySize < 0 || cfg.SubEntrySize > math.MaxUint16:
-		return access.Invalid("producer.Config.SubEntrySize is %d: use 0 to %d", cfg.SubEntrySize, math.MaxUint16)
+		return errs.Invalid("producer.Config.SubEntrySize is %d: use 0 to %d", cfg.SubEntrySize, math.MaxUint16)
 	case cfg.Compression > Zstd:
-		return access.Invalid("producer.Config.Compression is %d: use one of the package's constants", cfg.Compression)
+		return errs.Invalid("producer.Config.Compression is %d: use one of the package's constants", cfg.Compression)
 	case cfg.Name != "":
 		if err := access.CheckName("producer.Config.Name", cfg.Name); err != nil {
 			return err

@@ -9,7 +9,7 @@ import (
 
 	"github.com/warren/warren/internal/amqp10"
 	"github.com/warren/warren/internal/bufpool"
-	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 )
 
 // blockSize is the usual size of the buffers that messages are encoded into.
@@ -73,7 +73,7 @@ func (l *lane) add(m *outgoing, o outcome) error {
 		l.lastID = max(l.lastID, l.resumed) + 1
 	case m.sequence <= l.lastID:
 		defer l.mu.Unlock()
-		return conn.Errorf(ErrSequence, "sequence %d follows %d in partition %q: sequences must rise, so send them in order from one goroutine", m.sequence, l.lastID, l.name)
+		return errs.Errorf(ErrSequence, "sequence %d follows %d in partition %q: sequences must rise, so send them in order from one goroutine", m.sequence, l.lastID, l.name)
 	default:
 		if l.lastID = m.sequence; m.sequence <= l.resumed {
 			l.p.report(o, Result{Partition: l.name, Sequence: m.sequence, Duplicate: true})
@@ -239,5 +239,5 @@ func (l *lane) dropFlush(done chan struct{}) {
 func (l *lane) interrupted(ctx context.Context) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return conn.Interrupted(ctx, l.trouble)
+	return errs.Interrupted(ctx, l.trouble)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
 )
@@ -200,7 +201,7 @@ func (l *lane) inspect(expiredBefore int64) {
 	if l.link != nil {
 		// Without deduplication a resend repeats messages, so that waits until there is nothing to lose.
 		if d := l.link.publisher.Stalled(); d > l.p.pool.Timeout() && (overdue || !l.p.cfg.NoDeduplication) {
-			stalled = conn.Errorf(superstream.ErrUnavailable, "no confirm for %v: the broker may have a disk alarm, or the stream no quorum", d.Round(time.Millisecond))
+			stalled = errs.Errorf(superstream.ErrUnavailable, "no confirm for %v: the broker may have a disk alarm, or the stream no quorum", d.Round(time.Millisecond))
 			l.link.lease.Fail(stalled)
 		}
 	}

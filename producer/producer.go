@@ -17,6 +17,8 @@ import (
 
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -25,7 +27,7 @@ import (
 // callbackGrace is how long Close waits for callbacks after its context has ended.
 const callbackGrace = time.Second
 
-var errProducerClosed = conn.Errorf(superstream.ErrClosed, "the producer is closed")
+var errProducerClosed = errs.Errorf(superstream.ErrClosed, "the producer is closed")
 
 // Producer publishes to one super stream. It is safe for concurrent use.
 // Messages with one key are stored in the order that they were accepted.
@@ -83,13 +85,13 @@ func New(ctx context.Context, cluster *superstream.Cluster, cfg Config) (*Produc
 	}
 	p.room.init(cfg.BufferBytes)
 	if cfg.SubEntrySize > 0 {
-		p.noFilters = conn.Errorf(ErrInvalidMessage, "the broker cannot filter sub-entries: drop the FilterValue, or SubEntrySize and Compression")
+		p.noFilters = errs.Errorf(ErrInvalidMessage, "the broker cannot filter sub-entries: drop the FilterValue, or SubEntrySize and Compression")
 	}
 	if p.automatic() {
 		p.reference = borrowReference()
 	}
 	if _, taken := named.LoadOrStore(p.claim(), true); taken && cfg.Name != "" {
-		return nil, access.Invalid("producer.Config.Name %q is in use on %q by another producer of this handle: close that one first", cfg.Name, cfg.Stream)
+		return nil, errs.Invalid("producer.Config.Name %q is in use on %q by another producer of this handle: close that one first", cfg.Name, cfg.Stream)
 	}
 	p.ctx, p.stop = context.WithCancelCause(pool.Context())
 	if err := p.extend(ctx, stream.Names(), stream.Plain); err != nil {
@@ -122,7 +124,7 @@ func (p *Producer) keepTime() {
 		tick = min(tick, limit/10)
 	}
 	tick = max(tick, time.Millisecond)
-	for conn.Sleep(p.ctx, tick) {
+	for retry.Sleep(p.ctx, tick) {
 		// Ticks are counted, not worked out from the time, so that messages do
 		// not all expire when the process wakes from being paused.
 		now, expiredBefore := p.ticks.Add(1), int64(0)

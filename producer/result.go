@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 )
 
 // Why a message was refused or failed, for [errors.Is].
@@ -72,7 +72,7 @@ func (f *failures) add(err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.total++; f.first == nil {
-		f.first = &conn.FinalError{Err: err}
+		f.first = errs.Final(err)
 	}
 }
 

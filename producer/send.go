@@ -9,7 +9,7 @@ import (
 
 	"github.com/warren/warren/internal/amqp10"
 	"github.com/warren/warren/internal/bufpool"
-	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/partition"
 	"github.com/warren/warren/superstream"
@@ -126,7 +126,7 @@ func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outco
 		scratch := bufpool.Get(m.size + 256)
 		defer scratch.Put()
 		if scratch.B, err = amqp10.Append(scratch.B, m.labels, (*amqp10.Properties)(msg.Properties), m.body); err != nil {
-			return conn.Errorf(ErrInvalidMessage, "the message's properties cannot be sent: %w", err)
+			return errs.Errorf(ErrInvalidMessage, "the message's properties cannot be sent: %w", err)
 		}
 		m.encoded, m.size = scratch.B, len(scratch.B)
 	}
@@ -151,17 +151,17 @@ func (p *Producer) check(msg *superstream.Message) error {
 	case msg.FilterValue != "" && p.noFilters != nil:
 		return p.noFilters
 	case len(msg.FilterValue) > wire.MaxName:
-		return conn.Errorf(ErrInvalidMessage, "the filter value has %d bytes: use at most %d", len(msg.FilterValue), wire.MaxName)
+		return errs.Errorf(ErrInvalidMessage, "the filter value has %d bytes: use at most %d", len(msg.FilterValue), wire.MaxName)
 	case msg.Sequence == 0:
 	case p.cfg.Name == "":
-		return conn.Errorf(ErrSequence, "the message has a Sequence, and the producer no Name to keep it under: set one")
+		return errs.Errorf(ErrSequence, "the message has a Sequence, and the producer no Name to keep it under: set one")
 	case msg.Sequence > math.MaxInt64:
-		return conn.Errorf(ErrSequence, "sequence %d is over the limit of %d", msg.Sequence, int64(math.MaxInt64))
+		return errs.Errorf(ErrSequence, "sequence %d is over the limit of %d", msg.Sequence, int64(math.MaxInt64))
 	default:
 		numbering = numberedByCaller
 	}
 	if p.numbering.Load() != numbering && !p.numbering.CompareAndSwap(0, numbering) && p.numbering.Load() != numbering {
-		return conn.Errorf(ErrSequence, "some messages have a Sequence and some do not: give one to all or to none")
+		return errs.Errorf(ErrSequence, "some messages have a Sequence and some do not: give one to all or to none")
 	}
 	return nil
 }
@@ -190,9 +190,9 @@ func (p *Producer) reserve(ctx context.Context, m *outgoing, copies int, wait bo
 	cost := int64(m.cost()) * int64(copies)
 	switch limit := p.frameMax - wire.PublishHeaderSize - wire.EntryHeaderSize - 2 - len(m.labels.Filter); {
 	case m.size > limit:
-		return conn.Errorf(ErrTooLarge, "the message is too large: it has %d bytes, and the broker's frames take %d: split it, or raise the broker's stream.frame_max", m.size, limit)
+		return errs.Errorf(ErrTooLarge, "the message is too large: it has %d bytes, and the broker's frames take %d: split it, or raise the broker's stream.frame_max", m.size, limit)
 	case cost > int64(p.cfg.BufferBytes):
-		return conn.Errorf(ErrTooLarge, "the message is too large: it needs %d bytes of a buffer of %d: raise BufferBytes", cost, p.cfg.BufferBytes)
+		return errs.Errorf(ErrTooLarge, "the message is too large: it needs %d bytes of a buffer of %d: raise BufferBytes", cost, p.cfg.BufferBytes)
 	}
 	backlogged := p.callbacks.backlog.Load() > maxBacklog
 	if !wait {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/warren/warren/codec"
 	"github.com/warren/warren/internal/bufpool"
-	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/superstream"
 )
 
@@ -43,7 +43,7 @@ func (t *Typed[T]) Message(key string, v T) (superstream.Message, error) {
 func (t *Typed[T]) encode(dst []byte, v T) ([]byte, error) {
 	body, err := t.codec.Append(dst, v)
 	if err != nil {
-		return nil, conn.Errorf(ErrInvalidMessage, "encode the message: %w", err)
+		return nil, errs.Errorf(ErrInvalidMessage, "encode the message: %w", err)
 	}
 	return body, nil
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 )
 
 // Config says how to reach a cluster. Its zero value is a broker on this
@@ -93,7 +94,7 @@ func (cfg Config) GoString() string { return cfg.String() }
 func (cfg Config) LogValue() slog.Value { return slog.StringValue(cfg.String()) }
 
 func invalid(format string, args ...any) error {
-	return conn.Errorf(ErrConfig, "superstream.Config."+format, args...)
+	return errs.Errorf(ErrConfig, "superstream.Config."+format, args...)
 }
 
 const defaultPerConn = 64

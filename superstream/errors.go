@@ -1,35 +1,34 @@
 package superstream
 
 import (
-	"errors"
-
 	"github.com/warren/warren/internal/amqp10"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 )
 
 // The kinds of error, for [errors.Is]. The errors themselves say more.
 var (
 	// ErrConfig is a setting that cannot be used. The error names the field.
-	ErrConfig = errors.New("invalid configuration")
+	ErrConfig = errs.ErrConfig
 	// ErrUnavailable is a node or stream that cannot be reached just now. It is
 	// the one kind that is [Retryable].
-	ErrUnavailable = conn.ErrUnavailable
+	ErrUnavailable = errs.ErrUnavailable
 	// ErrAuth is a refused password, token or client certificate.
-	ErrAuth = conn.ErrAuth
+	ErrAuth = errs.ErrAuth
 	// ErrAccessRefused is a missing permission or virtual host.
-	ErrAccessRefused = conn.ErrAccessRefused
+	ErrAccessRefused = errs.ErrAccessRefused
 	// ErrNotFound is a stream or super stream that does not exist.
-	ErrNotFound = conn.ErrNotFound
+	ErrNotFound = errs.ErrNotFound
 	// ErrUnsupported is a feature that the broker lacks. The error names the
 	// version or setting that it needs.
-	ErrUnsupported = conn.ErrUnsupported
+	ErrUnsupported = errs.ErrUnsupported
 	// ErrCorrupt is a frame or chunk that breaks the protocol or its checksum.
 	ErrCorrupt = wire.ErrCorrupt
 	// ErrMalformed is a stored message that is not valid AMQP 1.0.
 	ErrMalformed = amqp10.ErrMalformed
 	// ErrClosed is the use of a cluster handle or producer after Close.
-	ErrClosed = conn.ErrClosed
+	ErrClosed = errs.ErrClosed
 )
 
 // BrokerError is a request that the broker refused, for [errors.As]. Its field
@@ -39,4 +38,4 @@ type BrokerError = conn.BrokerError
 
 // Retryable reports whether the same call may succeed later with nothing
 // changed. Running producers and consumers retry such errors by themselves.
-func Retryable(err error) bool { return conn.Retryable(err) }
+func Retryable(err error) bool { return errs.Retryable(err) }

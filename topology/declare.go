@@ -7,8 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
 )
@@ -39,7 +40,7 @@ func Declare(ctx context.Context, cluster *superstream.Cluster, spec Spec) error
 	// The broker would let both kinds have one name, and the super stream would hide the other.
 	if s, err := Discover(ctx, cluster, spec.Name); err == nil && s.Plain != spec.Plain {
 		kind := map[bool]string{true: "plain", false: "super"}[s.Plain]
-		return conn.Errorf(ErrMismatch, "%q exists as a %s stream: declare it as it is, or choose another name", spec.Name, kind)
+		return errs.Errorf(ErrMismatch, "%q exists as a %s stream: declare it as it is, or choose another name", spec.Name, kind)
 	} else if err != nil && !errors.Is(err, superstream.ErrNotFound) {
 		return err
 	}
@@ -76,16 +77,16 @@ func compare(ctx context.Context, c *conn.Conn, spec Spec, streams, keys []strin
 		if have = names; len(have) >= len(streams) || !slices.Equal(have, streams[:len(have)]) || time.Since(since) > rivalPatience {
 			break
 		}
-		if !conn.Sleep(ctx, 50*time.Millisecond) {
+		if !retry.Sleep(ctx, 50*time.Millisecond) {
 			return context.Cause(ctx)
 		}
 	}
 	switch {
 	case len(have) == 0:
-		return conn.Errorf(ErrMismatch, "an exchange named %q, or a queue named like one of its partitions (%s), exists and is not a super stream: delete it or choose another name",
+		return errs.Errorf(ErrMismatch, "an exchange named %q, or a queue named like one of its partitions (%s), exists and is not a super stream: delete it or choose another name",
 			spec.Name, brief(streams))
 	case !slices.Equal(have, streams):
-		return conn.Errorf(ErrMismatch, "super stream %q has %d partitions (%s), and not %s: declare it as it is, grow it, or delete it",
+		return errs.Errorf(ErrMismatch, "super stream %q has %d partitions (%s), and not %s: declare it as it is, grow it, or delete it",
 			spec.Name, len(have), brief(have), brief(streams))
 	}
 	for i, key := range keys {
@@ -94,7 +95,7 @@ func compare(ctx context.Context, c *conn.Conn, spec Spec, streams, keys []strin
 			return err
 		}
 		if !slices.Contains(routed, streams[i]) {
-			return conn.Errorf(ErrMismatch, "partition %q of %q is not bound with the key %q", streams[i], spec.Name, key)
+			return errs.Errorf(ErrMismatch, "partition %q of %q is not bound with the key %q", streams[i], spec.Name, key)
 		}
 	}
 	return ensureStreams(ctx, c, spec, streams)
@@ -118,7 +119,7 @@ func ensureStreams(ctx context.Context, c *conn.Conn, spec Spec, streams []strin
 			}
 		}
 		if conn.HasCode(err, wire.PreconditionFailed) {
-			return conn.Errorf(ErrMismatch, "%q exists with other retention or replica settings than those asked for (%s), or is not a stream: "+
+			return errs.Errorf(ErrMismatch, "%q exists with other retention or replica settings than those asked for (%s), or is not a stream: "+
 				"declare it as it is, and change retention with a policy", stream, spec.settings())
 		}
 		if err != nil && !conn.HasCode(err, wire.StreamExists) {
@@ -150,7 +151,7 @@ func Delete(ctx context.Context, cluster *superstream.Cluster, name string) erro
 			continue
 		}
 		if partitions, _ := c.Partitions(ctx, name[:i]); slices.Contains(partitions, name) { // An error means no super stream.
-			return access.Invalid("%q is a partition of %q, and deleting it would move keys: delete the whole super stream", name, name[:i])
+			return errs.Invalid("%q is a partition of %q, and deleting it would move keys: delete the whole super stream", name, name[:i])
 		}
 	}
 	return c.Delete(ctx, name)

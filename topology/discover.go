@@ -13,6 +13,8 @@ import (
 
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
 )
@@ -83,9 +85,9 @@ func Discover(ctx context.Context, cluster *superstream.Cluster, name string) (S
 	case err != nil:
 		return Stream{}, err
 	case missing && exchange:
-		return Stream{}, conn.Errorf(superstream.ErrNotFound, "the exchange %q has no stream bound to it: bind some, or declare a super stream", name)
+		return Stream{}, errs.Errorf(superstream.ErrNotFound, "the exchange %q has no stream bound to it: bind some, or declare a super stream", name)
 	case missing:
-		return Stream{}, conn.Errorf(superstream.ErrNotFound, "no super stream or stream is named %q: check the name and the virtual host, or declare it", name)
+		return Stream{}, errs.Errorf(superstream.ErrNotFound, "no super stream or stream is named %q: check the name and the virtual host, or declare it", name)
 	}
 	for _, name := range names {
 		s.Partitions = append(s.Partitions, Partition{Name: name, Leader: placements[name].Leader, Replicas: placements[name].Replicas})
@@ -118,7 +120,7 @@ func Watch(ctx context.Context, cluster *superstream.Cluster, name string, inter
 		}
 		ctx, cancel := conn.Either(ctx, pool.Context())
 		defer cancel()
-		for last, first := []string(nil), true; first || conn.Sleep(ctx, interval); first = false {
+		for last, first := []string(nil), true; first || retry.Sleep(ctx, interval); first = false {
 			names, err := bound(ctx, pool, name)
 			if ctx.Err() != nil {
 				return

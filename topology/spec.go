@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/errs"
 )
 
 // MaxPartitions is the most partitions that a [Spec] may ask for.
@@ -59,7 +60,7 @@ func (s Spec) Bindings() ([]Binding, error) {
 	for i, key := range keys {
 		bindings[i] = Binding{s.Name + "-" + key, key}
 		if key == "" || slices.Index(keys, key) < i {
-			return nil, access.Invalid("topology.Spec.BindingKeys has an empty or repeated key (%q)", key)
+			return nil, errs.Invalid("topology.Spec.BindingKeys has an empty or repeated key (%q)", key)
 		}
 		if err := checkNewName("the partition name made from topology.Spec.Name", bindings[i].Stream); err != nil {
 			return nil, err
@@ -70,7 +71,7 @@ func (s Spec) Bindings() ([]Binding, error) {
 
 func checkNewName(field, name string) error {
 	if strings.HasPrefix(name, "amq.") || strings.ContainsAny(name, "\r\n") {
-		return access.Invalid("%s is %q: the broker allows no name that starts with \"amq.\" or has a line break", field, name)
+		return errs.Invalid("%s is %q: the broker allows no name that starts with \"amq.\" or has a line break", field, name)
 	}
 	return access.CheckName(field, name)
 }
@@ -84,15 +85,15 @@ func (s Spec) check() error {
 	}
 	switch {
 	case kinds != 1:
-		return access.Invalid("topology.Spec needs exactly one of Partitions, BindingKeys and Plain")
+		return errs.Invalid("topology.Spec needs exactly one of Partitions, BindingKeys and Plain")
 	case s.Partitions < 0 || s.Partitions > MaxPartitions || len(s.BindingKeys) > MaxPartitions:
-		return access.Invalid("topology.Spec asks for %d partitions: use 1 to %d", s.Partitions+len(s.BindingKeys), MaxPartitions)
+		return errs.Invalid("topology.Spec asks for %d partitions: use 1 to %d", s.Partitions+len(s.BindingKeys), MaxPartitions)
 	case s.MaxAge < 0 || s.MaxAge%time.Second != 0:
-		return access.Invalid("topology.Spec.MaxAge is %v: use a positive number of whole seconds", s.MaxAge)
+		return errs.Invalid("topology.Spec.MaxAge is %v: use a positive number of whole seconds", s.MaxAge)
 	case s.MaxBytes < 0 || s.SegmentBytes < 0 || s.Replicas < 0:
-		return access.Invalid("topology.Spec.MaxBytes, SegmentBytes and Replicas cannot be negative")
+		return errs.Invalid("topology.Spec.MaxBytes, SegmentBytes and Replicas cannot be negative")
 	case s.FilterBytes != 0 && (s.FilterBytes < 16 || s.FilterBytes > 255):
-		return access.Invalid("topology.Spec.FilterBytes is %d: use 16 to 255", s.FilterBytes)
+		return errs.Invalid("topology.Spec.FilterBytes is %d: use 16 to 255", s.FilterBytes)
 	}
 	return checkNewName("topology.Spec.Name", s.Name)
 }

@@ -4,9 +4,9 @@ package access
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
 )
@@ -27,14 +27,9 @@ var ErrNoCluster = errors.New("the cluster is nil: get one from superstream.Conn
 func CheckName(field, name string) error {
 	switch {
 	case name == "":
-		return conn.Errorf(superstream.ErrConfig, "%s is empty: give it a name", field)
+		return errs.Invalid("%s is empty: give it a name", field)
 	case len(name) > wire.MaxName:
-		return conn.Errorf(superstream.ErrConfig, "%s has %d bytes, and the broker allows %d: shorten it", field, len(name), wire.MaxName)
+		return errs.Invalid("%s has %d bytes, and the broker allows %d: shorten it", field, len(name), wire.MaxName)
 	}
 	return nil
-}
-
-// Invalid is the error for a setting that cannot be used.
-func Invalid(format string, args ...any) error {
-	return conn.Errorf(superstream.ErrConfig, "%s", fmt.Sprintf(format, args...))
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 )
 
@@ -105,7 +106,7 @@ func (c *Conn) Require(key wire.Key, version uint16, feature, since string) erro
 	if c.versions[key] >= version {
 		return nil
 	}
-	return Errorf(ErrUnsupported, "%s needs RabbitMQ %s or later, and %s runs %q", feature, since, c.addr, c.version)
+	return errs.Errorf(errs.ErrUnsupported, "%s needs RabbitMQ %s or later, and %s runs %q", feature, since, c.addr, c.version)
 }
 
 func (c *Conn) usable() bool { return c.ctx.Err() == nil && !c.retired.Load() }
@@ -120,7 +121,7 @@ func (c *Conn) fail(cause error) {
 func (c *Conn) Break(cause error) { c.broke(cause) }
 
 func (c *Conn) broke(err error) {
-	c.fail(Errorf(ErrUnavailable, "the connection to %s was lost: %w", c.addr, err))
+	c.fail(errs.Errorf(errs.ErrUnavailable, "the connection to %s was lost: %w", c.addr, err))
 }
 
 // shutdown closes the connection politely, within closeGrace, without waiting.
@@ -129,7 +130,7 @@ func (c *Conn) shutdown() {
 		return
 	}
 	c.retired.Store(true)
-	done := func() { c.fail(Errorf(ErrUnavailable, "the connection to %s was closed", c.addr)) }
+	done := func() { c.fail(errs.Errorf(errs.ErrUnavailable, "the connection to %s was closed", c.addr)) }
 	timer := time.AfterFunc(closeGrace, done)
 	context.AfterFunc(c.ctx, func() { timer.Stop() })
 	if _, err := c.request(wire.Request(wire.Close).Uint16(uint16(wire.OK)).Text("OK"), func(wire.Reader) { done() }); err != nil {
@@ -202,7 +203,7 @@ func (c *Conn) exchange(ctx context.Context, o op, f wire.Frame) (*wire.Reader, 
 		err = context.Cause(ctx)
 	case <-timer.C:
 		c.retired.Store(true)
-		err = Errorf(ErrUnavailable, "%v: %s did not answer within %v", o, c.addr, c.cfg.Timeout)
+		err = errs.Errorf(errs.ErrUnavailable, "%v: %s did not answer within %v", o, c.addr, c.cfg.Timeout)
 	}
 	c.mu.Lock()
 	delete(c.calls, id)

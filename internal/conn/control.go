@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 )
 
@@ -67,8 +68,8 @@ func Query[T any](ctx context.Context, p *Pool, request func(context.Context, *C
 
 	hedge := time.NewTimer(hedgeDelay)
 	defer hedge.Stop()
-	var errs []error
-	for asked := 0; len(errs) < len(entries); {
+	var failures []error
+	for asked := 0; len(failures) < len(entries); {
 		if asked < len(entries) {
 			if t := entries[asked]; !p.Go(func() { try(t) }) {
 				return v, errPoolClosed
@@ -78,20 +79,20 @@ func Query[T any](ctx context.Context, p *Pool, request func(context.Context, *C
 		}
 		select {
 		case r := <-results:
-			if r.err == nil || r.reached || errors.Is(r.err, ErrAuth) {
+			if r.err == nil || r.reached || errors.Is(r.err, errs.ErrAuth) {
 				p.prefer(r.from)
 				return r.v, r.err
 			}
-			errs = append(errs, r.err)
+			failures = append(failures, r.err)
 		case <-hedge.C:
 		case <-ctx.Done():
-			return v, Interrupted(ctx, joinErrors(append(errs, Errorf(ErrUnavailable, "no answer from %s", entries[asked-1].addr))))
+			return v, errs.Interrupted(ctx, errs.Join(append(failures, errs.Errorf(errs.ErrUnavailable, "no answer from %s", entries[asked-1].addr))))
 		}
 	}
 	if p.ctx.Err() != nil {
 		return v, errPoolClosed
 	}
-	return v, joinErrors(errs)
+	return v, errs.Join(failures)
 }
 
 func (p *Pool) prefer(t target) {
@@ -177,7 +178,7 @@ func (p *Pool) locate(ctx context.Context, stream string) (wire.Placement, error
 	case placement.Code != wire.OK:
 		return placement, p.cfg.refusal(op{"locate stream", stream, "read"}, placement.Code)
 	case placement.Leader == "":
-		return placement, Errorf(ErrUnavailable, "stream %q has no leader: most of its nodes must be up", stream)
+		return placement, errs.Errorf(errs.ErrUnavailable, "stream %q has no leader: most of its nodes must be up", stream)
 	default:
 		return placement, nil
 	}

@@ -1,40 +1,14 @@
 package conn
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 )
 
-// The kinds of error, which package superstream exports and documents.
-var (
-	ErrClosed        = errors.New("closed")
-	ErrUnavailable   = errors.New("unavailable")
-	ErrAuth          = errors.New("authentication failed")
-	ErrAccessRefused = errors.New("access refused")
-	ErrNotFound      = errors.New("not found")
-	ErrUnsupported   = errors.New("not supported by the broker")
-)
-
-var errPoolClosed = Errorf(ErrClosed, "the cluster handle is closed")
-
-// kindError is of a kind without repeating the kind's text.
-type kindError struct{ kind, err error }
-
-func (e *kindError) Error() string   { return e.err.Error() }
-func (e *kindError) Unwrap() []error { return []error{e.kind, e.err} }
-
-// Errorf is fmt.Errorf for an error that also matches kind.
-func Errorf(kind error, format string, args ...any) error {
-	return &kindError{kind, fmt.Errorf(format, args...)}
-}
-
-// Retryable reports whether trying again may succeed.
-func Retryable(err error) bool {
-	return errors.Is(err, ErrUnavailable) && !errors.As(err, new(*FinalError))
-}
+var errPoolClosed = errs.Errorf(errs.ErrClosed, "the cluster handle is closed")
 
 // BrokerError is a request that the broker refused.
 type BrokerError struct {
@@ -58,15 +32,15 @@ func (e *BrokerError) Error() string {
 func (e *BrokerError) Unwrap() error {
 	switch wire.Code(e.Code) {
 	case wire.StreamNotFound:
-		return ErrNotFound
+		return errs.ErrNotFound
 	case wire.StreamUnavailable, wire.InternalError, wire.PublisherNotFound, wire.SubscriptionExists, wire.SubscriptionNotFound:
-		return ErrUnavailable
+		return errs.ErrUnavailable
 	case wire.AuthenticationFailed, wire.SASLError, wire.SASLChallenge, wire.LoopbackOnly, wire.UserChanged, wire.MechanismChanged:
-		return ErrAuth
+		return errs.ErrAuth
 	case wire.AccessRefused, wire.VirtualHostRefused:
-		return ErrAccessRefused
+		return errs.ErrAccessRefused
 	case wire.MechanismUnsupported, wire.UnknownFrame:
-		return ErrUnsupported
+		return errs.ErrUnsupported
 	default:
 		return nil
 	}
@@ -112,17 +86,4 @@ func (cfg *Config) refusal(o op, code wire.Code) error {
 	default:
 	}
 	return e
-}
-
-// Interrupted is the error of a wait that ctx ended. It matches the context's
-// own error, and says what else was wrong, if anything was.
-func Interrupted(ctx context.Context, last error) error {
-	switch cause := context.Cause(ctx); {
-	case last == nil:
-		return cause
-	case errors.Is(last, cause):
-		return last
-	default:
-		return fmt.Errorf("%w: %w", cause, last)
-	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/buildinfo"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 )
 
@@ -26,7 +27,7 @@ type tune struct{ frameMax, heartbeat uint32 }
 // dial opens a connection and logs in, within the timeout.
 func (p *Pool) dial(addr string, role Role) (*Conn, error) {
 	ctx, cancel := context.WithTimeoutCause(p.ctx, p.cfg.Timeout,
-		Errorf(ErrUnavailable, "no answer within %v: check that this is the stream port (5552, or 5551 with TLS)", p.cfg.Timeout))
+		errs.Errorf(errs.ErrUnavailable, "no answer within %v: check that this is the stream port (5552, or 5551 with TLS)", p.cfg.Timeout))
 	defer cancel()
 	c, err := p.open(ctx, addr, role)
 	if err == nil {
@@ -44,7 +45,7 @@ func (p *Pool) dial(addr string, role Role) (*Conn, error) {
 func (p *Pool) open(ctx context.Context, addr string, role Role) (*Conn, error) {
 	raw, err := p.cfg.Dial(ctx, "tcp", addr)
 	if err != nil {
-		return nil, Errorf(ErrUnavailable, "%w", err)
+		return nil, errs.Errorf(errs.ErrUnavailable, "%w", err)
 	}
 	c := &Conn{
 		cfg: &p.cfg, role: role, addr: addr, raw: raw, nc: raw,
@@ -74,7 +75,7 @@ func secure(ctx context.Context, raw net.Conn, addr string, cfg *tls.Config) (ne
 	case err == nil:
 		return nc, nil
 	case ctx.Err() != nil:
-		return nil, Errorf(ErrUnavailable, "the TLS handshake got no answer in time: check that this is the TLS stream port (5551)")
+		return nil, errs.Errorf(errs.ErrUnavailable, "the TLS handshake got no answer in time: check that this is the TLS stream port (5551)")
 	case errors.As(err, &unverified):
 		return nil, fmt.Errorf("the broker's certificate was refused: %w: trust its CA, and connect by a name that it lists", err)
 	case refusedByPeer(err):
@@ -82,7 +83,7 @@ func secure(ctx context.Context, raw net.Conn, addr string, cfg *tls.Config) (ne
 	case errors.As(err, new(tls.RecordHeaderError)):
 		return nil, fmt.Errorf("this port does not speak TLS: use the TLS stream port (5551), or rabbitmq-stream:// (%w)", err)
 	default:
-		return nil, Errorf(ErrUnavailable, "the TLS handshake failed: %w: check that this is the TLS stream port (5551)", err)
+		return nil, errs.Errorf(errs.ErrUnavailable, "the TLS handshake failed: %w: check that this is the TLS stream port (5551)", err)
 	}
 }
 
@@ -93,7 +94,7 @@ func refusedByPeer(err error) bool {
 }
 
 func certificateRefused(err error) error {
-	return Errorf(ErrAuth, "the broker refused the TLS session: %w: check the client certificate", err)
+	return errs.Errorf(errs.ErrAuth, "the broker refused the TLS session: %w: check the client certificate", err)
 }
 
 func (c *Conn) handshake(ctx context.Context, tokens *tokenCache) error {
@@ -115,7 +116,7 @@ func (c *Conn) handshake(ctx context.Context, tokens *tokenCache) error {
 		return err
 	}
 	if want := c.mechanism(); !slices.Contains(offered, want) {
-		return Errorf(ErrUnsupported, "the broker offers %q, not %s authentication: add it to the broker's auth_mechanisms", offered, want)
+		return errs.Errorf(errs.ErrUnsupported, "the broker offers %q, not %s authentication: add it to the broker's auth_mechanisms", offered, want)
 	}
 	if c.renewAt, err = c.login(ctx, tokens); err != nil {
 		return err
@@ -135,7 +136,7 @@ func (c *Conn) handshake(ctx context.Context, tokens *tokenCache) error {
 	c.silence.Store(int64(2 * heartbeat))
 
 	if buildinfo.Older(c.version, 3, 11) {
-		return Errorf(ErrUnsupported, "Warren needs RabbitMQ 3.13 or later, and this is %q", c.version)
+		return errs.Errorf(errs.ErrUnsupported, "Warren needs RabbitMQ 3.13 or later, and this is %q", c.version)
 	}
 	// Listing no command keeps the broker to version 1 of each that it sends.
 	c.versions, err = ask(ctx, c, op{verb: "exchange command versions"}, wire.Request(wire.CommandVersions).Uint32(0), (*wire.Reader).Versions)
@@ -181,7 +182,7 @@ func (c *Conn) tune(ctx context.Context) (heartbeat time.Duration, err error) {
 		offer.frameMax = maxFrameMax
 	}
 	if offer.frameMax < minFrameMax {
-		return 0, Errorf(ErrUnsupported, "the broker allows frames of only %d bytes: raise its stream.frame_max to %d or more", offer.frameMax, minFrameMax)
+		return 0, errs.Errorf(errs.ErrUnsupported, "the broker allows frames of only %d bytes: raise its stream.frame_max to %d or more", offer.frameMax, minFrameMax)
 	}
 	if ours := uint32(c.cfg.Heartbeat / time.Second); offer.heartbeat == 0 || ours < offer.heartbeat {
 		offer.heartbeat = ours

@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/warren/warren/internal/errs"
 )
 
 // dialPatience is how long a lease waits on one node's handshake before it
@@ -52,7 +54,7 @@ func (l *Lease) Fail(cause error) { l.cancel(cause) }
 // Release gives the lease back, once. The last one closes the connection.
 // Subscriptions are closed by whoever made them.
 func (l *Lease) Release() {
-	l.cancel(Errorf(ErrUnavailable, "the link to stream %q was released", l.stream))
+	l.cancel(errs.Errorf(errs.ErrUnavailable, "the link to stream %q was released", l.stream))
 	c := l.Conn
 	c.mu.Lock()
 	pub := l.publisher
@@ -106,10 +108,10 @@ func (p *Pool) lease(ctx context.Context, stream string, role Role, onLeader boo
 				return l, nil
 			}
 			if errors.Is(err, errSlow) || ctx.Err() != nil {
-				slow, err = true, unreachable(node, Errorf(ErrUnavailable, "no answer"))
+				slow, err = true, unreachable(node, errs.Errorf(errs.ErrUnavailable, "no answer"))
 			}
 			if ctx.Err() != nil {
-				return nil, Interrupted(ctx, err)
+				return nil, errs.Interrupted(ctx, err)
 			}
 		}
 		if !slow {

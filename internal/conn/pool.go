@@ -2,15 +2,16 @@ package conn
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 )
 
 // balancerTries bounds the connections made through a load balancer in the
@@ -50,7 +51,8 @@ type dial struct {
 
 // Connect returns a pool that has logged in through one of the seeds.
 func Connect(ctx context.Context, cfg Config) (*Pool, error) {
-	p := &Pool{cfg: cfg, conns: map[target][]*Conn{}, dials: map[target]*dial{}, redialling: map[string]bool{}, tokens: tokenCache{lock: semaphore.NewWeighted(1)}}
+	p := &Pool{cfg: cfg, conns: map[target][]*Conn{}, dials: map[target]*dial{}, redialling: map[string]bool{}}
+	p.tokens = tokenCache{lock: semaphore.NewWeighted(1), backoff: retry.Backoff{First: minRenewal, Max: maxRenewal}}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	for _, seed := range cfg.Seeds {
 		p.entries = append(p.entries, target{seed, true, Control})
@@ -171,7 +173,7 @@ func (p *Pool) dialTarget(t target) (*Conn, error) {
 		return p.dialBalanced(t)
 	}
 	c, err := p.dial(p.cfg.MapAddress(t.addr), t.role)
-	if Retryable(err) {
+	if errs.Retryable(err) {
 		err = unreachable(t.addr, err)
 	}
 	return c, err
@@ -192,7 +194,7 @@ func (p *Pool) dialBalanced(t target) (*Conn, error) {
 		c, err := p.dial(p.cfg.Seeds[try%len(p.cfg.Seeds)], t.role)
 		if err != nil {
 			// A balancer may keep picking a dead node for a while, but not that often.
-			if failed++; !Retryable(err) || failed > balancerTries/2 {
+			if failed++; !errs.Retryable(err) || failed > balancerTries/2 {
 				return nil, fmt.Errorf("reach node %s through the load balancer: %w", t.addr, err)
 			}
 			continue
@@ -204,18 +206,6 @@ func (p *Pool) dialBalanced(t target) (*Conn, error) {
 			reached = append(reached, c.node)
 		}
 	}
-	return nil, Errorf(ErrUnavailable, "the load balancer did not pick node %s in %d tries, only %q: add the node to the balancer",
+	return nil, errs.Errorf(errs.ErrUnavailable, "the load balancer did not pick node %s in %d tries, only %q: add the node to the balancer",
 		t.addr, balancerTries, reached)
-}
-
-// joinErrors keeps several errors on one line.
-func joinErrors(errs []error) error {
-	if len(errs) == 1 {
-		return errs[0]
-	}
-	texts := make([]string, len(errs))
-	for i, err := range errs {
-		texts[i] = err.Error()
-	}
-	return Errorf(errors.Join(errs...), "%s", strings.Join(texts, "; "))
 }

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 )
 
@@ -66,14 +67,14 @@ func (l *Lease) Publish(reference string, source Source) (*Publisher, error) {
 	}
 	_, err := c.call(l.ctx, op{"publish to", l.stream, "write"}, wire.Request(wire.DeclarePublisher).Uint8(id).Text(reference).Text(l.stream))
 	if HasCode(err, wire.PreconditionFailed) {
-		err = Errorf(ErrUnavailable, "%w: the broker has a disk alarm, or another producer in this process has this name", err)
+		err = errs.Errorf(errs.ErrUnavailable, "%w: the broker has a disk alarm, or another producer in this process has this name", err)
 	}
 	return pub, err
 }
 
 func (c *Conn) outOfIDs() error {
 	c.retired.Store(true)
-	return Errorf(ErrUnavailable, "the connection to %s has no ids left", c.addr)
+	return errs.Errorf(errs.ErrUnavailable, "the connection to %s has no ids left", c.addr)
 }
 
 func (c *Conn) publisher(id uint8) *Publisher {
@@ -157,7 +158,7 @@ func (p *Publisher) rejected(id uint64, code wire.Code) {
 		return
 	}
 	// The fault is the publisher's: declaring it again finds out whether that is final.
-	p.lease.Fail(Errorf(ErrUnavailable, "%v", err))
+	p.lease.Fail(errs.Errorf(errs.ErrUnavailable, "%v", err))
 }
 
 // close deletes the publisher. The broker never gives back the allowance of

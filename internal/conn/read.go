@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/bufpool"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 )
 
@@ -160,7 +161,7 @@ func (c *Conn) dispatch(key wire.Key, r wire.Reader) error {
 		}
 	case wire.MetadataUpdate:
 		if _, stream := r.Code(), r.Text(); r.Err() == nil {
-			c.evict(stream, Errorf(ErrUnavailable, "stream %q was restarted, moved or deleted", stream))
+			c.evict(stream, errs.Errorf(errs.ErrUnavailable, "stream %q was restarted, moved or deleted", stream))
 		}
 	case wire.Tune:
 		select {

@@ -2,10 +2,11 @@ package conn
 
 import (
 	"context"
-	"errors"
 	"log/slog"
-	"math/rand/v2"
 	"time"
+
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 )
 
 const (
@@ -16,52 +17,20 @@ const (
 	longOutage  = 2 * time.Minute
 	steadyAfter = time.Second
 	warnEvery   = 10 * time.Second
-	// finalAfter is how long an error that looks final must last to be believed
-	// during recovery. A node that is starting can deny a stream or a user
-	// that it has not loaded yet.
-	finalAfter = 3 * time.Second
 )
 
-// Sleep waits for d, and reports whether it did before ctx ended.
-func Sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-// backoff spaces out tries, with jitter. Its zero value is ready.
-type backoff struct {
-	pause time.Duration
-	since time.Time
-}
-
-func (b *backoff) wait(ctx context.Context) bool {
-	if b.pause == 0 {
-		b.since = time.Now()
-	}
-	limit := shortPause
-	if time.Since(b.since) > longOutage {
-		limit = longPause
-	}
-	b.pause = min(max(2*b.pause, firstPause), limit)
-	return Sleep(ctx, b.pause/2+rand.N(b.pause/2))
-}
+func newBackoff() retry.Backoff { return retry.Backoff{First: firstPause, Max: shortPause} }
 
 // Retry calls try until it succeeds, fails for good, or the timeout has passed.
 func Retry[T any](ctx context.Context, p *Pool, try func() (T, error)) (T, error) {
-	var b backoff
+	b := newBackoff()
 	for start := time.Now(); ; {
 		v, err := try()
-		if !Retryable(err) || time.Since(start) > p.cfg.Timeout {
+		if !errs.Retryable(err) || time.Since(start) > p.cfg.Timeout {
 			return v, err
 		}
-		if !b.wait(ctx) {
-			return v, Interrupted(ctx, err)
+		if !b.Wait(ctx) {
+			return v, errs.Interrupted(ctx, err)
 		}
 	}
 }
@@ -79,7 +48,7 @@ type Recovery struct {
 	// Failed, if set, sees each failure that is going to be retried.
 	Failed func(error)
 
-	backoff  backoff
+	backoff  retry.Backoff
 	attached time.Time
 }
 
@@ -100,19 +69,20 @@ func (r *Recovery) Attach(ctx context.Context, attach func(*Lease) error) (*Leas
 	if first {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, r.Pool.cfg.Timeout,
-			Errorf(ErrUnavailable, "stream %q was not reached within %v", r.Stream, r.Pool.cfg.Timeout))
+			errs.Errorf(errs.ErrUnavailable, "stream %q was not reached within %v", r.Stream, r.Pool.cfg.Timeout))
 		defer cancel()
 	}
 	if time.Since(r.attached) > steadyAfter {
-		r.backoff = backoff{}
-	} else if !r.backoff.wait(ctx) { // A link that ends as soon as it is made must not spin.
+		r.backoff = newBackoff()
+	} else if !r.backoff.Wait(ctx) { // A link that ends as soon as it is made must not spin.
 		return nil, context.Cause(ctx)
 	}
 
 	var (
-		last       error
-		finalSince time.Time
-		warned     = time.Now()
+		last     error
+		refusals = errs.Refusals{Worked: !first}
+		began    = time.Now()
+		warned   = began
 	)
 	for {
 		l, err := r.try(ctx, attach)
@@ -126,15 +96,11 @@ func (r *Recovery) Attach(ctx context.Context, attach func(*Lease) error) (*Leas
 			if last == nil {
 				last = err
 			}
-			return nil, Interrupted(ctx, last)
-		case Retryable(err):
-			finalSince = time.Time{}
-		case first || errors.As(err, new(*FinalError)):
+			return nil, errs.Interrupted(ctx, last)
+		case refusals.Final(err, errs.Retryable(err)):
 			return nil, err
-		case finalSince.IsZero():
-			finalSince = time.Now()
-		case time.Since(finalSince) > finalAfter:
-			return nil, err
+		case time.Since(began) > longOutage:
+			r.backoff.Max = longPause
 		}
 		level := slog.LevelDebug
 		if time.Since(warned) > warnEvery {
@@ -144,17 +110,11 @@ func (r *Recovery) Attach(ctx context.Context, attach func(*Lease) error) (*Leas
 		if last = err; r.Failed != nil {
 			r.Failed(err)
 		}
-		if !r.backoff.wait(ctx) {
-			return nil, Interrupted(ctx, last)
+		if !r.backoff.Wait(ctx) {
+			return nil, errs.Interrupted(ctx, last)
 		}
 	}
 }
-
-// FinalError marks an error that no retry can mend.
-type FinalError struct{ Err error }
-
-func (f *FinalError) Error() string { return f.Err.Error() }
-func (f *FinalError) Unwrap() error { return f.Err }
 
 func (r *Recovery) try(ctx context.Context, attach func(*Lease) error) (*Lease, error) {
 	l, err := r.Pool.lease(ctx, r.Stream, r.Role, r.OnLeader || r.Role == Publishing)

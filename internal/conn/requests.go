@@ -3,6 +3,7 @@ package conn
 import (
 	"context"
 
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 )
 
@@ -79,7 +80,7 @@ func (c *Conn) StoreOffset(ctx context.Context, name, stream string, offset int6
 	})
 	stored, ok, err := c.QueryOffset(ctx, name, stream)
 	if err == nil && (!ok || stored != offset) {
-		err = Errorf(ErrUnavailable, "offset %d was not stored for %q in %q: the leader moved, or another member wrote over it", offset, name, stream)
+		err = errs.Errorf(errs.ErrUnavailable, "offset %d was not stored for %q in %q: the leader moved, or another member wrote over it", offset, name, stream)
 	}
 	return err
 }

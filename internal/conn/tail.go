@@ -74,9 +74,9 @@ func (p *Pool) Seek(ctx context.Context, stream string, at wire.OffsetSpec) (b B
 // committed chunks are delivered.
 func (l *Lease) awaitCommit() error {
 	stats, err := l.Stats(l.ctx, l.stream)
-	var b backoff
+	b := newBackoff()
 	for written := stats.Last; err == nil && stats.Committed < written; {
-		if !b.wait(l.ctx) {
+		if !b.Wait(l.ctx) {
 			return context.Cause(l.ctx)
 		}
 		stats, err = l.Stats(l.ctx, l.stream)

@@ -5,6 +5,9 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 )
 
 // minRenewal spaces out calls to a token function that fails, or that keeps
@@ -22,10 +25,11 @@ type tokenCache struct {
 
 	err     error // the last call's, which stands until retryAt
 	retryAt time.Time
-	pause   time.Duration
+	backoff retry.Backoff
 }
 
-// get returns a token, and when half its remaining life will be over.
+// get returns a token, and when to ask again: at half its remaining life, or
+// after the back-off.
 func (t *tokenCache) get(ctx context.Context, fetch func(context.Context) (string, time.Time, error)) (string, time.Time, error) {
 	if t.lock.Acquire(ctx, 1) != nil {
 		return "", time.Time{}, context.Cause(ctx)
@@ -35,15 +39,15 @@ func (t *tokenCache) get(ctx context.Context, fetch func(context.Context) (strin
 		return t.token, t.renewAt, nil
 	}
 	if time.Now().Before(t.retryAt) {
-		return "", time.Time{}, t.err
+		return "", t.retryAt, t.err
 	}
 	token, expiry, err := fetch(ctx)
 	if err != nil {
-		t.pause = min(max(2*t.pause, minRenewal), maxRenewal)
-		t.err, t.retryAt = Errorf(ErrUnavailable, "get a token: %w", err), time.Now().Add(t.pause)
-		return "", time.Time{}, t.err
+		t.err, t.retryAt = errs.Errorf(errs.ErrUnavailable, "get a token: %w", err), time.Now().Add(t.backoff.Next())
+		return "", t.retryAt, t.err
 	}
-	t.token, t.renewAt, t.pause = token, time.Time{}, 0
+	t.token, t.renewAt = token, time.Time{}
+	t.backoff.Reset()
 	if !expiry.IsZero() {
 		t.renewAt = time.Now().Add(max(time.Until(expiry)/2, minRenewal))
 	}
@@ -52,15 +56,21 @@ func (t *tokenCache) get(ctx context.Context, fetch func(context.Context) (strin
 
 // renew keeps c's token fresh until c ends.
 func (p *Pool) renew(c *Conn) {
-	for at, pause := c.renewAt, minRenewal; !at.IsZero() && Sleep(c.ctx, time.Until(at)); {
+	for at := c.renewAt; !at.IsZero() && retry.Sleep(c.ctx, time.Until(at)); {
 		ctx, cancel := context.WithTimeout(c.ctx, p.cfg.Timeout)
 		next, err := c.login(ctx, &p.tokens)
 		cancel()
-		if at = next; err != nil && c.ctx.Err() == nil {
+		at = next
+		if err != nil && c.ctx.Err() == nil {
 			p.cfg.Log.Warn("cannot renew the token", "node", c.addr, "error", err)
-			at, pause = time.Now().Add(pause), min(2*pause, maxRenewal)
-		} else {
-			pause = minRenewal
+			at = later(next, time.Now().Add(minRenewal))
 		}
 	}
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
 }

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 )
 
@@ -24,7 +26,7 @@ const (
 func (p *Pool) watch() {
 	checked := make(chan struct{}, 1)
 	checked <- struct{}{}
-	for Sleep(p.ctx, watchInterval) {
+	for retry.Sleep(p.ctx, watchInterval) {
 		suspects := p.sweep()
 		if len(suspects) == 0 {
 			continue
@@ -109,7 +111,7 @@ func (p *Pool) check(suspects []*Lease) {
 		}
 		moved = true
 		l.retired.Store(true)
-		l.Fail(Errorf(ErrUnavailable, "node %s is silent, and the cluster has moved stream %q on without it", l.home, l.stream))
+		l.Fail(errs.Errorf(errs.ErrUnavailable, "node %s is silent, and the cluster has moved stream %q on without it", l.home, l.stream))
 	}
 	if !moved { // A node that has been cut off still takes itself for the leader.
 		p.passOver()

@@ -4,6 +4,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 )
 
@@ -67,7 +68,7 @@ func (c *Conn) flush(buf []byte) bool {
 	_, err := c.nc.Write(buf)
 	if err != nil {
 		// The reader may yet find a refusal that explains this, and else fails as well.
-		if Sleep(c.ctx, 50*time.Millisecond) {
+		if retry.Sleep(c.ctx, 50*time.Millisecond) {
 			c.broke(err)
 		}
 	}

@@ -14,8 +14,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/warren/warren/internal/access"
-	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/queue"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -65,7 +64,7 @@ func Partitions(ctx context.Context, cluster *superstream.Cluster, amqp queue.Co
 // checkExisting returns how many of the wanted partitions there are.
 func checkExisting(ctx context.Context, cluster *superstream.Cluster, spec topology.Spec, wanted []topology.Binding) (int, error) {
 	if spec.Plain {
-		return 0, access.Invalid("topology.Spec.Plain is set, and only a super stream can grow")
+		return 0, errs.Invalid("topology.Spec.Plain is set, and only a super stream can grow")
 	}
 	stream, err := topology.Discover(ctx, cluster, spec.Name)
 	if err != nil {
@@ -74,9 +73,9 @@ func checkExisting(ctx context.Context, cluster *superstream.Cluster, spec topol
 	have := len(stream.Partitions)
 	switch {
 	case stream.Plain:
-		return 0, conn.Errorf(topology.ErrMismatch, "%q is a plain stream, and only a super stream can grow", spec.Name)
+		return 0, errs.Errorf(topology.ErrMismatch, "%q is a plain stream, and only a super stream can grow", spec.Name)
 	case have > len(wanted):
-		return 0, conn.Errorf(topology.ErrMismatch, "super stream %q has %d partitions, and cannot shrink to %d", spec.Name, have, len(wanted))
+		return 0, errs.Errorf(topology.ErrMismatch, "super stream %q has %d partitions, and cannot shrink to %d", spec.Name, have, len(wanted))
 	}
 	if spec.Partitions > 0 {
 		spec.Partitions = have
