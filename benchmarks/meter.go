@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"maps"
 	"runtime"
 	"sync"
 	"time"
@@ -22,6 +23,8 @@ type meter struct {
 	// external replaces CPU time and peak memory, and hides the other figures
 	// about this process, when another did the work.
 	external *usage
+	// extra holds the figures that a contender measured itself.
+	extra map[report.Metric]float64
 
 	began       time.Time
 	beganCPU    time.Duration
@@ -74,6 +77,7 @@ func (m *meter) sample() (report.Sample, error) {
 	}
 	n := float64(m.messages)
 	metrics := map[report.Metric]float64{report.Rate: n / m.elapsed.Seconds()}
+	maps.Copy(metrics, m.extra)
 	used := m.external
 	if used == nil {
 		used = &usage{m.cpu, peakMemory()}

@@ -28,6 +28,9 @@ const (
 	P50     Metric = "p50-ns"
 	P99     Metric = "p99-ns"
 	P999    Metric = "p99.9-ns"
+
+	PeakHeap Metric = "peak-heap-bytes"
+	IdleHeap Metric = "idle-heap-bytes"
 )
 
 // Sample is one run of one contender.
@@ -138,7 +141,7 @@ func (m Metric) Show(v float64) string {
 		return digits(v) + "/s"
 	case m == CPU:
 		return digits(v) + " ns"
-	case m == Memory:
+	case m == Memory || m == PeakHeap || m == IdleHeap:
 		return digits(v/1e6) + " MB"
 	case m == P50 || m == P99 || m == P999:
 		return digits(v/1e6) + " ms"
@@ -160,6 +163,9 @@ func (r Report) Table(w io.Writer) error {
 			notes = append(notes, result.Scenario+"\t"+result.Note)
 		}
 		for _, e := range result.Entries {
+			if peak := e.median(PeakHeap); !math.IsNaN(peak) {
+				notes = append(notes, fmt.Sprintf("%s\tlive heap: %s at its peak, %s when idle", result.Scenario, PeakHeap.Show(peak), IdleHeap.Show(e.median(IdleHeap))))
+			}
 			if e.Error != "" {
 				notes = append(notes, fmt.Sprintf("%s\t%s failed: %s", result.Scenario, e.Contender, strings.Join(strings.Fields(e.Error), " ")))
 			}
