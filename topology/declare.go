@@ -17,17 +17,14 @@ import (
 // ErrMismatch is the error for a [Spec] that differs from what exists under its name.
 var ErrMismatch = errors.New("the stream exists with other settings")
 
-// locators are the ways to place leaders. Warren asks for the first. A stream
-// that another tool made with another is no mismatch, but the broker compares it.
-var locators = []string{"balanced", "", "least-leaders", "client-local", "random"}
-
-// rivalPatience is how long a super stream that lacks partitions is taken to be
-// in the making, as when a service's instances start together.
-const rivalPatience = 2 * time.Second
+// maxPath is how many bytes a stream's name and its virtual host's may have
+// together: with a timestamp, they name a directory on each node.
+const maxPath = 255 - len("__1234567890123456789")
 
 // Declare creates what spec describes. If it exists with the same partitions
 // and retention, that is fine; otherwise the error matches [ErrMismatch] and
-// nothing is changed. Leaders are spread over the cluster's nodes.
+// nothing is changed. Leaders are spread over the cluster's nodes. Several
+// processes may declare the same spec at once.
 func Declare(ctx context.Context, cluster *superstream.Cluster, spec Spec) error {
 	bindings, err := spec.Bindings()
 	if err != nil {
@@ -37,68 +34,139 @@ func Declare(ctx context.Context, cluster *superstream.Cluster, spec Spec) error
 	if err != nil {
 		return err
 	}
-	// The broker would let both kinds have one name, and the super stream would hide the other.
-	if s, err := Discover(ctx, cluster, spec.Name); err == nil && s.Plain != spec.Plain {
-		kind := map[bool]string{true: "plain", false: "super"}[s.Plain]
-		return errs.Errorf(ErrMismatch, "%q exists as a %s stream: declare it as it is, or choose another name", spec.Name, kind)
-	} else if err != nil && !errors.Is(err, superstream.ErrNotFound) {
-		return err
-	}
-	var streams, keys []string
+	d := declaration{pool: pool, spec: spec}
 	for _, b := range bindings {
-		streams, keys = append(streams, b.Stream), append(keys, b.Key)
+		if room := maxPath - len(pool.VHost()); len(b.Stream) > room {
+			return errs.Invalid("topology.Spec.Name makes a stream name of %d bytes, and the broker cannot store one of more than %d in virtual host %q: shorten it",
+				len(b.Stream), room, pool.VHost())
+		}
+		d.streams, d.keys = append(d.streams, b.Stream), append(d.keys, b.Key)
 	}
-	return pool.WithControl(ctx, func(c *conn.Conn) error {
-		if spec.Plain {
-			return ensureStreams(ctx, c, spec, streams)
-		}
-		err := c.CreateSuperStream(ctx, spec.Name, streams, keys, spec.arguments(locators[0]))
-		if conn.HasCode(err, wire.StreamExists) {
-			err = compare(ctx, c, spec, streams, keys)
-		} else if conn.HasCode(err, wire.PreconditionFailed) {
-			err = fmt.Errorf("%w: the broker's log has the reason, such as a limit on queues or partitions", err)
-		}
+	// The broker would let both kinds have one name, and the super stream would hide the other.
+	existing, err := Discover(ctx, cluster, spec.Name)
+	switch {
+	case err != nil && !errors.Is(err, superstream.ErrNotFound):
 		return err
-	})
+	case err == nil && existing.Plain != spec.Plain:
+		kind := map[bool]string{true: "plain", false: "super"}[existing.Plain]
+		return errs.Errorf(ErrMismatch, "%q exists as a %s stream: declare it as it is, or choose another name", spec.Name, kind)
+	case spec.Plain:
+		return pool.WithControl(ctx, func(c *conn.Conn) error { return d.ensureStreams(ctx, c) })
+	case err == nil && slices.Equal(existing.Names(), d.streams):
+		return d.compare(ctx, d.streams)
+	}
+	return d.create(ctx)
 }
 
-// compare checks an existing super stream, since the broker says only that
-// something of its name or a partition's exists.
-func compare(ctx context.Context, c *conn.Conn, spec Spec, streams, keys []string) error {
-	var have []string
-	for since := time.Now(); ; {
-		names, err := c.Partitions(ctx, spec.Name)
-		if err != nil && !errors.Is(err, superstream.ErrNotFound) {
+// declaration is a checked spec, with its partitions' names and binding keys.
+type declaration struct {
+	pool          *conn.Pool
+	spec          Spec
+	streams, keys []string
+}
+
+// create makes the super stream, or waits for whoever else is making it. When
+// two requests cross, the broker can undo both, and so each is tried again.
+func (d declaration) create(ctx context.Context) error {
+	const maxTries = 6
+	pause := retry.Backoff{First: 100 * time.Millisecond, Max: time.Second}
+	for tries := 1; ; tries++ {
+		_, err := conn.Retry(ctx, d.pool, func() (struct{}, error) {
+			return struct{}{}, d.pool.Aside(ctx, len(d.streams), func(c *conn.Conn) error {
+				return c.CreateSuperStream(ctx, d.spec.Name, d.streams, d.keys, d.spec.spellings()[0])
+			})
+		})
+		switch {
+		case conn.HasCode(err, wire.StreamExists):
+			seen, err := d.awaitRival(ctx)
+			if err != nil {
+				return err
+			}
+			if !seen.nothing() || tries == maxTries {
+				return d.compare(ctx, seen.bound)
+			}
+		case conn.HasCode(err, wire.PreconditionFailed):
+			return fmt.Errorf("%w: the broker's log has the reason, such as a limit on queues or partitions", err)
+		case !conn.HasCode(err, wire.InternalError) || tries == maxTries:
 			return err
 		}
-		if len(names) > len(have) {
-			since = time.Now()
-		}
-		if have = names; len(have) >= len(streams) || !slices.Equal(have, streams[:len(have)]) || time.Since(since) > rivalPatience {
-			break
-		}
-		if !retry.Sleep(ctx, 50*time.Millisecond) {
+		if !pause.Wait(ctx) {
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// progress is how much of a super stream exists. The broker makes the exchange,
+// then every stream, and then the bindings in order.
+type progress struct {
+	exchange bool
+	streams  int
+	bound    []string
+}
+
+func (p progress) nothing() bool { return !p.exchange && p.streams == 0 }
+
+func (d declaration) look(ctx context.Context) (p progress, err error) {
+	p.bound, err = bound(ctx, d.pool, d.spec.Name)
+	if err != nil && !errors.Is(err, superstream.ErrNotFound) {
+		return p, err
+	}
+	p.exchange = err == nil
+	placements, err := place(ctx, d.pool, d.streams)
+	for _, at := range placements {
+		if at.Code != wire.StreamNotFound {
+			p.streams++
+		}
+	}
+	return p, err
+}
+
+// awaitRival waits for as long as the super stream is being made or undone.
+func (d declaration) awaitRival(ctx context.Context) (progress, error) {
+	pause := retry.Backoff{First: 50 * time.Millisecond, Max: 500 * time.Millisecond}
+	var last progress
+	for changed := time.Now(); ; {
+		now, err := d.look(ctx)
+		if now.streams != last.streams || len(now.bound) != len(last.bound) {
+			changed, last = time.Now(), now
+		}
+		patience := 10 * time.Second
+		if len(now.bound) > 0 && len(now.bound) == now.streams { // It looks whole, though smaller.
+			patience = time.Second
+		}
+		unfinished := len(now.bound) < len(d.streams) && slices.Equal(now.bound, d.streams[:len(now.bound)])
+		if err != nil || now.nothing() || !unfinished || time.Since(changed) > patience {
+			return now, err
+		}
+		if !pause.Wait(ctx) {
+			return now, context.Cause(ctx)
+		}
+	}
+}
+
+// compare checks an existing super stream, which has the given partitions.
+func (d declaration) compare(ctx context.Context, have []string) error {
+	name := d.spec.Name
 	switch {
 	case len(have) == 0:
 		return errs.Errorf(ErrMismatch, "an exchange named %q, or a queue named like one of its partitions (%s), exists and is not a super stream: delete it or choose another name",
-			spec.Name, brief(streams))
-	case !slices.Equal(have, streams):
+			name, brief(d.streams))
+	case !slices.Equal(have, d.streams):
 		return errs.Errorf(ErrMismatch, "super stream %q has %d partitions (%s), and not %s: declare it as it is, grow it, or delete it",
-			spec.Name, len(have), brief(have), brief(streams))
+			name, len(have), brief(have), brief(d.streams))
 	}
-	for i, key := range keys {
-		routed, err := c.Route(ctx, spec.Name, key)
-		if err != nil {
-			return err
+	return d.pool.WithControl(ctx, func(c *conn.Conn) error {
+		for i, key := range d.keys {
+			routed, err := c.Route(ctx, name, key)
+			if err != nil {
+				return err
+			}
+			if !slices.Contains(routed, d.streams[i]) {
+				return errs.Errorf(ErrMismatch, "partition %q of %q is not bound with the key %q", d.streams[i], name, key)
+			}
 		}
-		if !slices.Contains(routed, streams[i]) {
-			return errs.Errorf(ErrMismatch, "partition %q of %q is not bound with the key %q", streams[i], spec.Name, key)
-		}
-	}
-	return ensureStreams(ctx, c, spec, streams)
+		return d.ensureStreams(ctx, c)
+	})
 }
 
 func brief(names []string) string {
@@ -110,17 +178,20 @@ func brief(names []string) string {
 
 // ensureStreams creates each stream, which for one that exists is the only way
 // to have the broker compare its settings.
-func ensureStreams(ctx context.Context, c *conn.Conn, spec Spec, streams []string) error {
-	for _, stream := range streams {
+func (d declaration) ensureStreams(ctx context.Context, c *conn.Conn) error {
+	spellings := d.spec.spellings()
+	for _, stream := range d.streams {
 		var err error
-		for _, locator := range locators {
-			if err = c.Create(ctx, stream, spec.arguments(locator)); !conn.HasCode(err, wire.PreconditionFailed) {
+		for i, arguments := range spellings {
+			err = c.Create(ctx, stream, arguments)
+			if !conn.HasCode(err, wire.PreconditionFailed) {
+				spellings[0], spellings[i] = arguments, spellings[0] // The next is likely to be alike.
 				break
 			}
 		}
 		if conn.HasCode(err, wire.PreconditionFailed) {
 			return errs.Errorf(ErrMismatch, "%q exists with other retention or replica settings than those asked for (%s), or is not a stream: "+
-				"declare it as it is, and change retention with a policy", stream, spec.settings())
+				"declare it as it is (rabbitmqctl list_queues name arguments shows how), and change retention with a policy", stream, d.spec.settings())
 		}
 		if err != nil && !conn.HasCode(err, wire.StreamExists) {
 			return err
@@ -139,12 +210,12 @@ func Delete(ctx context.Context, cluster *superstream.Cluster, name string) erro
 		return err
 	}
 	pool, _ := open(cluster, name) // Discover has checked both.
+	if !s.Plain {
+		return pool.Aside(ctx, len(s.Partitions), func(c *conn.Conn) error { return c.DeleteSuperStream(ctx, name) })
+	}
 	c, err := pool.Control(ctx)
 	if err != nil {
 		return err
-	}
-	if !s.Plain {
-		return c.DeleteSuperStream(ctx, name)
 	}
 	for i, r := range name {
 		if r != '-' || i == 0 {

@@ -10,6 +10,7 @@ import (
 	"iter"
 	"slices"
 	"time"
+	"unicode/utf8"
 
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
@@ -51,7 +52,14 @@ func open(cluster *superstream.Cluster, name string) (*conn.Pool, error) {
 	if cluster == nil {
 		return nil, access.ErrNoCluster
 	}
-	return access.Pool(cluster), access.CheckName("the stream's name", name)
+	return access.Pool(cluster), checkName("the stream's name", name)
+}
+
+func checkName(field, name string) error {
+	if !utf8.ValidString(name) { // The broker would drop the connection.
+		return errs.Invalid("%s is %q, which is not UTF-8: the broker allows no other encoding", field, name)
+	}
+	return access.CheckName(field, name)
 }
 
 // query is a read-only request that is retried while the cluster is unavailable.
@@ -61,6 +69,10 @@ func query[T any](ctx context.Context, pool *conn.Pool, request func(context.Con
 
 func bound(ctx context.Context, pool *conn.Pool, name string) ([]string, error) {
 	return query(ctx, pool, func(ctx context.Context, c *conn.Conn) ([]string, error) { return c.Partitions(ctx, name) })
+}
+
+func place(ctx context.Context, pool *conn.Pool, streams []string) (map[string]wire.Placement, error) {
+	return conn.Retry(ctx, pool, func() (map[string]wire.Placement, error) { return pool.Placements(ctx, streams) })
 }
 
 // Discover finds a super stream's partitions from its exchange and bindings,
@@ -80,7 +92,7 @@ func Discover(ctx context.Context, cluster *superstream.Cluster, name string) (S
 	if s.Plain {
 		names = []string{name}
 	}
-	placements, err := conn.Retry(ctx, pool, func() (map[string]wire.Placement, error) { return pool.Placements(ctx, names) })
+	placements, err := place(ctx, pool, names)
 	switch missing := s.Plain && placements[name].Code == wire.StreamNotFound; {
 	case err != nil:
 		return Stream{}, err

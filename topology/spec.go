@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/errs"
 )
 
@@ -73,7 +72,7 @@ func checkNewName(field, name string) error {
 	if strings.HasPrefix(name, "amq.") || strings.ContainsAny(name, "\r\n") {
 		return errs.Invalid("%s is %q: the broker allows no name that starts with \"amq.\" or has a line break", field, name)
 	}
-	return access.CheckName(field, name)
+	return checkName(field, name)
 }
 
 func (s Spec) check() error {
@@ -101,22 +100,45 @@ func (s Spec) check() error {
 // settings lists the spec's arguments, for an error.
 func (s Spec) settings() string {
 	var list []string
-	for name, value := range s.arguments("") {
+	for name, value := range s.arguments(ageUnits[0], "") {
 		list = append(list, name+" "+value)
 	}
 	slices.Sort(list)
 	return cmp.Or(strings.Join(list, ", "), "none")
 }
 
+type ageUnit struct {
+	name   string
+	length time.Duration
+}
+
+const day = 24 * time.Hour
+
+var ageUnits = []ageUnit{{"s", time.Second}, {"D", day}, {"h", time.Hour}, {"m", time.Minute}, {"M", 30 * day}, {"Y", 365 * day}}
+
+// spellings lists the arguments that mean what the spec does, Warren's own first.
+// The broker compares them as text, with the way that leaders are placed, and
+// another tool may have chosen either differently.
+func (s Spec) spellings() (all []map[string]string) {
+	for i, unit := range ageUnits {
+		if i == 0 || s.MaxAge > 0 && s.MaxAge%unit.length == 0 {
+			for _, locator := range []string{"balanced", "", "least-leaders", "client-local", "random"} {
+				all = append(all, s.arguments(unit, locator))
+			}
+		}
+	}
+	return all
+}
+
 // arguments are the spec's settings in the broker's terms.
-func (s Spec) arguments(locator string) map[string]string {
+func (s Spec) arguments(age ageUnit, locator string) map[string]string {
 	args := map[string]string{}
 	set := func(name string, n int64, unit string) {
 		if n > 0 {
 			args[name] = strconv.FormatInt(n, 10) + unit
 		}
 	}
-	set("max-age", int64(s.MaxAge/time.Second), "s")
+	set("max-age", int64(s.MaxAge/age.length), age.name)
 	set("max-length-bytes", s.MaxBytes, "")
 	set("stream-max-segment-size-bytes", s.SegmentBytes, "")
 	set("initial-cluster-size", int64(s.Replicas), "")

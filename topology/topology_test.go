@@ -1,7 +1,12 @@
 package topology_test
 
 import (
+	"bytes"
+	"context"
+	"encoding/binary"
 	"fmt"
+	"io"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -11,6 +16,7 @@ import (
 	"github.com/warren/warren/brokertest"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/streamtest"
+	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/partition"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/queue"
@@ -113,4 +119,84 @@ func TestASuperStreamBuiltByHand(t *testing.T) {
 			t.Errorf("%s has offsets %+v, with error %v", name, got, err)
 		}
 	}
+}
+
+// The broker is silent for as long as it works on the request, and binds no
+// partition until it has made them all.
+func TestInstancesDeclareManyPartitionsAtOnce(t *testing.T) {
+	e := streamtest.Shared(t)
+	spec := topology.Spec{Name: "s", Partitions: testutil.Scale(200, topology.MaxPartitions)}
+	var instances sync.WaitGroup
+	for range 2 {
+		instance := e.With(superstream.Config{Heartbeat: time.Second})
+		instances.Go(func() {
+			if err := topology.Declare(e.Ctx, instance.Cluster, spec); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	instances.Wait()
+	if s, err := topology.Discover(e.Ctx, e.Cluster, "s"); err != nil || len(s.Partitions) != spec.Partitions {
+		t.Errorf("got %d partitions, with error %v", len(s.Partitions), err)
+	}
+	e.Must(topology.Delete(e.Ctx, e.With(superstream.Config{Heartbeat: time.Second}).Cluster, "s"))
+}
+
+func TestNamesThatTheBrokerCannotStoreAreRefused(t *testing.T) {
+	e := streamtest.Shared(t)
+	_, err := topology.Discover(e.Ctx, e.Cluster, "caf\xe9")
+	streamtest.Fails(t, err, superstream.ErrConfig, "not UTF-8")
+	streamtest.Fails(t, topology.Declare(e.Ctx, e.Cluster, topology.Spec{Name: "s", BindingKeys: []string{"\xe9"}}), superstream.ErrConfig, "not UTF-8")
+
+	longest := strings.Repeat("x", 234-len(e.Broker.VHost())-len("é-0")) + "é"
+	streamtest.Fails(t, topology.Declare(e.Ctx, e.Cluster, topology.Spec{Name: longest + "x", Partitions: 1}), superstream.ErrConfig, "shorten")
+	e.Declare(longest, 1)
+	e.Fill(longest, 0, 1)
+}
+
+func TestDeletingNamesAllThatItNeeds(t *testing.T) {
+	e := streamtest.Shared(t)
+	e.Declare("s", 1)
+	remove := func(p brokertest.Permissions) error {
+		user, err := e.Broker.AddUser(e.Ctx, p)
+		e.Must(err)
+		return topology.Delete(e.Ctx, e.With(superstream.Config{URLs: []string{user.URL}}).Cluster, "s")
+	}
+	const documented = "^s(-.*)?$"
+	streamtest.Fails(t, remove(brokertest.Permissions{Configure: documented}), superstream.ErrAccessRefused, "configure, read and write", "each of its partitions")
+	e.Must(remove(brokertest.Permissions{Configure: documented, Read: documented, Write: documented}))
+}
+
+// strict refuses to list and to route, as RabbitMQ does from 4.2.9 for a user
+// who lacks the permissions.
+type strict struct {
+	net.Conn
+	frame bytes.Buffer
+}
+
+func (c *strict) Read(p []byte) (int, error) {
+	if c.frame.Len() == 0 {
+		if _, err := io.CopyN(&c.frame, c.Conn, 4); err != nil {
+			return 0, err
+		}
+		if _, err := io.CopyN(&c.frame, c.Conn, int64(binary.BigEndian.Uint32(c.frame.Bytes()))); err != nil {
+			return 0, err
+		}
+		frame := c.frame.Bytes()
+		if key := wire.Key(binary.BigEndian.Uint16(frame[4:])); key == wire.Partitions|wire.Response || key == wire.Route|wire.Response {
+			binary.BigEndian.PutUint16(frame[12:], uint16(wire.AccessRefused))
+		}
+	}
+	return c.frame.Read(p)
+}
+
+func TestRefusalsToListAndRouteNameThePermission(t *testing.T) {
+	e := streamtest.Shared(t).With(superstream.Config{Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+		c, err := new(net.Dialer).DialContext(ctx, network, address)
+		return &strict{Conn: c}, err
+	}})
+	_, err := topology.Discover(e.Ctx, e.Cluster, "s")
+	streamtest.Fails(t, err, superstream.ErrAccessRefused, "read or write permission", "each of its partitions")
+	_, err = topology.Route(e.Ctx, e.Cluster, "s", "0")
+	streamtest.Fails(t, err, superstream.ErrAccessRefused, "user write permission", "each of its partitions")
 }

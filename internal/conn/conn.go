@@ -45,6 +45,7 @@ type Conn struct {
 	tuned   chan tune
 	beat    chan time.Duration // starts the writer's heartbeats
 	silence atomic.Int64       // how long the reader waits for a byte; 0 for ever
+	extra   atomic.Int64       // how much longer than the timeout an answer may take
 	heard   atomic.Int64       // clock reading when bytes last came
 	retired atomic.Bool        // takes no more leases
 	leaving atomic.Bool        // is being closed on purpose
@@ -192,7 +193,8 @@ func (c *Conn) exchange(ctx context.Context, o op, f wire.Frame) (*wire.Reader, 
 	if err != nil {
 		return nil, fmt.Errorf("%v: %w", o, err)
 	}
-	timer := time.NewTimer(c.cfg.Timeout)
+	limit := c.cfg.Timeout + time.Duration(c.extra.Load())
+	timer := time.NewTimer(limit)
 	defer timer.Stop()
 	select {
 	case r := <-answer:
@@ -203,7 +205,7 @@ func (c *Conn) exchange(ctx context.Context, o op, f wire.Frame) (*wire.Reader, 
 		err = context.Cause(ctx)
 	case <-timer.C:
 		c.retired.Store(true)
-		err = errs.Errorf(errs.ErrUnavailable, "%v: %s did not answer within %v", o, c.addr, c.cfg.Timeout)
+		err = errs.Errorf(errs.ErrUnavailable, "%v: %s did not answer within %v", o, c.addr, limit)
 	}
 	c.mu.Lock()
 	delete(c.calls, id)

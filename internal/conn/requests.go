@@ -2,6 +2,7 @@ package conn
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
@@ -26,7 +27,7 @@ func (c *Conn) CreateSuperStream(ctx context.Context, name string, partitions, k
 	}
 	_, err := c.call(ctx, op{"create super stream", name, "configure, read and write"},
 		wire.Request(wire.CreateSuperStream).Text(name).Texts(partitions).Texts(keys).Properties(args))
-	return err
+	return withPartitions(err)
 }
 
 // DeleteSuperStream deletes an exchange and the streams bound to it.
@@ -34,18 +35,29 @@ func (c *Conn) DeleteSuperStream(ctx context.Context, name string) error {
 	if err := c.Require(wire.DeleteSuperStream, 1, "deleting a super stream", "3.13"); err != nil {
 		return err
 	}
-	_, err := c.call(ctx, op{"delete super stream", name, "configure"}, wire.Request(wire.DeleteSuperStream).Text(name))
-	return err
+	_, err := c.call(ctx, op{"delete super stream", name, "configure, read and write"}, wire.Request(wire.DeleteSuperStream).Text(name))
+	return withPartitions(err)
+}
+
+// withPartitions completes the remedy for a refused request about a super
+// stream. The broker checks its exchange and its streams, and names neither.
+func withPartitions(err error) error {
+	if !HasCode(err, wire.AccessRefused) {
+		return err
+	}
+	return fmt.Errorf("%w, and on each of its partitions", err)
 }
 
 // Partitions lists the streams bound to an exchange, once for each binding.
 func (c *Conn) Partitions(ctx context.Context, name string) ([]string, error) {
-	return ask(ctx, c, op{"list the partitions of", name, "read"}, wire.Request(wire.Partitions).Text(name), (*wire.Reader).Texts)
+	streams, err := ask(ctx, c, op{"list the partitions of", name, "read or write"}, wire.Request(wire.Partitions).Text(name), (*wire.Reader).Texts)
+	return streams, withPartitions(err)
 }
 
 // Route lists the streams bound to an exchange with a key.
 func (c *Conn) Route(ctx context.Context, name, key string) ([]string, error) {
-	return ask(ctx, c, op{"route a key through", name, "read"}, wire.Request(wire.Route).Text(key).Text(name), (*wire.Reader).Texts)
+	streams, err := ask(ctx, c, op{"route a key through", name, "write"}, wire.Request(wire.Route).Text(key).Text(name), (*wire.Reader).Texts)
+	return streams, withPartitions(err)
 }
 
 // Stats gives a stream's statistics, as this node's replica has them, if it has one.

@@ -10,9 +10,14 @@
 package grow
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/queue"
@@ -30,7 +35,7 @@ func Partitions(ctx context.Context, cluster *superstream.Cluster, amqp queue.Co
 	if err != nil {
 		return nil, err
 	}
-	have, err := checkExisting(ctx, cluster, spec, wanted)
+	have, err := checkExisting(ctx, cluster, amqp, spec, wanted)
 	if err != nil || have == len(wanted) {
 		return nil, err
 	}
@@ -62,7 +67,7 @@ func Partitions(ctx context.Context, cluster *superstream.Cluster, amqp queue.Co
 }
 
 // checkExisting returns how many of the wanted partitions there are.
-func checkExisting(ctx context.Context, cluster *superstream.Cluster, spec topology.Spec, wanted []topology.Binding) (int, error) {
+func checkExisting(ctx context.Context, cluster *superstream.Cluster, amqp queue.Connection, spec topology.Spec, wanted []topology.Binding) (int, error) {
 	if spec.Plain {
 		return 0, errs.Invalid("topology.Spec.Plain is set, and only a super stream can grow")
 	}
@@ -82,8 +87,37 @@ func checkExisting(ctx context.Context, cluster *superstream.Cluster, spec topol
 	} else {
 		spec.BindingKeys = slices.Clone(spec.BindingKeys[:have])
 	}
-	if err := topology.Declare(ctx, cluster, spec); err != nil {
-		return 0, fmt.Errorf("the existing partitions must be the first of those asked for, with the same retention: %w", err)
+	err = topology.Declare(ctx, cluster, spec)
+	if errors.Is(err, topology.ErrMismatch) {
+		err = fmt.Errorf("the existing partitions must be the first of those asked for, with the same retention: %w", err)
+		if settings, ok := settingsOf(ctx, amqp, stream.Partitions[0].Name); ok {
+			err = fmt.Errorf("%w; %q has %s", err, stream.Partitions[0].Name, settings)
+		}
 	}
-	return have, nil
+	return have, err
+}
+
+var inequivalent = regexp.MustCompile(`inequivalent arg 'x-([\w-]+)'.* but current is (?:the value )?'([^']*)'`)
+
+// settingsOf reads an existing stream's arguments. No request returns them, but
+// the broker's refusal of an AMQP declaration names one that differs.
+func settingsOf(ctx context.Context, amqp queue.Connection, stream string) (settings string, ok bool) {
+	var found []string
+	arguments := queue.Table{"x-queue-type": "stream"}
+	for range 8 {
+		err := queue.Declare(ctx, amqp, queue.Topology{Mode: queue.DeclareAll, Queues: []queue.Queue{{Name: stream, Arguments: arguments}}})
+		if err == nil {
+			return cmp.Or(strings.Join(found, ", "), "no such settings"), true
+		}
+		match := inequivalent.FindStringSubmatch(err.Error())
+		if match == nil {
+			break
+		}
+		name, value := match[1], match[2]
+		found, arguments["x-"+name] = append(found, name+" "+value), value
+		if n, err := strconv.ParseInt(value, 10, 64); err == nil {
+			arguments["x-"+name] = n
+		}
+	}
+	return "", false
 }

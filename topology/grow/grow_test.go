@@ -7,6 +7,7 @@ import (
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/testutil"
+	"github.com/warren/warren/internal/testutil/amqptest"
 	"github.com/warren/warren/internal/testutil/streamtest"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/queue"
@@ -101,4 +102,21 @@ func TestAGroupThatWasDownReadsNewPartitionsFromTheStart(t *testing.T) {
 	e.Read(cfg).Exactly(t, 0, 100)
 	cfg.Group = "new"
 	e.Read(cfg).Exactly(t, 0, 0)
+}
+
+func TestRetentionMatchesInAnyUnit(t *testing.T) {
+	e := streamtest.Shared(t)
+	c := amqptest.New(t, e.Broker, 0)
+	c.Queue("s-0", queue.Table{"x-queue-type": "stream", "x-max-age": "7D", "x-max-length-bytes": 5_000_000})
+	c.Must(c.Channel().ExchangeDeclare("s", "direct", true, false, false, false, nil))
+	c.Must(c.Channel().QueueBind("s-0", "0", "s", false, queue.Table{"x-stream-partition-order": 0}))
+
+	spec := topology.Spec{Name: "s", Partitions: 1, MaxAge: 7 * 24 * time.Hour, MaxBytes: 5_000_000}
+	e.Must(topology.Declare(e.Ctx, e.Cluster, spec))
+	_, err := to(e, topology.Spec{Name: "s", Partitions: 2, MaxAge: time.Hour})
+	streamtest.Fails(t, err, topology.ErrMismatch, "max-age 3600s", "max-age 7D", "max-length-bytes 5000000")
+	spec.Partitions = 2
+	if added, err := to(e, spec); err != nil || len(added) != 1 {
+		t.Errorf("added %q, with error %v", added, err)
+	}
 }
