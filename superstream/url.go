@@ -64,6 +64,9 @@ func parseURL(text string) (e endpoint, err error) {
 	default:
 		return e, fmt.Errorf("does not start with %s:// or %s://", scheme, schemeTLS)
 	}
+	if _, query, found := strings.Cut(text, "?"); found && !strings.Contains(query, "@") { // Else it is in the password.
+		return e, errors.New("has a query, and a stream URL takes none: remove the ? and what follows, and give those settings by themselves")
+	}
 	if u.Hostname() == "" || strings.ContainsAny(text, "?#") || strings.Contains(u.EscapedPath(), "@") {
 		return e, errEscape
 	}
