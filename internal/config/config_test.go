@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -112,4 +113,26 @@ func FuzzLoad(f *testing.F) {
 			t.Fatalf("accepted the policy %q", s.Policy)
 		}
 	})
+}
+
+// What is allocated in all bounds both the memory and the time, on any machine.
+func TestNoDocumentCostsMuch(t *testing.T) {
+	items := func(item string, n int) string { return "[" + strings.Repeat(item+",", n-1) + item + "]" }
+	nested := strings.Repeat("{"+strings.Repeat("k", 80)+": ", 58)
+	for name, doc := range map[string]string{
+		"long paths":        "arguments: {a: &a " + items("1", 440) + ", b: " + nested + items("*a", 440) + strings.Repeat("}", 59),
+		"aliased variables": "arguments: {s: &s '" + strings.Repeat("${X:-y} ", 900) + "', a: &a " + items("*s", 300) + ", b: " + items("*a", 290) + "}",
+		"dense YAML":        "keys: " + items("1", MaxSize/2-10),
+		"dense JSON":        items("1", MaxSize/2-10),
+		"most values":       "keys: " + items("1", 199_000),
+		"open variables":    "url: " + strings.Repeat("${X:-", 190_000),
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := load(doc)
+		runtime.ReadMemStats(&after)
+		if used := after.TotalAlloc - before.TotalAlloc; used > 100e6 {
+			t.Errorf("%s: %d bytes took %d MB, with error %v", name, len(doc), used/1e6, err)
+		}
+	}
 }

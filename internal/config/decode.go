@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -150,25 +151,42 @@ func (n *Node) decodeMap(v reflect.Value) error {
 	return nil
 }
 
+// structKeys are the keys of a struct type.
+type structKeys struct {
+	names  []string
+	fields map[string]reflect.StructField // by folded name and alias
+}
+
+var keysByType sync.Map
+
+func keysOf(t reflect.Type) *structKeys {
+	cached, _ := keysByType.Load(t)
+	if keys, ok := cached.(*structKeys); ok {
+		return keys
+	}
+	keys := &structKeys{fields: map[string]reflect.StructField{}}
+	for _, f := range reflect.VisibleFields(t) {
+		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" {
+			keys.names, keys.fields[fold(name)] = append(keys.names, name), f
+		}
+		if alias := f.Tag.Get("alias"); alias != "" {
+			keys.fields[fold(alias)] = f
+		}
+	}
+	keysByType.Store(t, keys)
+	return keys
+}
+
 func (n *Node) decodeStruct(v reflect.Value) error {
 	if n.kind != mapping {
 		return n.Errorf("it must be a set of keys and values")
 	}
-	var known []string
-	fields := map[string]reflect.StructField{}
-	for _, f := range reflect.VisibleFields(v.Type()) {
-		if name, _, _ := strings.Cut(f.Tag.Get("json"), ","); name != "" {
-			known, fields[fold(name)] = append(known, name), f
-		}
-		if alias := f.Tag.Get("alias"); alias != "" {
-			fields[fold(alias)] = f
-		}
-	}
+	keys := keysOf(v.Type())
 	setBy := map[string]string{}
 	for _, item := range n.items {
-		f, ok := fields[fold(item.Key)]
+		f, ok := keys.fields[fold(item.Key)]
 		if !ok {
-			return item.Errorf("unknown or unsupported key; %s", suggest(item.Key, known))
+			return item.Errorf("unknown or unsupported key; %s", suggest(item.Key, keys.names))
 		}
 		if first, twice := setBy[f.Name]; twice {
 			return item.Errorf("%s sets the same thing: keep one of them", first)

@@ -5,12 +5,14 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
@@ -21,8 +23,9 @@ import (
 const (
 	MaxSize  = 4 << 20
 	MaxDepth = 64
-	// maxValues counts values after aliases are expanded.
+	// maxValues and maxText apply after aliases and variables are expanded.
 	maxValues = 200_000
+	maxText   = 2 * MaxSize
 )
 
 type kind uint8
@@ -39,12 +42,13 @@ const (
 // A Node is one value of a document.
 type Node struct {
 	// Key is the value's key, if it is in a mapping.
-	Key   string
-	line  int
-	path  string
-	kind  kind
-	text  string
-	items []*Node
+	Key    string
+	line   int
+	parent *Node // nil for the root
+	index  int   // in its parent, if that is a list
+	kind   kind
+	text   string
+	items  []*Node
 }
 
 // An Error is a fault in one value of a document.
@@ -65,7 +69,20 @@ func (e *Error) Unwrap() error { return e.Err }
 
 // Errorf returns an [*Error] for the node.
 func (n *Node) Errorf(format string, args ...any) error {
-	return &Error{n.line, n.path, fmt.Errorf(format, args...)}
+	return &Error{n.line, n.path(), fmt.Errorf(format, args...)}
+}
+
+// path is worked out only for an error, since it can be far longer than its value.
+func (n *Node) path() string {
+	switch {
+	case n.parent == nil:
+		return ""
+	case n.parent.kind == list:
+		return fmt.Sprintf("%s[%d]", n.parent.path(), n.index)
+	case n.Key == "<<":
+		return n.parent.path()
+	}
+	return strings.TrimPrefix(n.parent.path()+"."+printable(n.Key), ".")
 }
 
 // Members returns a mapping's values in order, and whether the node is one.
@@ -103,10 +120,26 @@ func Parse(data []byte, getenv func(string) string) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (&builder{getenv: getenv}).build(root, "", 0)
+	n := new(Node)
+	return n, (&builder{getenv: getenv}).build(n, root, 0)
 }
 
+var errTooMany = fmt.Errorf("more than %d values", maxValues)
+
+// parseYAML first counts the marks that can start a value, since the parser
+// takes some 200 bytes for each and has no limit of its own.
 func parseYAML(data []byte) (*yaml.Node, error) {
+	marks := 0
+	for i, c := range data {
+		spaced := i+1 == len(data) || data[i+1] <= ' ' || data[i+1] >= utf8.RuneSelf
+		afterQuote := i > 0 && strings.IndexByte(`"']}`, data[i-1]) >= 0
+		if c == ',' || c == '[' || c == '{' || c == '?' || c == '-' && spaced || c == ':' && (spaced || afterQuote) {
+			marks++
+		}
+	}
+	if marks > maxValues {
+		return nil, errTooMany
+	}
 	dec := yaml.NewDecoder(bytes.NewReader(data))
 	var root *yaml.Node
 	for {
@@ -157,6 +190,7 @@ type jsonReader struct {
 	data   []byte
 	offset int64
 	line   int
+	values int
 }
 
 func (r *jsonReader) value(depth int) (*yaml.Node, error) {
@@ -180,6 +214,12 @@ func (r *jsonReader) value(depth int) (*yaml.Node, error) {
 			return nil, fmt.Errorf("line %d: %w", r.line, errTooDeep)
 		}
 		for r.dec.More() {
+			if n.Kind == yaml.SequenceNode || len(n.Content)%2 == 1 { // It is no key.
+				r.values++
+			}
+			if r.values > maxValues {
+				return nil, errTooMany
+			}
 			child, err := r.value(depth + 1)
 			if err != nil {
 				return nil, err
@@ -191,36 +231,49 @@ func (r *jsonReader) value(depth int) (*yaml.Node, error) {
 	return n, err
 }
 
+// builder expands aliases and variables. It counts all that it makes, so that
+// neither it nor Decode does more work than the limits allow.
 type builder struct {
-	getenv func(string) string
-	values int
+	getenv       func(string) string
+	values, text int
 }
 
-func (b *builder) build(y *yaml.Node, path string, depth int) (*Node, error) {
-	n := &Node{line: y.Line, path: path}
-	if b.values++; b.values > maxValues {
-		return nil, fmt.Errorf("line %d: more than %d values", y.Line, maxValues)
-	} else if depth > MaxDepth {
-		return nil, fmt.Errorf("line %d: %w", y.Line, errTooDeep)
+func (b *builder) charge(line, values, text int) error {
+	b.values, b.text = b.values+values, b.text+text
+	switch {
+	case b.values > maxValues:
+		return fmt.Errorf("line %d: %w", line, errTooMany)
+	case b.text > maxText:
+		return fmt.Errorf("line %d: more than 8 MiB of text once aliases and variables are expanded", line)
 	}
+	return nil
+}
+
+// build fills in n, whose place in the document is set.
+func (b *builder) build(n *Node, y *yaml.Node, depth int) error {
+	if err := b.charge(y.Line, 1, len(n.Key)+len(y.Value)+len(y.Tag)); err != nil {
+		return err
+	} else if depth > MaxDepth {
+		return fmt.Errorf("line %d: %w", y.Line, errTooDeep)
+	}
+	n.line = y.Line
 	switch y.Kind {
 	case yaml.AliasNode:
-		return b.build(y.Alias, path, depth+1)
+		return b.build(n, y.Alias, depth+1)
 	case yaml.MappingNode:
 		n.kind = mapping
-		return n, b.buildMapping(n, y, depth)
+		return b.buildMapping(n, y, depth)
 	case yaml.SequenceNode:
-		n.kind = list
+		n.kind, n.items = list, make([]*Node, len(y.Content))
 		for i, child := range y.Content {
-			item, err := b.build(child, fmt.Sprintf("%s[%d]", path, i), depth+1)
-			if err != nil {
-				return nil, err
+			n.items[i] = &Node{parent: n, index: i}
+			if err := b.build(n.items[i], child, depth+1); err != nil {
+				return err
 			}
-			n.items = append(n.items, item)
 		}
-		return n, nil
+		return nil
 	default:
-		return n, b.buildScalar(n, y)
+		return b.buildScalar(n, y)
 	}
 }
 
@@ -232,15 +285,11 @@ func (b *builder) buildMapping(n *Node, y *yaml.Node, depth int) error {
 		if key.Kind != yaml.ScalarNode {
 			return n.Errorf("a key must be plain text")
 		}
-		path := n.path
-		if key.Tag != "!!merge" {
-			path = strings.TrimPrefix(path+"."+printable(key.Value), ".")
-		}
-		item, err := b.build(y.Content[i+1], path, depth+1)
-		if err != nil {
+		item := &Node{Key: key.Value, parent: n}
+		if err := b.build(item, y.Content[i+1], depth+1); err != nil {
 			return err
 		}
-		item.Key, item.line = key.Value, key.Line
+		item.line = key.Line
 		switch {
 		case key.Tag == "!!merge" && item.kind == mapping:
 			merged = append(merged, item.items...)
@@ -255,7 +304,7 @@ func (b *builder) buildMapping(n *Node, y *yaml.Node, depth int) error {
 			seen[item.Key], n.items = true, append(n.items, item)
 		}
 	}
-	return nil
+	return b.charge(y.Line, len(merged), 0)
 }
 
 // printable keeps a key out of messages if it is really a misplaced value,
@@ -267,24 +316,52 @@ func printable(key string) string {
 	return key
 }
 
-var variable = regexp.MustCompile(`\$?\$\{(\w+)(:-[^}]*)?\}`)
+const nameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
-func (b *builder) buildScalar(n *Node, y *yaml.Node) (err error) {
+// expand replaces the variables in n's text, in one pass.
+func (b *builder) expand(n *Node) error {
+	var out strings.Builder
+	rest := n.text
+	for {
+		before, after, found := strings.Cut(rest, "${")
+		if !found {
+			break
+		}
+		tail := strings.TrimLeft(after, nameCharacters)
+		name := after[:len(after)-len(tail)]
+		if name == "" || !strings.HasPrefix(tail, "}") && !strings.HasPrefix(tail, ":-") {
+			out.WriteString(rest[:len(rest)-len(after)])
+			rest = after
+			continue
+		}
+		fallback, tail, closed := strings.Cut(tail, "}")
+		if !closed {
+			break
+		}
+		value := cmp.Or(b.getenv(name), strings.TrimPrefix(fallback, ":-"))
+		if strings.HasSuffix(before, "$") {
+			value = "{" + name + fallback + "}"
+		} else if value == "" && fallback == "" {
+			return n.Errorf("the environment variable %s is not set: set it, or write ${%[1]s:-default}", name)
+		}
+		if err := b.charge(n.line, 0, len(value)); err != nil {
+			return err
+		}
+		out.WriteString(before)
+		out.WriteString(value)
+		rest = tail
+	}
+	n.text = out.String() + rest
+	return nil
+}
+
+func (b *builder) buildScalar(n *Node, y *yaml.Node) error {
 	n.text = y.Value
 	tag := y.ShortTag()
 	if b.getenv != nil && strings.Contains(n.text, "${") {
-		n.text = variable.ReplaceAllStringFunc(n.text, func(reference string) string {
-			parts := variable.FindStringSubmatch(reference)
-			switch value := b.getenv(parts[1]); {
-			case strings.HasPrefix(reference, "$$"):
-				return reference[1:]
-			case value != "":
-				return value
-			case parts[2] == "":
-				err = n.Errorf("the environment variable %s is not set: set it, or write ${%[1]s:-default}", parts[1])
-			}
-			return strings.TrimPrefix(parts[2], ":-")
-		})
+		if err := b.expand(n); err != nil {
+			return err
+		}
 		if resolved := (&yaml.Node{Kind: yaml.ScalarNode, Value: n.text}).ShortTag(); y.Style == 0 && resolved != "!!null" {
 			tag = resolved
 		}
@@ -299,5 +376,5 @@ func (b *builder) buildScalar(n *Node, y *yaml.Node) (err error) {
 	default:
 		n.kind = text
 	}
-	return err
+	return nil
 }
