@@ -23,7 +23,7 @@ func isTimestamp(m protoreflect.MessageDescriptor) bool {
 	return m.FullName() == timestampName && m.ParentFile().Path() == "google/protobuf/timestamp.proto"
 }
 
-func toRow(m protoreflect.Message) (_ codec.Row, err error) {
+func (c rows) toRow(m protoreflect.Message) (_ codec.Row, err error) {
 	fields := m.Descriptor().Fields()
 	r := make(codec.Row, fields.Len())
 	for i := range fields.Len() {
@@ -31,13 +31,13 @@ func toRow(m protoreflect.Message) (_ codec.Row, err error) {
 		name := string(f.Name())
 		switch {
 		case f.IsMap():
-			r[name], err = toMap(f, m.Get(f).Map())
+			r[name], err = c.toMap(f, m.Get(f).Map())
 		case f.IsList():
-			r[name], err = toList(f, m.Get(f).List())
+			r[name], err = c.toList(f, m.Get(f).List())
 		case f.HasPresence() && !m.Has(f) && !f.HasDefault():
 			r[name] = nil
 		default:
-			r[name], err = toValue(f, m.Get(f))
+			r[name], err = c.toValue(f, m.Get(f))
 		}
 		if err != nil {
 			return nil, within(name, err)
@@ -46,27 +46,27 @@ func toRow(m protoreflect.Message) (_ codec.Row, err error) {
 	return r, nil
 }
 
-func toMap(f protoreflect.FieldDescriptor, m protoreflect.Map) (_ map[string]any, err error) {
+func (c rows) toMap(f protoreflect.FieldDescriptor, m protoreflect.Map) (_ map[string]any, err error) {
 	out := make(map[string]any, m.Len())
 	for k, v := range m.Range {
-		if out[k.String()], err = toValue(f.MapValue(), v); err != nil {
+		if out[k.String()], err = c.toValue(f.MapValue(), v); err != nil {
 			return nil, within("["+k.String()+"]", err)
 		}
 	}
 	return out, nil
 }
 
-func toList(f protoreflect.FieldDescriptor, list protoreflect.List) (_ []any, err error) {
+func (c rows) toList(f protoreflect.FieldDescriptor, list protoreflect.List) (_ []any, err error) {
 	out := make([]any, list.Len())
 	for i := range out {
-		if out[i], err = toValue(f, list.Get(i)); err != nil {
+		if out[i], err = c.toValue(f, list.Get(i)); err != nil {
 			return nil, within(fmt.Sprintf("[%d]", i), err)
 		}
 	}
 	return out, nil
 }
 
-func toValue(f protoreflect.FieldDescriptor, value protoreflect.Value) (any, error) {
+func (c rows) toValue(f protoreflect.FieldDescriptor, value protoreflect.Value) (any, error) {
 	switch v := value.Interface().(type) {
 	case uint32:
 		return int64(v), nil
@@ -81,12 +81,15 @@ func toValue(f protoreflect.FieldDescriptor, value protoreflect.Value) (any, err
 		fields := v.Descriptor().Fields()
 		switch {
 		case isWrapper(v.Descriptor()):
-			return toValue(fields.Get(0), v.Get(fields.Get(0)))
+			return c.toValue(fields.Get(0), v.Get(fields.Get(0)))
 		case isTimestamp(v.Descriptor()):
 			nanos, _ := v.Get(fields.Get(1)).Interface().(int32)
 			return toTime(&timestamppb.Timestamp{Seconds: v.Get(fields.Get(0)).Int(), Nanos: nanos})
 		}
-		return toRow(v)
+		if mapped, ok := c.toMapped(v); ok {
+			return mapped, nil
+		}
+		return c.toRow(v)
 	default:
 		return v, nil
 	}

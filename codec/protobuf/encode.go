@@ -35,7 +35,7 @@ func mustType(text string) codec.Type {
 	return t
 }
 
-func fromRow(m protoreflect.Message, r codec.Row, depth int) error {
+func (c rows) fromRow(m protoreflect.Message, r codec.Row, depth int) error {
 	if depth > codec.MaxDepth {
 		return fmt.Errorf("nested more than %d levels deep", codec.MaxDepth)
 	}
@@ -43,7 +43,7 @@ func fromRow(m protoreflect.Message, r codec.Row, depth int) error {
 	for i := range fields.Len() {
 		f := fields.Get(i)
 		if v := lookup(r, f); v != nil {
-			if err := setField(m, f, v, depth); err != nil {
+			if err := c.setField(m, f, v, depth); err != nil {
 				return within(string(f.Name()), err)
 			}
 		}
@@ -64,14 +64,14 @@ func lookup(r codec.Row, f protoreflect.FieldDescriptor) any {
 	return nil
 }
 
-func setField(m protoreflect.Message, f protoreflect.FieldDescriptor, v any, depth int) error {
+func (c rows) setField(m protoreflect.Message, f protoreflect.FieldDescriptor, v any, depth int) error {
 	switch given := reflect.ValueOf(v); {
 	case f.IsMap() && given.Kind() == reflect.Map:
-		return fillMap(m.Mutable(f).Map(), f, given, depth)
+		return c.fillMap(m.Mutable(f).Map(), f, given, depth)
 	case f.IsList() && given.Kind() == reflect.Slice:
 		list := m.Mutable(f).List()
 		for i := range given.Len() {
-			elem, err := fromValue(f, list.NewElement(), given.Index(i).Interface(), depth)
+			elem, err := c.fromValue(f, list.NewElement(), given.Index(i).Interface(), depth)
 			if err != nil {
 				return within(fmt.Sprintf("[%d]", i), err)
 			}
@@ -84,19 +84,19 @@ func setField(m protoreflect.Message, f protoreflect.FieldDescriptor, v any, dep
 	if oneof := f.ContainingOneof(); oneof != nil && m.WhichOneof(oneof) != nil {
 		return fmt.Errorf("%s is also set, and the oneof %s holds one field", m.WhichOneof(oneof).Name(), oneof.Name())
 	}
-	value, err := fromValue(f, m.NewField(f), v, depth)
+	value, err := c.fromValue(f, m.NewField(f), v, depth)
 	if err == nil {
 		m.Set(f, value)
 	}
 	return err
 }
 
-func fillMap(m protoreflect.Map, f protoreflect.FieldDescriptor, given reflect.Value, depth int) error {
+func (c rows) fillMap(m protoreflect.Map, f protoreflect.FieldDescriptor, given reflect.Value, depth int) error {
 	for k, v := range given.Seq2() {
 		var value protoreflect.Value
-		key, err := fromValue(f.MapKey(), protoreflect.Value{}, k.Interface(), depth)
+		key, err := c.fromValue(f.MapKey(), protoreflect.Value{}, k.Interface(), depth)
 		if err == nil {
-			value, err = fromValue(f.MapValue(), m.NewValue(), v.Interface(), depth)
+			value, err = c.fromValue(f.MapValue(), m.NewValue(), v.Interface(), depth)
 		}
 		if err != nil {
 			return within(fmt.Sprintf("[%v]", k), err)
@@ -107,10 +107,10 @@ func fillMap(m protoreflect.Map, f protoreflect.FieldDescriptor, given reflect.V
 }
 
 // fromValue converts one value. For a message, it fills and returns blank.
-func fromValue(f protoreflect.FieldDescriptor, blank protoreflect.Value, v any, depth int) (protoreflect.Value, error) {
+func (c rows) fromValue(f protoreflect.FieldDescriptor, blank protoreflect.Value, v any, depth int) (protoreflect.Value, error) {
 	switch f.Kind() {
 	case protoreflect.MessageKind, protoreflect.GroupKind:
-		return blank, fillMessage(blank.Message(), v, depth)
+		return blank, c.fillMessage(blank.Message(), v, depth)
 	case protoreflect.EnumKind:
 		return fromEnum(f.Enum(), v)
 	case protoreflect.Uint32Kind, protoreflect.Fixed32Kind:
@@ -159,25 +159,26 @@ func fromEnum(enum protoreflect.EnumDescriptor, v any) (protoreflect.Value, erro
 	return protoreflect.ValueOfEnum(protoreflect.EnumNumber(n)), nil
 }
 
-func fillMessage(m protoreflect.Message, v any, depth int) error {
-	if v == nil {
-		return errNull
-	}
+func (c rows) fillMessage(m protoreflect.Message, v any, depth int) error {
 	switch d := m.Descriptor(); {
+	case isMapped(d, v):
+		return c.fromMapped(m, v)
+	case v == nil:
+		return errNull
 	case isWrapper(d):
-		return setField(m, d.Fields().Get(0), v, depth)
+		return c.setField(m, d.Fields().Get(0), v, depth)
 	case isTimestamp(d):
 		t, err := convert[time.Time](timestampType, v)
 		if err != nil {
 			return err
 		}
-		return fromRow(m, codec.Row{"seconds": t.Unix(), "nanos": t.Nanosecond()}, depth+1)
+		return c.fromRow(m, codec.Row{"seconds": t.Unix(), "nanos": t.Nanosecond()}, depth+1)
 	}
 	switch r := v.(type) {
 	case codec.Row:
-		return fromRow(m, r, depth+1)
+		return c.fromRow(m, r, depth+1)
 	case map[string]any:
-		return fromRow(m, r, depth+1)
+		return c.fromRow(m, r, depth+1)
 	}
 	return fmt.Errorf("a Go %T does not fit the message %s", v, m.Descriptor().FullName())
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/bufbuild/protocompile"
+	"github.com/bufbuild/protocompile/linker"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/dynamicpb"
@@ -58,7 +59,8 @@ type Config struct {
 // Rows compiles a message type and returns a codec for its rows.
 //
 // A uint32 is a bigint, a uint64 a decimal(20,0), an enum its value's name, a
-// Timestamp a timestamp, and a wrapper type its value. An unset field is null
+// Timestamp a timestamp, and a wrapper type its value. The other well-known
+// types have the form that protobuf's JSON mapping gives them. An unset field is null
 // if it tracks presence, else its default. Messages may nest [codec.MaxDepth]
 // levels deep.
 func Rows(cfg Config) (codec.Codec[codec.Row], error) {
@@ -82,7 +84,7 @@ func Rows(cfg Config) (codec.Codec[codec.Row], error) {
 	if err != nil {
 		return nil, err
 	}
-	return rows{message: message, schema: cfg.Schema}, nil
+	return rows{message: message, schema: cfg.Schema, types: files.AsResolver()}, nil
 }
 
 func findMessage(file protoreflect.FileDescriptor, name string) (protoreflect.MessageDescriptor, error) {
@@ -115,6 +117,9 @@ func allMessages(list protoreflect.MessageDescriptors) (all []protoreflect.Messa
 type rows struct {
 	message protoreflect.MessageDescriptor
 	schema  *codec.Schema
+	types   linker.Resolver // for what an Any holds
+	// unmapped reads the well-known types of mapped.go as other messages are read.
+	unmapped bool
 }
 
 func (rows) ContentType() string { return contentType }
@@ -124,11 +129,18 @@ func (c rows) Decode(data []byte) (codec.Row, error) {
 	if err := (proto.UnmarshalOptions{DiscardUnknown: true, RecursionLimit: codec.MaxDepth}).Unmarshal(data, m); err != nil {
 		return nil, fmt.Errorf("not a valid %s: %w", c.message.FullName(), err)
 	}
-	r, err := toRow(m)
+	r, err := c.toRow(m)
 	if err != nil || c.schema == nil {
 		return r, err
 	}
-	return c.schema.Convert(r)
+	r, err = c.schema.Convert(r)
+	if err != nil && !c.unmapped { // The schema may ask for a Duration's seconds and nanos.
+		c.unmapped = true
+		if r, err := c.Decode(data); err == nil {
+			return r, nil
+		}
+	}
+	return r, err
 }
 
 func (c rows) Append(dst []byte, r codec.Row) (_ []byte, err error) {
@@ -138,7 +150,7 @@ func (c rows) Append(dst []byte, r codec.Row) (_ []byte, err error) {
 		}
 	}
 	m := dynamicpb.NewMessage(c.message)
-	if err := fromRow(m, r, 1); err != nil {
+	if err := c.fromRow(m, r, 1); err != nil {
 		return dst, err
 	}
 	return proto.MarshalOptions{Deterministic: true}.MarshalAppend(dst, m)

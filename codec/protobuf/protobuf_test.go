@@ -1,6 +1,7 @@
 package protobuf_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"log"
 	"math"
@@ -20,6 +21,14 @@ const source = `syntax = "proto3";
 package shop;
 import "google/protobuf/timestamp.proto";
 import "google/protobuf/wrappers.proto";
+import "google/protobuf/any.proto";
+import "google/protobuf/duration.proto";
+import "google/protobuf/field_mask.proto";
+import "google/protobuf/struct.proto";
+message Known {
+  google.protobuf.Any any = 1; google.protobuf.ListValue list = 2; google.protobuf.FieldMask mask = 3;
+  google.protobuf.Struct meta = 4; google.protobuf.Duration took = 5; repeated google.protobuf.Value values = 6;
+}
 message Order {
   enum State { NEW = 0; PAID = 1; }
   message Line { string sku = 1; uint32 count = 2; }
@@ -78,6 +87,35 @@ func TestGeneratedTypesAndRowsAgree(t *testing.T) {
 		t.Errorf("got %#v, %v", got, err)
 	}
 	if _, err := rows(t, "Span", "seconds tinyint").Decode(data); err == nil || !strings.Contains(err.Error(), `field "seconds"`) {
+		t.Errorf("got %v, want an error for the field", err)
+	}
+}
+
+func TestWellKnownTypesFollowProtobufsJSON(t *testing.T) {
+	const mapped = `{"any":{"@type":"type.googleapis.com/shop.Span","nanos":4},"list":[1,"a"],"mask":"a.b,c",` +
+		`"meta":{"k":"v","n":{"x":[1.5,null,true]}},"took":"3.500s","values":[null,{}]}`
+	for _, c := range []struct{ schema, in, want string }{
+		{"", mapped, mapped},
+		{"took string", `{"took":"3.5s"}`, `{"took":"3.500s"}`},
+		{"took row<seconds int>", `{"took":{"seconds":3}}`, `{"took":{"seconds":3}}`},
+		{"any row<type_url string>", `{"any":{"type_url":"x/Unknown"}}`, `{"any":{"type_url":"x/Unknown"}}`},
+	} {
+		var in codec.Row
+		if err := json.Unmarshal([]byte(c.in), &in); err != nil {
+			t.Fatal(err)
+		}
+		known := rows(t, "Known", c.schema)
+		data, err := known.Append(nil, in)
+		if err != nil {
+			t.Errorf("%s: %v", c.in, err)
+			continue
+		}
+		out, err := known.Decode(data)
+		if got, _ := out.MarshalJSON(); err != nil || string(got) != c.want {
+			t.Errorf("got %s, %v\nwant %s", got, err, c.want)
+		}
+	}
+	if _, err := rows(t, "Known", "").Append(nil, codec.Row{"meta": "text"}); err == nil || !strings.Contains(err.Error(), `field "meta"`) {
 		t.Errorf("got %v, want an error for the field", err)
 	}
 }
