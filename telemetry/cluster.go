@@ -12,11 +12,13 @@ import (
 
 // Cluster adds hooks that measure connections, reconnects, confirms, ownership
 // and commits, for all of the cluster handle's producers and consumers. They do
-// no work per message.
+// no work per message. It also gives their spans the first URL's address, for as
+// long as all of the handles that it has seen have the same one.
 func (t *Telemetry) Cluster(cfg *superstream.Config) {
 	if t == nil {
 		return
 	}
+	t.cluster.add(cfg.URLs)
 	h := &cfg.Hooks
 	also(&h.Connected, func(e superstream.ConnectionEvent) { t.connections.Add(unscoped, 1, node(e.Address, e.Role)) })
 	also(&h.Disconnected, func(e superstream.ConnectionEvent) {

@@ -46,18 +46,18 @@ func (t *Telemetry) Consumer(cfg *consumer.Config) {
 }
 
 func (t *Telemetry) traceBatch(ctx context.Context, at place, batch []superstream.Delivery) (context.Context, trace.Span) {
-	offset := offsetKey.Int64(batch[0].Offset)
+	details := append(t.cluster.server(), offsetKey.Int64(batch[0].Offset))
 	if len(batch) == 1 {
 		p := propertiesOf(&batch[0])
-		return t.startProcess(ctx, at, p.Headers, append(describe(p.MessageID, p.CorrelationID, batch[0].Body), offset))
+		return t.startProcess(ctx, at, t.carrier(p), append(describe(p.MessageID, p.CorrelationID, batch[0].Body), details...))
 	}
 	var links []trace.Link
 	for i := range min(len(batch), maxLinks) {
-		if sent := t.carried(propertiesOf(&batch[i]).Headers); sent.IsValid() {
+		if sent := t.carried(t.carrier(propertiesOf(&batch[i]))); sent.IsValid() {
 			links = append(links, trace.Link{SpanContext: sent})
 		}
 	}
-	return t.start(ctx, processing, trace.SpanKindConsumer, at, links, []attribute.KeyValue{semconv.MessagingBatchMessageCount(len(batch)), offset})
+	return t.start(ctx, processing, trace.SpanKindConsumer, at, links, append(details, semconv.MessagingBatchMessageCount(len(batch))))
 }
 
 // propertiesOf leaves it to the handler to judge properties that do not decode.

@@ -3,6 +3,7 @@ package telemetry
 import (
 	"context"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -36,9 +37,17 @@ func (t *Telemetry) Producer(cfg *producer.Config) {
 			if span != nil {
 				span.SetAttributes(appendText(nil, semconv.MessagingDestinationPartitionIDKey, r.Partition)...)
 			}
-			t.endSend(span, place{destination: stream, partition: r.Partition}, began, r.Err)
+			t.endSend(span, place{destination: stream, partition: r.Partition}, began, left(r), r.Err)
 		}, nil
 	})
+}
+
+// left reports whether a message was sent to the broker.
+func left(r producer.Result) bool {
+	if failure, ok := errors.AsType[*producer.SendError](r.Err); ok {
+		return failure.MaybeStored || failure.Partition != "" && errors.As(failure, new(*superstream.BrokerError))
+	}
+	return !r.Duplicate
 }
 
 // traceMessage leaves the caller's properties as they are.
@@ -49,7 +58,7 @@ func (t *Telemetry) traceMessage(ctx context.Context, stream string, msg *supers
 	}
 	h := make(headers, len(p.Headers)+1)
 	maps.Copy(h, p.Headers)
-	span := t.startSend(ctx, place{destination: stream}, h, describe(p.MessageID, p.CorrelationID, msg.Body))
+	span := t.startSend(ctx, place{destination: stream}, t.carrier(&p), h, append(describe(p.MessageID, p.CorrelationID, msg.Body), t.cluster.server()...))
 	if len(h) > 0 {
 		p.Headers = h
 		msg.Properties = &p

@@ -54,25 +54,26 @@ func (t *Telemetry) Publisher(cfg *queue.PublisherConfig) {
 	if t == nil {
 		return
 	}
+	server := queueServer(cfg.Connection)
 	cfg.Middleware = append(slices.Clip(cfg.Middleware), func(next queue.SendFunc) queue.SendFunc {
 		return func(ctx context.Context, m *queue.Message, done func(error)) error {
 			at, began := place{destination: cmp.Or(m.Exchange, "amq.default")}, time.Now()
 			var span trace.Span
 			if t.tracer != nil {
-				span = t.startSend(ctx, at, headers(m.Headers), describeQueued(m))
+				span = t.startSend(ctx, at, headers(m.Headers), headers(m.Headers), append(describeQueued(m), server...))
 			}
 			labels := at.labels()
 			t.inFlight.Add(unscoped, 1, labels)
-			settle := func(err error) {
+			settle := func(left bool, err error) {
 				t.inFlight.Add(unscoped, -1, labels)
-				t.endSend(span, at, began, err)
+				t.endSend(span, at, began, left, err)
 			}
 			err := next(ctx, m, func(err error) {
-				settle(err)
+				settle(true, err)
 				done(err)
 			})
 			if err != nil {
-				settle(err)
+				settle(false, err)
 			}
 			return err
 		}
@@ -85,12 +86,13 @@ func (t *Telemetry) Reader(cfg *queue.ReaderConfig) {
 	if t == nil {
 		return
 	}
+	server := queueServer(cfg.Connection)
 	cfg.Middleware = append([]queue.Middleware{func(next queue.Handler) queue.Handler {
 		return func(ctx context.Context, d *queue.Delivery) error {
 			at := place{destination: d.Queue}
 			var span trace.Span
 			if t.tracer != nil {
-				ctx, span = t.startProcess(ctx, at, headers(d.Headers), describeQueued(&d.Message))
+				ctx, span = t.startProcess(ctx, at, headers(d.Headers), append(describeQueued(&d.Message), server...))
 			}
 			return t.process(ctx, span, at, 1, func() error { return next(ctx, d) })
 		}

@@ -10,6 +10,8 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
+
+	"github.com/warren/warren/superstream"
 )
 
 // headers carry trace context. Some clients write text as bytes.
@@ -28,6 +30,15 @@ func (h headers) Get(key string) string {
 
 func (h headers) Set(key, value string) { h[key] = value }
 func (h headers) Keys() []string        { return slices.Collect(maps.Keys(h)) }
+
+// carrier returns the part of a stream's message that has its trace context:
+// the headers, or else the annotations, where Java's clients put it.
+func (t *Telemetry) carrier(p *superstream.Properties) headers {
+	if len(p.Annotations) > 0 && !t.carried(p.Headers).IsValid() && t.carried(p.Annotations).IsValid() {
+		return p.Annotations
+	}
+	return p.Headers
+}
 
 // carried returns the span that a message's headers name, which may be invalid.
 func (t *Telemetry) carried(h headers) trace.SpanContext {
@@ -53,22 +64,25 @@ func (t *Telemetry) start(ctx context.Context, o operation, kind trace.SpanKind,
 	return t.tracer.Start(ctx, name, trace.WithSpanKind(kind), trace.WithLinks(links...), trace.WithAttributes(append(at.attributes(o...), details...)...))
 }
 
-// startSend starts a message's span, and writes its context to h.
-func (t *Telemetry) startSend(ctx context.Context, at place, h headers, details []attribute.KeyValue) trace.Span {
-	ctx, links := t.continuing(ctx, h)
+// startSend starts the span of a message that came with carried, and writes its context to h.
+func (t *Telemetry) startSend(ctx context.Context, at place, carried, h headers, details []attribute.KeyValue) trace.Span {
+	ctx, links := t.continuing(ctx, carried)
 	ctx, span := t.start(ctx, sending, trace.SpanKindProducer, at, links, details)
 	t.propagator.Inject(ctx, h)
 	return span
 }
 
-// endSend records a message's result. Without tracing, span is nil.
-func (t *Telemetry) endSend(span trace.Span, at place, began time.Time, err error) {
+// endSend records a message's result. Without tracing, span is nil. The
+// conventions forbid counting a message that never left for the broker.
+func (t *Telemetry) endSend(span trace.Span, at place, began time.Time, left bool, err error) {
 	ctx, labels := unscoped, at.labels(sending.ending(err)...)
 	if span != nil {
 		ctx = trace.ContextWithSpan(ctx, span) // for exemplars
 		defer end(span, err)
 	}
-	t.sent.Add(ctx, 1, labels)
+	if left {
+		t.sent.Add(ctx, 1, labels)
+	}
 	t.sendDuration.Record(ctx, time.Since(began).Seconds(), labels)
 }
 

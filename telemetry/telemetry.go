@@ -43,6 +43,7 @@ type Telemetry struct {
 	meter      metric.Meter
 	tracer     trace.Tracer // nil: no tracing
 	propagator propagation.TextMapPropagator
+	cluster    clusterAddress
 }
 
 // New creates the instruments.

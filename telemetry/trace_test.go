@@ -3,8 +3,10 @@ package telemetry_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 	"go.opentelemetry.io/otel/trace/noop"
@@ -152,4 +154,48 @@ func TestWithoutTracesMessagesAreUnchanged(t *testing.T) {
 		t.Errorf("got %+v, %v", p, err)
 	}
 	r.await(1, "messaging_client_sent_messages_total")
+}
+
+func TestATraceInTheAnnotationsGoesOn(t *testing.T) {
+	r := newRig(t, nil)
+	r.Declare("s", 0)
+	const id = "4bf92f3577b34da6a3ce929d0e0e4736"
+	java := &superstream.Properties{Annotations: map[string]any{"traceparent": "00-" + id + "-00f067aa0ba902b7-01"}}
+	r.Must(r.Producer(producer.Config{Stream: "s"}).SendWait(r.Ctx, superstream.Message{Properties: java}))
+	cfg := consumer.Config{Stream: "s"}
+	r.tel.Consumer(&cfg)
+	r.Read(cfg)
+	if got := r.span("process s").Parent().TraceID().String(); got != id {
+		t.Errorf("the handler's trace is %s", got)
+	}
+}
+
+func TestSpansNameTheServerAndRefusalsAreNotSent(t *testing.T) {
+	r := newRig(t, nil)
+	r.Declare("s", 0)
+	r.tel.Cluster(&superstream.Config{URLs: r.Broker.URLs()})
+	sending, reading := producer.Config{Stream: "s"}, consumer.Config{Stream: "s"}
+	publishing := queue.PublisherConfig{Connection: queue.Connection{URL: r.Broker.AMQPURL()}}
+	r.tel.Producer(&sending)
+	r.tel.Consumer(&reading)
+	r.tel.Publisher(&publishing)
+	p := r.Producer(sending)
+	q, err := queue.NewPublisher(r.Ctx, publishing)
+	r.Must(err)
+	defer q.Close(r.Ctx)
+	if p.Send(r.Ctx, superstream.Message{Body: make([]byte, 2<<20)}) == nil || q.Publish(r.Ctx, queue.Message{}) == nil {
+		t.Fatal("a message that cannot be sent was accepted")
+	}
+	r.Must(p.SendWait(r.Ctx, superstream.Message{}))
+	r.Read(reading)
+	r.await(3, "messaging_client_operation_duration_seconds_count")
+	if sent := r.scrape("messaging_client_sent_messages_total"); sent != 1 {
+		t.Errorf("%v messages count as sent", sent)
+	}
+	for _, name := range []string{"send s", "process s", "send amq.default"} {
+		attributes := attribute.NewSet(r.span(name).Attributes()...)
+		if host, _ := attributes.Value("server.address"); host.AsString() == "" || !strings.Contains(r.Broker.URL()+r.Broker.AMQPURL(), host.AsString()) {
+			t.Errorf("%q has the server %q", name, host.AsString())
+		}
+	}
 }
