@@ -3,13 +3,11 @@ package main
 import (
 	"encoding/base64"
 	"fmt"
-	"maps"
-	"math"
-	"slices"
+	"reflect"
 	"strconv"
-	"time"
 	"unicode/utf8"
 
+	"github.com/warren/warren/codec"
 	"github.com/warren/warren/superstream"
 )
 
@@ -20,104 +18,92 @@ func appendBody(dst []byte, d *superstream.Delivery) ([]byte, error) {
 	return append(dst, d.Body...), nil
 }
 
-const timeLayout = "2006-01-02T15:04:05.000Z"
-
-// object appends the members of a JSON object. Names are known to need no
-// escaping.
-type object []byte
-
-func (o object) name(name string) object {
-	if o[len(o)-1] != '{' {
-		o = append(o, ',')
-	}
-	return append(append(append(o, '"'), name...), '"', ':')
-}
-
-func (o object) text(name, value string) object {
-	if value == "" {
-		return o
-	}
-	return appendString(o.name(name), value)
-}
-
-// data adds value as text, or under name_base64 if it is not UTF-8.
-func (o object) data(name string, value []byte) object {
-	if utf8.Valid(value) {
-		return appendString(o.name(name), value)
-	}
-	return appendBase64(o.name(name+"_base64"), value)
-}
-
-func (o object) value(name string, value any, present bool) object {
-	if !present {
-		return o
-	}
-	return appendValue(o.name(name), value)
-}
-
-// appendJSON does without encoding/json: it runs for every message, and AMQP has
-// values, such as NaN, that the package refuses.
+// appendJSON prints a message whose properties do not decode with all its
+// bytes, so that it neither stops the run nor loses anything.
 func appendJSON(dst []byte, d *superstream.Delivery) ([]byte, error) {
-	p, err := d.Properties()
-	if err != nil {
-		return dst, err
-	}
-	o := object(append(dst, '{')).text("partition", d.Partition)
-	o = strconv.AppendInt(o.name("offset"), d.Offset, 10)
-	o = appendTime(o.name("timestamp"), d.Timestamp)
+	dst = appendString(append(dst, `{"partition":`...), d.Partition)
+	dst = strconv.AppendInt(append(dst, `,"offset":`...), d.Offset, 10)
+	dst = append(d.Timestamp.UTC().AppendFormat(append(dst, `,"timestamp":"`...), timeLayout), '"')
 	if key, ok := d.Key(); ok {
-		o = o.data("key", []byte(key))
+		dst = appendData(dst, "key", []byte(key))
 	}
-	o = o.data("body", d.Body)
-
-	without := len(o)
-	o = append(o.name("properties"), '{')
-	empty := len(o)
-	if o = o.properties(p); len(o) == empty {
-		return append(o[:without], '}'), nil
+	dst = appendData(dst, "body", d.Body)
+	p, err := d.Properties()
+	switch {
+	case err != nil:
+		dst = appendBase64(appendData(dst, "properties_error", []byte(err.Error())), "raw", d.Raw)
+		return append(dst, '}'), nil
+	case reflect.ValueOf(p).Elem().IsZero():
+		return append(dst, '}'), nil
 	}
-	return append(o, '}', '}'), nil
+	dst, err = codec.JSON[printedProperties]().Append(append(dst, `,"properties":`...), printable(p))
+	return append(dst, '}'), err
 }
 
-func (o object) properties(p *superstream.Properties) object {
-	o = o.value("message_id", p.MessageID, p.MessageID != nil).value("correlation_id", p.CorrelationID, p.CorrelationID != nil)
-	if len(p.UserID) > 0 {
-		o = o.data("user_id", p.UserID)
+// appendData adds a member as text, or in base64 if it is not UTF-8.
+func appendData(dst []byte, name string, value []byte) []byte {
+	if !utf8.Valid(value) {
+		return appendBase64(dst, name, value)
 	}
-	o = o.text("to", p.To).text("subject", p.Subject).text("reply_to", p.ReplyTo).
-		text("content_type", p.ContentType).text("content_encoding", p.ContentEncoding).
-		text("group_id", p.GroupID).text("reply_to_group_id", p.ReplyToGroupID)
-	if !p.CreationTime.IsZero() {
-		o = appendTime(o.name("creation_time"), p.CreationTime)
-	}
-	if !p.ExpiryTime.IsZero() {
-		o = appendTime(o.name("expiry_time"), p.ExpiryTime)
-	}
-	if p.Priority != nil {
-		o = o.value("priority", *p.Priority, true)
-	}
-	o = o.value("group_sequence", p.GroupSequence, p.GroupSequence != 0).
-		value("durable", true, p.Durable).
-		value("ttl_ms", p.TTL.Milliseconds(), p.TTL != 0).
-		value("first_acquirer", true, p.FirstAcquirer).
-		value("delivery_count", p.DeliveryCount, p.DeliveryCount != 0).
-		value("headers", p.Headers, len(p.Headers) > 0).
-		value("annotations", p.Annotations, len(p.Annotations) > 0).
-		value("delivery_annotations", p.DeliveryAnnotations, len(p.DeliveryAnnotations) > 0).
-		value("footer", p.Footer, len(p.Footer) > 0).
-		value("value", p.Value, p.Value != nil)
-	if len(p.Lists) > 0 {
-		o = appendList(o.name("lists"), p.Lists, func(dst []byte, list []any) []byte { return appendValue(dst, list) })
-	}
-	return o
+	return appendString(append(append(append(dst, `,"`...), name...), `":`...), value)
 }
 
-func appendTime(dst []byte, t time.Time) []byte {
-	return append(t.UTC().AppendFormat(append(dst, '"'), timeLayout), '"')
+func appendBase64(dst []byte, name string, value []byte) []byte {
+	return append(base64.StdEncoding.AppendEncode(append(dst, `,"`+name+`_base64":"`...), value), '"')
 }
 
-func appendBase64(dst, data []byte) []byte {
-	return append(base64.StdEncoding.AppendEncode(append(dst, '"'), data), '"')
+type printedProperties struct {
+	MessageID           any    `json:"message_id,omitempty"`
+	CorrelationID       any    `json:"correlation_id,omitempty"`
+	UserID              string `json:"user_id,omitempty"`
+	UserIDBase64        []byte `json:"user_id_base64,omitempty"`
+	To                  any    `json:"to,omitempty"`
+	Subject             any    `json:"subject,omitempty"`
+	ReplyTo             any    `json:"reply_to,omitempty"`
+	ContentType         any    `json:"content_type,omitempty"`
+	ContentEncoding     any    `json:"content_encoding,omitempty"`
+	GroupID             any    `json:"group_id,omitempty"`
+	ReplyToGroupID      any    `json:"reply_to_group_id,omitempty"`
+	CreationTime        any    `json:"creation_time,omitempty"`
+	ExpiryTime          any    `json:"expiry_time,omitempty"`
+	Priority            *uint8 `json:"priority,omitempty"`
+	GroupSequence       uint32 `json:"group_sequence,omitempty"`
+	Durable             bool   `json:"durable,omitempty"`
+	TTL                 int64  `json:"ttl_ms,omitempty"`
+	FirstAcquirer       bool   `json:"first_acquirer,omitempty"`
+	DeliveryCount       uint32 `json:"delivery_count,omitempty"`
+	Headers             any    `json:"headers,omitempty"`
+	Annotations         any    `json:"annotations,omitempty"`
+	DeliveryAnnotations any    `json:"delivery_annotations,omitempty"`
+	Footer              any    `json:"footer,omitempty"`
+	Value               any    `json:"value,omitempty"`
+	Lists               []any  `json:"lists,omitempty"`
+}
+
+func printable(p *superstream.Properties) printedProperties {
+	out := printedProperties{
+		MessageID: jsonValue(p.MessageID), CorrelationID: jsonValue(p.CorrelationID), Value: jsonValue(p.Value),
+		To: ifSet(p.To), Subject: ifSet(p.Subject), ReplyTo: ifSet(p.ReplyTo),
+		ContentType: ifSet(p.ContentType), ContentEncoding: ifSet(p.ContentEncoding),
+		GroupID: ifSet(p.GroupID), ReplyToGroupID: ifSet(p.ReplyToGroupID), GroupSequence: p.GroupSequence,
+		CreationTime: ifSet(p.CreationTime), ExpiryTime: ifSet(p.ExpiryTime), TTL: p.TTL.Milliseconds(),
+		Priority: p.Priority, Durable: p.Durable, FirstAcquirer: p.FirstAcquirer, DeliveryCount: p.DeliveryCount,
+		Headers: ifSet(p.Headers), Annotations: ifSet(p.Annotations), DeliveryAnnotations: ifSet(p.DeliveryAnnotations), Footer: ifSet(p.Footer),
+		Lists: jsonList(p.Lists),
+	}
+	if utf8.Valid(p.UserID) {
+		out.UserID = string(p.UserID)
+	} else {
+		out.UserIDBase64 = p.UserID
+	}
+	return out
+}
+
+func ifSet(v any) any {
+	if reflect.ValueOf(v).IsZero() {
+		return nil
+	}
+	return jsonValue(v)
 }
 
 // appendString appends a JSON string. Bytes that are not UTF-8 become U+FFFD.
@@ -150,70 +136,4 @@ func appendString[T string | []byte](dst []byte, text T) []byte {
 		}
 	}
 	return append(append(dst, text[start:]...), '"')
-}
-
-func appendList[T any](dst []byte, items []T, appendItem func([]byte, T) []byte) []byte {
-	dst = append(dst, '[')
-	for i, item := range items {
-		if i > 0 {
-			dst = append(dst, ',')
-		}
-		dst = appendItem(dst, item)
-	}
-	return append(dst, ']')
-}
-
-// appendValue appends an AMQP value. The decoder has bounded its depth.
-func appendValue(dst []byte, value any) []byte {
-	float := func(f float64, bits int) []byte {
-		if math.IsNaN(f) || math.IsInf(f, 0) {
-			return appendString(dst, fmt.Sprint(f))
-		}
-		return strconv.AppendFloat(dst, f, 'g', -1, bits)
-	}
-	switch v := value.(type) {
-	case nil:
-		return append(dst, "null"...)
-	case bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64:
-		return fmt.Append(dst, v)
-	case float32:
-		return float(float64(v), 32)
-	case float64:
-		return float(v, 64)
-	case string:
-		return appendString(dst, v)
-	case superstream.Symbol:
-		return appendString(dst, string(v))
-	case superstream.Char:
-		return appendString(dst, string(rune(v)))
-	case superstream.UUID:
-		return fmt.Appendf(dst, `"%x-%x-%x-%x-%x"`, v[:4], v[4:6], v[6:8], v[8:10], v[10:])
-	case time.Time:
-		return appendTime(dst, v)
-	case []byte:
-		return append(appendBase64(append(dst, `{"base64":`...), v), '}')
-	case superstream.Decimal:
-		return append(appendBase64(append(dst, `{"decimal_base64":`...), v), '}')
-	case []any:
-		return appendList(dst, v, appendValue)
-	case superstream.Array:
-		return appendList(dst, v, appendValue)
-	case superstream.Map:
-		return appendList(dst, v, func(dst []byte, e superstream.MapEntry) []byte {
-			return appendValue(dst, map[string]any{"key": e.Key, "value": e.Value})
-		})
-	case superstream.Described:
-		return appendValue(dst, map[string]any{"descriptor": v.Descriptor, "value": v.Value})
-	case map[string]any:
-		dst = append(dst, '{')
-		for i, name := range slices.Sorted(maps.Keys(v)) {
-			if i > 0 {
-				dst = append(dst, ',')
-			}
-			dst = appendValue(append(appendString(dst, name), ':'), v[name])
-		}
-		return append(dst, '}')
-	default:
-		return appendString(dst, fmt.Sprint(v))
-	}
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/warren/warren/codec"
@@ -23,14 +24,76 @@ type formatKeys struct {
 
 // A bodyFormat converts between bodies and lines of text.
 type bodyFormat struct {
-	name string                 // empty if none was asked for
-	rows codec.Codec[codec.Row] // nil without a schema
+	name  string                 // empty if none was asked for
+	rows  codec.Codec[codec.Row] // nil without a schema
+	table string                 // as a wrapped schema names it
 }
 
-func (k formatKeys) compile() (f bodyFormat, err error) {
+func (k formatKeys) compile() (bodyFormat, error) {
+	literal, literalErr := k.compileWith(k.Schema)
+	var wrapper struct {
+		Fields  *config.Node `json:"fields"`
+		Table   string       `json:"table"`
+		Comment string       `json:"comment"`
+	}
+	if k.Schema == nil || k.Schema.Member("fields") == nil {
+		return literal, literalErr
+	}
+	if _, nested := k.Schema.Member("fields").Members(); !nested {
+		return literal, literalErr
+	}
+	if err := k.Schema.Decode(&wrapper); err != nil {
+		if literalErr != nil {
+			literalErr = fmt.Errorf("%w; if fields wraps the schema, only table and comment may be beside it", literalErr)
+		}
+		return literal, literalErr
+	}
+	wrapped, err := k.compileWith(wrapper.Fields)
+	if literalErr != nil || err != nil {
+		wrapped.table = wrapper.Table
+		return wrapped, err
+	}
+	literal.rows = eitherRows{literal.rows, wrapped.rows, k.Schema.Member("fields").Key}
+	return literal, nil
+}
+
+// eitherRows serves a schema such as {fields: {id: bigint}}, which may describe
+// bodies that have a row named fields, or wrap the schema as SeaTunnel's do.
+// Each body shows which.
+type eitherRows struct {
+	codec.Codec[codec.Row]
+	wrapped codec.Codec[codec.Row]
+	name    string // "fields", as the schema spells it
+}
+
+func (e eitherRows) Decode(body []byte) (codec.Row, error) {
+	literal, err := e.Codec.Decode(body)
+	if err == nil && literal[e.name] != nil {
+		return literal, nil
+	}
+	row, wrappedErr := e.wrapped.Decode(body)
+	for _, v := range row {
+		if v != nil {
+			return row, nil
+		}
+	}
+	return literal, cmp.Or(err, wrappedErr)
+}
+
+func (e eitherRows) Append(dst []byte, row codec.Row) ([]byte, error) {
+	for name := range row {
+		if strings.EqualFold(name, e.name) {
+			return e.Codec.Append(dst, row)
+		}
+	}
+	return e.wrapped.Append(dst, row)
+}
+
+func (k formatKeys) compileWith(fields *config.Node) (f bodyFormat, err error) {
 	var schema *codec.Schema
-	if f.name = k.Format; k.Schema != nil {
-		if schema, err = parseSchema(k.Schema); err != nil {
+	f.name = k.Format
+	if fields != nil {
+		if schema, err = parseSchema(fields); err != nil {
 			return f, err
 		}
 	}
@@ -44,7 +107,7 @@ func (k formatKeys) compile() (f bodyFormat, err error) {
 	case schema != nil && cmp.Or(k.Format, "json") != "json":
 		err = fmt.Errorf("a schema cannot be combined with the format %s", k.Format)
 	case schema != nil:
-		f = bodyFormat{"json", codec.JSONRows(schema)}
+		f = bodyFormat{name: "json", rows: codec.JSONRows(schema)}
 	}
 	return f, err
 }

@@ -130,7 +130,7 @@ func (a *app) configureIngestion(in *ingestion, file queueFile) (err error) {
 		}
 		in.formats = append(in.formats, f)
 		in.reader.Sources = append(in.reader.Sources, queue.Source{
-			Queue: s.Queue, Table: s.Table, Declare: s.Declare.topology(s.Queue),
+			Queue: s.Queue, Table: cmp.Or(s.Table, f.table), Declare: s.Declare.topology(s.Queue),
 			Prefetch: s.Prefetch, GlobalPrefetch: s.GlobalPrefetch, Priority: s.Priority, Exclusive: s.Exclusive,
 			ConsumerTag: s.ConsumerTag, Arguments: s.Arguments, OnBadMessage: s.OnBadMessage, RequeueDelay: time.Duration(s.RequeueDelay),
 		})
@@ -257,38 +257,17 @@ func appendRecord(dst []byte, d *queue.Delivery, row []byte, properties bool) []
 		if !d.Timestamp.IsZero() {
 			dst = append(d.Timestamp.UTC().AppendFormat(append(dst, `,"event_time":"`...), time.RFC3339), '"')
 		}
-		all := codec.Row{
+		all := map[string]any{
 			"exchange": d.Exchange, "routing_key": d.RoutingKey, "content_type": d.ContentType, "content_encoding": d.ContentEncoding,
 			"delivery_mode": int64(d.DeliveryMode), "priority": int64(d.Priority), "correlation_id": d.CorrelationID, "reply_to": d.ReplyTo,
 			"expiration": d.Expiration, "message_id": d.MessageID, "type": d.Type, "user_id": d.UserID, "app_id": d.AppID,
 		}
 		maps.DeleteFunc(all, func(_ string, v any) bool { return v == "" || v == int64(0) })
 		if len(d.Headers) > 0 {
-			all["headers"] = plainHeader(d.Headers)
+			all["headers"] = d.Headers
 		}
-		text, _ := all.MarshalJSON() // Every value has a JSON form.
+		text, _ := codec.JSON[any]().Append(nil, jsonValue(all)) // Every value has a JSON form.
 		dst = append(append(dst, `,"properties":`...), text...)
 	}
 	return append(dst, "}\n"...)
-}
-
-// plainHeader returns a header's value in the types that a row holds.
-func plainHeader(value any) any {
-	switch v := value.(type) {
-	case queue.Table:
-		out := make(map[string]any, len(v))
-		for name, field := range v {
-			out[name] = plainHeader(field)
-		}
-		return out
-	case []any:
-		out := make([]any, len(v))
-		for i, item := range v {
-			out[i] = plainHeader(item)
-		}
-		return out
-	case time.Time:
-		return v.UTC().Format(time.RFC3339) // Its year may be past what JSON's encoder takes.
-	}
-	return value
 }

@@ -221,3 +221,16 @@ func TestQueueIngestWithACertificateAndHealth(t *testing.T) {
 	j.interrupt()
 	j.wait(exitDone)
 }
+
+func TestASchemaMayBeWrappedInFields(t *testing.T) {
+	sh, c, _ := amqpShell(t)
+	c.Queue("q", nil)
+	c.Put("q", `{"id":1}`, `{"id":2,"fields":{"id":3}}`, `{}`)
+	sh.expectLines(sh.ok("", sh.ingestArgs("sources: {queue: q, schema: {fields: {id: bigint}}}")...),
+		`{"table":"q","row":{"id":1}}`, `{"table":"q","row":{"fields":{"id":3}}}`, `{"table":"q","row":{"fields":null}}`)
+	sh.ok(`{"id":7,"name":"Ada"}`, "queue", "publish", "--config", sh.file("p.yaml", "publish: {queue: q, schema: {fields: {id: bigint}}, "+personKeys+"}"))
+	sh.expectLines(sh.ok("", sh.ingestArgs("sources: {queue: q, schema: {table: db.users, fields: {id: bigint}}, "+personKeys+"}")...), `{"table":"db.users","row":{"id":7}}`)
+	sh.fails(exitUsage, "if fields wraps", "", sh.ingestArgs("sources: {queue: q, schema: {primaryKey: {name: id}, fields: {id: bigint}}}")...)
+	c.Put("q", `{"id":"x"}`)
+	sh.fails(exitFailed, `field "id"`, "", sh.ingestArgs("sources: {queue: q, schema: {fields: {id: bigint}}}")...)
+}
