@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 	"unicode/utf8"
 
@@ -150,7 +149,7 @@ func parseYAML(data []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, fmt.Errorf("not valid YAML or JSON: %s%s", strings.TrimPrefix(err.Error(), "yaml: "), likelyCause(data))
+			return nil, fmt.Errorf("not valid YAML or JSON: %s", strings.TrimPrefix(err.Error(), "yaml: "))
 		case doc.Content[0].Tag == "!!null":
 		case root != nil:
 			return nil, fmt.Errorf("line %d: a second document starts here, and only one is read", doc.Line)
@@ -158,28 +157,6 @@ func parseYAML(data []byte) (*yaml.Node, error) {
 			root = doc.Content[0]
 		}
 	}
-}
-
-// slips are what editors and web pages put in a file, and the parser's own errors
-// do not name.
-var slips = []struct {
-	pattern *regexp.Regexp
-	remedy  string
-}{
-	{regexp.MustCompile("(?m)^```"), "is a Markdown fence: remove it"},
-	{regexp.MustCompile(`[\x{a0}\x{202f}]`), "has a no-break space: use a plain one"},
-	{regexp.MustCompile(`(?m)^ *\t+[^\s"{}\[\]]`), "is indented with a tab: use spaces"},
-	{regexp.MustCompile(`(?m)^[ \t]*/[/*]`), "is a comment, which must start with #"},
-	{regexp.MustCompile(`[“”]`), `has curly quotes: use "`},
-}
-
-func likelyCause(data []byte) string {
-	for _, slip := range slips {
-		if at := slip.pattern.FindIndex(data); at != nil {
-			return fmt.Sprintf(" (line %d %s)", 1+bytes.Count(data[:at[0]], []byte("\n")), slip.remedy)
-		}
-	}
-	return ""
 }
 
 var errTooDeep = fmt.Errorf("nested more than %d levels deep", MaxDepth)

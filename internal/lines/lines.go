@@ -1,25 +1,56 @@
-// Package lines reads text as people and their editors save it: UTF-8 or
-// UTF-16, with or without a byte-order mark, with LF or CRLF line ends, with
+// Package lines reads text as people and their editors save it: UTF-8, or
+// UTF-16 with a byte-order mark, with LF or CRLF line ends, with
 // blank lines, and with or without a last newline.
 package lines
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
 	"io"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MaxLine is the longest line, in bytes of UTF-8 without its end. It is
 // RabbitMQ's default limit on a message.
 const MaxLine = 16 << 20
 
-const bufferSize = 256 << 10
+const (
+	bufferSize = 256 << 10
+	bom        = "\xef\xbb\xbf"
+)
 
 // ErrTooLong reports a line over MaxLine.
 var ErrTooLong = errors.New("longer than the limit of 16 MiB")
 
-var errBareCR = errors.New("the lines end in a bare CR; save the file with LF or CRLF line ends")
+var (
+	errBareCR = errors.New("the lines end in a bare CR; save the file with LF or CRLF line ends")
+	errWide   = errors.New("the text is full of NULs, as UTF-32 is, and UTF-16 without a byte-order mark; save it as UTF-8")
+)
+
+func isWide(text []byte) bool { return 3*bytes.Count(text, []byte{0}) > len(text) }
+
+// Decode returns a whole file as UTF-8, without a byte-order mark and with LF
+// line ends. Line numbers stay as they were. Text in another encoding is an error.
+func Decode(data []byte) ([]byte, error) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if isWide(data) {
+		return nil, errWide
+	}
+	data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+	number := 0
+	for line := range bytes.Lines(data) {
+		number++
+		if !utf8.Valid(line) {
+			return nil, fmt.Errorf("line %d is not UTF-8; save the file as UTF-8", number)
+		}
+	}
+	return data, err
+}
 
 // Reader returns lines as they arrive. It does not allocate per line.
 type Reader struct {
@@ -71,6 +102,9 @@ func (r *Reader) Next() ([]byte, error) {
 		if n := len(line); n > 0 && line[n-1] == '\r' {
 			line = line[:n-1]
 		}
+		if r.number == 1 && isWide(line) {
+			return nil, r.fail(errWide)
+		}
 		if len(line) > MaxLine {
 			return nil, r.fail(fmt.Errorf("line %d: %w", r.number, ErrTooLong))
 		}
@@ -91,8 +125,14 @@ func (r *Reader) fail(err error) error {
 func (r *Reader) fill() {
 	if r.buf == nil {
 		r.buf = make([]byte, 0, bufferSize)
-		if r.src, r.err = asUTF8(r.src); r.err != nil {
+		src := bufio.NewReaderSize(r.src, bufferSize/4)
+		first, err := src.Peek(1)
+		r.src, r.err = src, err
+		if err != nil {
 			return
+		}
+		if first[0] >= 0xfe { // The decoder waits for three bytes, and a typed line may be shorter.
+			r.src = transform.NewReader(src, unicode.BOMOverride(transform.Nop))
 		}
 	}
 	if rest := r.buf[r.start:]; r.start > 0 {

@@ -50,9 +50,9 @@ func forms(text string) map[string]string {
 	for ends, t := range map[string]string{"LF": text, "CRLF": strings.ReplaceAll(text, "\n", "\r\n"), "open": strings.TrimSuffix(text, "\n")} {
 		for mark, t := range map[string]string{"": t, "+BOM": "\ufeff" + t} {
 			all["UTF-8 "+ends+mark] = t
-			all["UTF-16LE "+ends+mark] = wide(t, binary.LittleEndian)
-			all["UTF-16BE "+ends+mark] = wide(t, binary.BigEndian)
 		}
+		all["UTF-16LE "+ends] = wide("\ufeff"+t, binary.LittleEndian)
+		all["UTF-16BE "+ends] = wide("\ufeff"+t, binary.BigEndian)
 	}
 	return all
 }
@@ -93,10 +93,10 @@ func TestBytesPassUnchanged(t *testing.T) {
 
 func TestLinesArriveAtOnce(t *testing.T) {
 	// Reading past the line would block on a pipe; here it is counted.
-	for name, form := range forms("ab\n") {
+	for name, form := range forms("a\n") {
 		in := &countingReader{Reader: strings.NewReader(form)}
 		line, err := NewReader(in).Next()
-		if string(line) != "ab" || err != nil || (in.reads > 1 && !strings.Contains(name, "open")) {
+		if string(line) != "a" || err != nil || (in.reads > 1 && !strings.Contains(name, "open")) {
 			t.Errorf("%s: got %q, %v after %d reads", name, line, err, in.reads)
 		}
 	}
@@ -126,6 +126,7 @@ func TestErrors(t *testing.T) {
 		"line 2: longer than": {strings.NewReader(longest + "\r\n" + longest + "x\n"), 1},
 		"bare CR":             {strings.NewReader("a\rb\r"), 0},
 		"UTF-32":              {strings.NewReader("\xff\xfe\x00\x00a\x00\x00\x00"), 0},
+		"byte-order mark":     {strings.NewReader(wide("a\nb\n", binary.LittleEndian)), 0},
 		"broken":              {io.MultiReader(strings.NewReader("whole\nhal"), iotest.ErrReader(errors.New("broken"))), 1},
 	} {
 		if got, err := readAll(c.in); len(got) != c.lines || err == nil || !strings.Contains(err.Error(), want) {
