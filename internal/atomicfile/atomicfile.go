@@ -4,16 +4,39 @@ package atomicfile
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/gofrs/flock"
 )
+
+func resolve(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
+	}
+	return path
+}
+
+// Lock claims a file until unlock is called or the process ends, and fails at
+// once if another has it. The lock is on a file beside it, since [Write] replaces
+// the file itself.
+func Lock(path string) (unlock func(), err error) {
+	lock := flock.New(resolve(path) + ".lock")
+	locked, err := lock.TryLock()
+	switch {
+	case err == nil && !locked:
+		return nil, errors.New("it is in use: stop the other process, or use another file")
+	case errors.As(err, new(*fs.PathError)): // Any other failure is a file system that has no locks.
+		return nil, err
+	}
+	return func() { _ = lock.Unlock() }, nil
+}
 
 // Write replaces the file, or what its symbolic link leads to, with one that
 // only its owner can read. The data is on disk when it returns.
 func Write(path string, data []byte) error {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
+	path = resolve(path)
 	temp, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".*.tmp")
 	if err != nil {
 		return err
