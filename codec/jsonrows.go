@@ -25,12 +25,14 @@ func (c jsonRows) Append(dst []byte, r Row) ([]byte, error) {
 	if err != nil {
 		return dst, err
 	}
-	out := append(dst, '{') //nolint:gocritic // dst is returned as it was on failure.
-	for i, f := range c.schema.fields {
-		out = append(appendString(comma(out, i), f.Name), ':')
-		if out, err = appendValue(out, r[f.Name], 1); err != nil {
+	out, separator := dst, byte('{')
+	for _, f := range c.schema.fields { // A map would be written in order of name.
+		out, _ = appendValue(append(out, separator), f.Name, 1) // Every string has an encoding.
+		out, err = appendValue(append(out, ':'), r[f.Name], 1)
+		if err != nil {
 			return dst, inField(f.Name, err)
 		}
+		separator = ','
 	}
 	return append(out, '}'), nil
 }

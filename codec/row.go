@@ -4,13 +4,9 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"math"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
-	"unicode/utf8"
 )
 
 // A Row is a record whose fields are known only at run time. A null field is
@@ -111,55 +107,39 @@ func floatText(f float64, bits int) (text string, quoted bool) {
 	return strconv.FormatFloat(f, 'f', -1, bits), false
 }
 
-func appendValue(dst []byte, v any, depth int) (_ []byte, err error) {
+// appendValue appends v, which lies at depth, as JSON.
+func appendValue(dst []byte, v any, depth int) ([]byte, error) {
+	return JSON[any]().Append(dst, encodable(v, depth))
+}
+
+// tooDeep stands for a value that nests too deeply, as one that holds itself does.
+type tooDeep struct{}
+
+func (tooDeep) MarshalJSON() ([]byte, error) { return nil, errTooDeep }
+
+// encodable puts text in place of the values that encoding/json refuses.
+func encodable(v any, depth int) any {
 	if depth > 2*MaxDepth { // A protobuf level can be a list and a row.
-		return nil, errTooDeep
+		return tooDeep{}
 	}
 	switch v := v.(type) {
-	case nil:
-		return append(dst, "null"...), nil
 	case Row:
-		return appendValue(dst, map[string]any(v), depth)
+		return encodable(map[string]any(v), depth)
 	case map[string]any:
-		dst = append(dst, '{')
-		for i, name := range slices.Sorted(maps.Keys(v)) {
-			dst = append(appendString(comma(dst, i), name), ':')
-			if dst, err = appendValue(dst, v[name], depth+1); err != nil {
-				return nil, err
-			}
+		out := make(map[string]any, len(v))
+		for name, field := range v {
+			out[name] = encodable(field, depth+1)
 		}
-		return append(dst, '}'), nil
+		return out
 	case []any:
-		dst = append(dst, '[')
+		out := make([]any, len(v))
 		for i, elem := range v {
-			if dst, err = appendValue(comma(dst, i), elem, depth+1); err != nil {
-				return nil, err
-			}
+			out[i] = encodable(elem, depth+1)
 		}
-		return append(dst, ']'), nil
+		return out
 	}
-	switch text, quoted, ok := scalarText(v); {
-	case !ok:
-		return JSON[any]().Append(dst, v)
-	case quoted:
-		return appendString(dst, text), nil
-	default:
-		return append(dst, text...), nil
+	if text, quoted, _ := scalarText(v); quoted {
+		return text
 	}
-}
-
-func comma(dst []byte, i int) []byte {
-	if i > 0 {
-		return append(dst, ',')
-	}
-	return dst
-}
-
-func appendString(dst []byte, s string) []byte {
-	needsEscape := func(r rune) bool { return r < ' ' || r == '"' || r == '\\' || r == utf8.RuneError }
-	if strings.ContainsFunc(s, needsEscape) {
-		dst, _ = JSON[string]().Append(dst, s) // Every string has an encoding.
-		return dst
-	}
-	return append(append(append(dst, '"'), s...), '"')
+	return v
 }

@@ -48,12 +48,16 @@ func TestJSONLine(t *testing.T) {
 	}
 }
 
-func FuzzJSONString(f *testing.F) {
-	f.Add("a\"\\\n\t\x00é😀\ufffd\xff\xe2\x82")
-	f.Fuzz(func(t *testing.T, text string) {
-		var got string
-		if err := json.Unmarshal(appendString(nil, []byte(text)), &got); err != nil || got != string([]rune(text)) {
-			t.Errorf("%q reads back as %q, %v", text, got, err)
+func FuzzJSONLine(f *testing.F) {
+	f.Add([]byte("a\"\\\n\t\x00é😀\ufffd"), []byte("\x00\x53\x77\xa1\x01\xff"))
+	f.Fuzz(func(t *testing.T, body, raw []byte) {
+		var got struct {
+			Body   string
+			Binary []byte `json:"body_base64"`
+		}
+		line, err := appendJSON(nil, &superstream.Delivery{Body: body, Raw: raw})
+		if err != nil || json.Unmarshal(line, &got) != nil || got.Body+string(got.Binary) != string(body) {
+			t.Errorf("%q is printed as %s, with error %v", body, line, err)
 		}
 	})
 }

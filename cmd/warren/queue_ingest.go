@@ -15,7 +15,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/warren/warren/codec"
 	"github.com/warren/warren/internal/atomicfile"
 	"github.com/warren/warren/internal/config"
 	"github.com/warren/warren/queue"
@@ -172,16 +171,17 @@ func (a *app) ingest(ctx context.Context, in *ingestion) error {
 // so a line is out before its message is acknowledged.
 func (a *app) printer(in *ingestion) error {
 	cfg, out := &in.reader, a.output()
-	var line []byte // Handlers take turns.
 	for i, f := range in.formats {
 		cfg.Sources[i].Handler = func(_ context.Context, d *queue.Delivery) error {
 			row, err := f.row(d.Body)
 			if err != nil {
 				return &queue.BadMessageError{Err: err}
 			}
-			line = appendRecord(line[:0], d, row, in.properties)
-			_, err = out.Write(line)
-			return err
+			line := printedRow{Table: d.Table, Row: row}
+			if in.properties {
+				line.describe(d)
+			}
+			return writeJSONLines(out, []printedRow{line})
 		}
 	}
 	cfg.Ack, cfg.CheckpointInterval, cfg.Deduplicate = in.Ack, time.Duration(in.CheckpointInterval), in.Deduplicate
@@ -250,24 +250,26 @@ func syncIfFile(w io.Writer) error {
 	return nil
 }
 
-func appendRecord(dst []byte, d *queue.Delivery, row []byte, properties bool) []byte {
-	table, _ := json.Marshal(d.Table)
-	dst = append(append(append(append(dst, `{"table":`...), table...), `,"row":`...), row...)
-	if properties {
-		if !d.Timestamp.IsZero() {
-			dst = append(d.Timestamp.UTC().AppendFormat(append(dst, `,"event_time":"`...), time.RFC3339), '"')
-		}
-		all := map[string]any{
-			"exchange": d.Exchange, "routing_key": d.RoutingKey, "content_type": d.ContentType, "content_encoding": d.ContentEncoding,
-			"delivery_mode": int64(d.DeliveryMode), "priority": int64(d.Priority), "correlation_id": d.CorrelationID, "reply_to": d.ReplyTo,
-			"expiration": d.Expiration, "message_id": d.MessageID, "type": d.Type, "user_id": d.UserID, "app_id": d.AppID,
-		}
-		maps.DeleteFunc(all, func(_ string, v any) bool { return v == "" || v == int64(0) })
-		if len(d.Headers) > 0 {
-			all["headers"] = d.Headers
-		}
-		text, _ := codec.JSON[any]().Append(nil, jsonValue(all)) // Every value has a JSON form.
-		dst = append(append(dst, `,"properties":`...), text...)
+// printedRow is a line of queue ingest.
+type printedRow struct {
+	Table      string          `json:"table"`
+	Row        json.RawMessage `json:"row"`
+	EventTime  string          `json:"event_time,omitempty"`
+	Properties any             `json:"properties,omitempty"`
+}
+
+func (r *printedRow) describe(d *queue.Delivery) {
+	all := map[string]any{
+		"exchange": d.Exchange, "routing_key": d.RoutingKey, "content_type": d.ContentType, "content_encoding": d.ContentEncoding,
+		"delivery_mode": d.DeliveryMode, "priority": d.Priority, "correlation_id": d.CorrelationID, "reply_to": d.ReplyTo,
+		"expiration": d.Expiration, "message_id": d.MessageID, "type": d.Type, "user_id": d.UserID, "app_id": d.AppID,
 	}
-	return append(dst, "}\n"...)
+	maps.DeleteFunc(all, func(_ string, v any) bool { return v == "" || v == uint8(0) })
+	if len(d.Headers) > 0 {
+		all["headers"] = d.Headers
+	}
+	if !d.Timestamp.IsZero() {
+		r.EventTime = d.Timestamp.UTC().Format(time.RFC3339)
+	}
+	r.Properties = jsonValue(all)
 }
