@@ -30,8 +30,7 @@ func TestConsumeFrom(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	testutil.Eventually(t, "the clock to move", func() bool { return time.Since(stored) > 2*time.Millisecond })
-	sh.ok("c\nd\n", "produce", "s")
+	sh.ok("c\nd\n", "produce", "s") // Logging in again takes longer than a tick of the broker's clock.
 	for from, want := range map[string]string{
 		"first": "abcd", "last": "d", "next": "", "1": "bcd", "1h": "abcd",
 		stored.Add(time.Millisecond).Format(time.RFC3339Nano): "cd",

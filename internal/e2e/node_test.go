@@ -69,7 +69,7 @@ func sign(key *rsa.PrivateKey, expiry time.Time) (string, error) {
 func tokens(e *streamtest.Env, key *rsa.PrivateKey) {
 	const lifetime = 3 * time.Second
 	e.Declare("tokens", 2)
-	var issued, dropped atomic.Int32
+	var issued, expired, dropped atomic.Int32
 	user := e.With(superstream.Config{
 		URLs:  []string{"rabbitmq-stream://" + e.Broker.Node(0).Addr()},
 		Hooks: superstream.Hooks{Disconnected: func(superstream.ConnectionEvent) { dropped.Add(1) }},
@@ -78,14 +78,15 @@ func tokens(e *streamtest.Env, key *rsa.PrivateKey) {
 				return "", time.Time{}, os.ErrDeadlineExceeded // A failed renewal is tried again.
 			}
 			expiry := time.Now().Add(lifetime).Truncate(time.Second)
+			time.AfterFunc(time.Until(expiry), func() { expired.Add(1) })
 			token, err := sign(key, expiry)
 			return token, expiry, err
 		},
 	})
 	var log streamtest.Log
-	r, began := user.Start(consumer.Config{Stream: "tokens", Group: "g"}, log.Handle), time.Now()
+	r := user.Start(consumer.Config{Stream: "tokens", Group: "g"}, log.Handle)
 	stop := e.Flow(user.Producer(producer.Config{Stream: "tokens"}), 100)
-	testutil.Eventually(e.T, "three lifetimes", func() bool { return time.Since(began) > 3*lifetime })
+	testutil.Eventually(e.T, "three tokens to have expired", func() bool { return expired.Load() >= 3 })
 	n := stop()
 	if log.Await(e.T, n); dropped.Load() > 0 || issued.Load() < 4 {
 		e.T.Errorf("%d connections ended, with %d tokens", dropped.Load(), issued.Load())
