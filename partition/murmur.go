@@ -18,8 +18,8 @@ func Index(key string, n int) int {
 }
 
 // murmur3 is written out because it runs for every message. It takes a string
-// as it is, and needs no digest to be shared among goroutines; BenchmarkIndex
-// compares it with the library's.
+// as it is, and needs no digest to be shared among goroutines; BenchmarkRouting
+// in internal/e2e compares it with the library's.
 func murmur3(s string) uint32 {
 	scramble := func(k uint32) uint32 { return bits.RotateLeft32(k*0xcc9e2d51, 15) * 0x1b873593 }
 	h, length := uint32(seed), uint32(len(s))

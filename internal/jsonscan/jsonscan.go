@@ -1,5 +1,6 @@
 // Package jsonscan walks a JSON document in place, so that numbers keep their
 // literal text and values that nobody asks for cost no allocation.
+// BenchmarkRows and BenchmarkKeyField in internal/e2e compare it with encoding/json.
 //
 // [Document] leaves validation to encoding/json. The other functions take only
 // values that came from Document or from each other.
