@@ -26,7 +26,7 @@ func badMessageRig(t *testing.T, args amqp.Table) (*rig, queue.Handler) {
 }
 
 func TestBadMessageStopsAndStaysQueued(t *testing.T) {
-	r, decode := badMessageRig(t, nil)
+	r, decode := badMessageRig(t, amqp.Table{"x-queue-type": "quorum"})
 	j := r.read(from(queue.Source{Queue: "q"}), decode)
 	fails(t, j.wait(), nil, `queue "q"`, `field "user.age"`, "20 redeliveries")
 	if _, ok := errors.AsType[*codec.FieldError](j.err); !ok {

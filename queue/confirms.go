@@ -8,6 +8,8 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/warren/warren/internal/errs"
 )
 
 // An outlet is a publisher's channel.
@@ -65,6 +67,7 @@ func (p *Publisher) supervise(ctx context.Context, out *outlet) {
 		}
 		// The channel's own error, such as a missing exchange, belongs to the
 		// messages on it; a new channel may serve others.
+		refusals := errs.Refusals{Worked: true}
 		for retry := !p.cfg.Connection.NoRecovery; err != nil; attempt++ {
 			if !retry {
 				p.update(func() { fallback(&p.final, err) })
@@ -75,9 +78,10 @@ func (p *Publisher) supervise(ctx context.Context, out *outlet) {
 				return
 			}
 			out, err = p.open(ctx, topology)
-			retry = Retryable(err)
+			retry = !refusals.Final(err, outage(err))
 		}
 		p.update(func() { p.out, p.down = out, nil })
+		p.link.recovered()
 	}
 }
 

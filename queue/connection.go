@@ -40,10 +40,11 @@ type Connection struct {
 
 	// Timeout bounds each attempt to connect. The default is 30 s.
 	Timeout time.Duration
-	// Heartbeat (whole seconds, up to 65535), ChannelMax (up to 65535) and
-	// FrameMax (bytes, at least 8192) lower the broker's proposals. Zero accepts
-	// them.
-	Heartbeat  time.Duration
+	// Heartbeat (whole seconds, up to 65535) lowers the broker's proposal. The
+	// default is 10 s, with which a silent broker is given up after 15 s.
+	Heartbeat time.Duration
+	// ChannelMax (up to 65535) and FrameMax (bytes, at least 8192) lower the
+	// broker's proposals. Zero accepts them.
 	ChannelMax int
 	FrameMax   int
 	// Name is shown in the management UI. The default is the program's name and
@@ -74,6 +75,9 @@ type ConnectionHooks struct {
 	Disconnected func(url string, err error)
 	// Retrying is called with each failure that recovery will try to repair.
 	Retrying func(err error)
+	// Recovered is called when a publisher's channel, or one queue's consumer, is
+	// back after a failure.
+	Recovered func()
 	// Blocked is called when an alarm starts or stops blocking publishes.
 	Blocked func(blocked bool, reason string)
 }

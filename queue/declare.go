@@ -18,7 +18,7 @@ func Declare(ctx context.Context, conn Connection, t Topology) error {
 		return configError(err)
 	}
 	_, err := once(ctx, conn, func(ch *channel) (*channel, error) {
-		d := declarer{ch: ch}
+		d := declarer{ch: ch, strict: true}
 		return nil, d.apply(t)
 	})
 	return err
@@ -89,6 +89,17 @@ type declarer struct {
 	// own is what an empty queue name stands for. If it is empty too, the broker
 	// chooses a name, which is kept here.
 	own string
+	// strict makes it an error that the account may not check an object. From
+	// RabbitMQ 4.2.6 a check can need a permission that using the object does not.
+	strict bool
+}
+
+func (d *declarer) reopen() (err error) {
+	if !d.ch.IsClosed() {
+		_ = d.ch.Close()
+	}
+	d.ch, err = openChannel(d.ch.conn)
+	return err
 }
 
 func (d *declarer) apply(t Topology) error {
@@ -147,10 +158,13 @@ func (d *declarer) queue(mode DeclareMode, q Queue) error {
 func (d *declarer) object(mode DeclareMode, check, create func() error) error {
 	if mode != DeclareAll {
 		err := classify(check())
+		if errors.Is(err, ErrAccessRefused) && !d.strict {
+			return d.reopen()
+		}
 		if mode == DeclarePassive || !errors.Is(err, ErrNotFound) {
 			return err
 		}
-		if d.ch, err = openChannel(d.ch.conn); err != nil {
+		if err := d.reopen(); err != nil {
 			return err
 		}
 	}

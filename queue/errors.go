@@ -113,6 +113,10 @@ func classify(err error) error {
 			}
 		case amqp.PreconditionFailed, amqp.NotImplemented, amqp.CommandInvalid:
 			kind = ErrConflict
+		case amqp.InternalError:
+			if says("transient_nonexcl_queues") {
+				kind, err = ErrConflict, fmt.Errorf("the broker allows a Transient queue only if it is Exclusive; make it durable, with Expires: %w", err)
+			}
 		case amqp.AccessRefused, amqp.NotAllowed: // The holder may be our own dead connection.
 			if says("Login was refused") {
 				kind = ErrAuth

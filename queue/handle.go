@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/warren/warren/internal/errs"
 )
 
 // process takes one open delivery through deduplication, its handler and, when
@@ -30,7 +32,7 @@ func (s *source) process(intake context.Context, sub *subscription, d *Delivery)
 		s.failed(sub, d, err)
 	}
 	if r.cfg.Ack == AckAtCheckpoint {
-		if n := sub.ledger.tally(); r.checkpointDue.Load() || n[handled]+n[held] >= s.Prefetch {
+		if n := sub.ledger.tally(); r.checkpointDue.Load() || n[handled]+n[held] >= sub.prefetch {
 			_ = r.checkpoint(r.work) // A failure ends the run.
 		}
 	}
@@ -52,7 +54,7 @@ func (s *source) handle(sub *subscription, d *Delivery) (err error) {
 			return nil
 		}
 	}
-	if err := s.Handler(sub.ctx, d); err != nil {
+	if err := errs.Guard(func() error { return s.Handler(sub.ctx, d) }); err != nil {
 		return err
 	}
 	r.handled.Add(1)
@@ -113,10 +115,13 @@ func (s *source) badMessage(sub *subscription, d *Delivery, err error) {
 	case Requeue:
 		r.requeued.Add(1)
 		sub.ledger.move(d.tag, open, held)
+		if sub.probation != nil && s.endProbation(sub.ctx, sub) != nil { // The others must go on.
+			return // The channel is gone.
+		}
 		go s.requeueLater(sub, d)
 	case Stop:
 		sub.ledger.move(d.tag, open, held)
-		r.fail(s.stopError(err))
+		r.fail(s.stopError(sub, err))
 	}
 }
 
@@ -127,8 +132,7 @@ func (s *source) requeueLater(sub *subscription, d *Delivery) {
 	case <-sub.ctx.Done():
 		return
 	}
-	// Only a quorum queue counts deliveries, and it does so from the second on.
-	if _, counted := d.Headers["x-delivery-count"]; !counted || !s.mayDropRedelivered() {
+	if !s.mayDropRedelivered(sub) {
 		sub.ledger.reject(d.tag, held, true)
 		return
 	}
@@ -149,11 +153,11 @@ func (r *run) unreadableError() error {
 			"(it stays in the queue; remove it with the broker's own tools)", maxTableDepth, maxTableValues)})
 }
 
-func (s *source) stopError(err error) error {
+func (s *source) stopError(sub *subscription, err error) error {
 	switch {
 	case s.run.cfg.Ack == AckOnDelivery:
 		return fmt.Errorf("%w (it was acknowledged on delivery, so it is gone)", err)
-	case s.mayDropRedelivered():
+	case s.mayDropRedelivered(sub):
 		return fmt.Errorf("%w (it stays in the queue; but a quorum queue with no dead-letter exchange "+
 			"drops a message at its delivery limit, by default after 20 redeliveries, restarts included)", err)
 	}

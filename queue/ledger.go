@@ -23,8 +23,9 @@ const (
 )
 
 type entry struct {
-	tag   uint64
-	state deliveryState
+	tag    uint64
+	offset int64 // in a stream
+	state  deliveryState
 }
 
 // A ledger tracks the unacknowledged deliveries of one channel. It lives and
@@ -35,9 +36,10 @@ type entry struct {
 type ledger struct {
 	ch     *channel
 	manual bool
-	batch  int // due acknowledgements that are sent without delay
 
 	mu      sync.Mutex
+	batch   int   // due acknowledgements that are sent without delay
+	after   int64 // in a stream, the offset past the latest delivery
 	entries []entry
 	count   [states]int
 	timer   *time.Timer
@@ -45,11 +47,24 @@ type ledger struct {
 	drained chan struct{} // if not nil, closed when nothing is open
 }
 
-func (l *ledger) add(tag uint64) {
+func (l *ledger) add(tag uint64, offset int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.entries = append(l.entries, entry{tag, open})
+	l.entries, l.after = append(l.entries, entry{tag, offset, open}), offset+1
 	l.count[open]++
+}
+
+// resumeAt returns the first offset of a stream that is not done with, unless
+// nothing was delivered.
+func (l *ledger) resumeAt() (offset int64, ok bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, e := range l.entries {
+		if e.state < done {
+			return e.offset, true
+		}
+	}
+	return l.after, l.after > 0
 }
 
 // move changes a delivery's state, and reports whether it was in state from.

@@ -94,6 +94,16 @@ func (l *link) retrying(err error) {
 	}
 }
 
+func (l *link) recovered() {
+	if hook := l.cfg.Hooks.Recovered; hook != nil {
+		hook()
+	}
+}
+
+// outage reports a failure that is never final for what has worked before. That
+// includes a refused login: see [errs.Refusals].
+func outage(err error) bool { return Retryable(err) || errors.Is(err, amqpconn.ErrDial) }
+
 // pause reports a failure and waits before the next attempt. It returns false
 // if ctx ended.
 func (l *link) pause(ctx context.Context, attempt int, failure error) bool {

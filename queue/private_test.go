@@ -37,6 +37,7 @@ func TestPrivateBroker(t *testing.T) {
 	}})
 	t.Run("token renewal", func(t *testing.T) { tokenRenewal(t, on(t, b), key) })
 	t.Run("consumer timeout", func(t *testing.T) { consumerTimeout(t, on(t, b)) })
+	t.Run("transient queues denied", func(t *testing.T) { transientDenied(t, on(t, b)) })
 	t.Run("alarm", func(t *testing.T) { alarm(t, on(t, b)) })
 	t.Run("restart", func(t *testing.T) { restart(t, on(t, b)) })
 }
@@ -84,6 +85,14 @@ func consumerTimeout(t *testing.T, r *rig) {
 	j.expect("a", "a")
 	j.stop()
 	fails(t, retries.all()[0], queue.ErrDisconnected, `queue "slow"`, "timed out")
+}
+
+// transientDenied has the setting that is the default from RabbitMQ 4.3.
+func transientDenied(t *testing.T, r *rig) {
+	_, err := r.broker.Node(0).Ctl(t.Context(), "rabbitmqctl", "eval", "application:set_env(rabbit, permit_deprecated_features, #{transient_nonexcl_queues => false}).")
+	r.Must(err)
+	err = queue.Declare(t.Context(), r.conn, queue.Topology{Mode: queue.DeclareAll, Queues: []queue.Queue{{Name: "transient", Transient: true}}})
+	fails(t, err, queue.ErrConflict, "make it durable")
 }
 
 func alarm(t *testing.T, r *rig) {

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/warren/warren/internal/errs"
 )
 
 // A Reader consumes one or many queues over one connection. Its handlers run one
@@ -52,7 +54,8 @@ func (r *Reader) Stats() ReaderStats {
 // A failure to start is returned at once. After that, lost connections and
 // consumers are recovered. If a queue cannot be had again, for example because
 // it was deleted, the others go on and [ConnectionHooks.Retrying] says why; Run
-// returns that error when it ends, or as soon as no queue is left.
+// returns that error when it ends, or once no queue is left and the refusal has
+// lasted a few seconds.
 func (r *Reader) Run(ctx context.Context, handler Handler) error {
 	run, err := r.newRun(handler)
 	if err != nil {
@@ -170,12 +173,12 @@ func (r *run) fail(err error) {
 }
 
 // setFailure records why a source cannot subscribe, or nil when it can, and
-// ends the run when none can.
-func (r *run) setFailure(s *source, err error) {
+// ends the run when that is final and no other can.
+func (r *run) setFailure(s *source, err error, final bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s.failure = err
-	if !slices.ContainsFunc(r.sources, func(s *source) bool { return s.failure == nil }) {
+	if final && !slices.ContainsFunc(r.sources, func(s *source) bool { return s.failure == nil }) {
 		r.stop()
 	}
 }
@@ -203,7 +206,7 @@ func (r *run) checkpoint(ctx context.Context) error {
 		return errors.New("queue: the reader has stopped")
 	}
 	if r.unsaved > 0 {
-		if err := r.cfg.Checkpoint(ctx); err != nil {
+		if err := errs.Guard(func() error { return r.cfg.Checkpoint(ctx) }); err != nil {
 			r.spoiled, err = true, fmt.Errorf("queue: checkpoint: %w", err)
 			r.fail(err)
 			return err

@@ -11,8 +11,8 @@ import (
 )
 
 // A Handler processes one delivery. Its context ends when the delivery's
-// channel is lost, or when the drain timeout has passed. An error other than a
-// [*BadMessageError] ends [Reader.Run], and leaves the message in its queue.
+// channel is lost, or when the drain timeout has passed. A panic, or an error other
+// than a [*BadMessageError], ends [Reader.Run], and leaves the message in its queue.
 type Handler func(ctx context.Context, d *Delivery) error
 
 // Middleware wraps a handler, decoding included.
@@ -87,6 +87,9 @@ type Source struct {
 	Declare Topology
 	// Handler, if set, takes the place of Run's handler for this queue.
 	Handler Handler
+	// Accept, if set, is told the queue's type before each subscription, or "" if
+	// that is not known. Its error prevents the subscription.
+	Accept func(Type) error
 
 	// Prefetch is how many messages may be unacknowledged, up to 65535. The
 	// default is 1024.
@@ -233,12 +236,12 @@ func (s Source) options() Table {
 
 // mayDropRedelivered reports whether redeliveries could end in a silent drop,
 // as far as the declaration tells.
-func (s Source) mayDropRedelivered() bool {
+func (s Source) mayDropRedelivered(sub *subscription) bool {
 	own, _ := s.own()
 	args := own.arguments()
 	_, deadLetters := args["x-dead-letter-exchange"]
-	safe := own.kind() == Classic || deadLetters || args["x-delivery-limit"] == int64(-1)
-	return s.Declare.Mode != DeclareAll || !safe
+	safe := s.Declare.Mode == DeclareAll && (deadLetters || args["x-delivery-limit"] == int64(-1))
+	return sub.kind != Classic && !safe
 }
 
 func (c ReaderConfig) withDefaults() ReaderConfig {

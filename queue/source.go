@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren/internal/amqpconn"
+	"github.com/warren/warren/internal/errs"
 )
 
 // A source keeps one queue subscribed. Its goroutine owns every field that is
@@ -21,17 +22,28 @@ type source struct {
 
 	name string         // the queue's actual name, once it has been subscribed
 	conn *amqpconn.Conn // where that was
+	// resume is where to go on in a stream, which keeps no place for its readers.
+	resume any
 }
 
 // A subscription is one consumer on a channel of its own, so that a channel
 // error on one queue leaves the others alone.
 type subscription struct {
 	queue      string
+	kind       Type
+	prefetch   int
+	probation  *probation // nil once it has the source's prefetch
 	ledger     *ledger
 	deliveries <-chan amqp.Delivery
 	retries    chan *Delivery  // bad messages that were held, and are due again
 	ctx        context.Context // the handlers' context, which also ends with the channel
 	cancel     context.CancelCauseFunc
+}
+
+func (sub *subscription) setPrefetch(n int) {
+	sub.ledger.mu.Lock()
+	defer sub.ledger.mu.Unlock()
+	sub.prefetch, sub.ledger.batch = n, max(1, n/4)
 }
 
 func (sub *subscription) close(ctx context.Context) {
@@ -41,13 +53,14 @@ func (sub *subscription) close(ctx context.Context) {
 }
 
 func (s *source) subscribe(ctx context.Context) error {
-	topology, lastName, lastConn := s.Declare, s.name, s.conn
+	topology, lastName, lastConn, resume := s.Declare, s.name, s.conn, s.resume
 	if lastName != "" && s.run.cfg.Connection.NoRedeclare {
 		topology = Topology{}
 	}
+	began := time.Now()
 	sub, err := withChannel(ctx, s.run.link, func(ch *channel) (*subscription, error) {
 		if s.Queue == "" && ch.conn == lastConn { // The named queue may still be there, with its backlog.
-			sub, err := s.consume(ch, lastName)
+			sub, err := s.open(&declarer{ch: ch}, lastName, resume)
 			if !errors.Is(err, ErrNotFound) {
 				return sub, err
 			}
@@ -59,7 +72,7 @@ func (s *source) subscribe(ctx context.Context) error {
 		if err := d.apply(topology); err != nil {
 			return nil, err
 		}
-		return s.consume(d.ch, d.own)
+		return s.open(&d, d.own, resume)
 	})
 	if err != nil {
 		return err
@@ -68,6 +81,9 @@ func (s *source) subscribe(ctx context.Context) error {
 	sub.ctx, sub.cancel = context.WithCancelCause(s.run.work)
 	context.AfterFunc(ch.life, func() { sub.cancel(kindError{context.Cause(ch.life), ErrDisconnected}) })
 	s.name, s.conn = sub.queue, ch.conn
+	if from := s.Arguments[streamOffset]; sub.kind == Stream && s.resume == nil && (from == nil || from == "next") {
+		s.resume = began
+	}
 	s.current.Store(sub)
 	if hook := s.run.cfg.Hooks.Subscribed; hook != nil {
 		hook(sub.queue)
@@ -75,23 +91,45 @@ func (s *source) subscribe(ctx context.Context) error {
 	return nil
 }
 
-func (s *source) consume(ch *channel, name string) (*subscription, error) {
-	if err := ch.Qos(s.Prefetch, 0, s.GlobalPrefetch); err != nil {
-		return nil, about("set the prefetch for queue", name, classify(err))
+// open starts a subscription on the declarer's channel.
+func (s *source) open(d *declarer, name string, resume any) (sub *subscription, err error) {
+	own, _ := s.own()
+	sub = &subscription{queue: name, kind: own.kind()}
+	if s.Declare.Mode != DeclareAll || sub.kind == VHostDefault {
+		if sub.kind, err = d.typeOf(name); err != nil {
+			return nil, about("consume queue", name, err)
+		}
 	}
-	args, _, _ := wireTable(s.options(), s.Arguments)
-	deliveries, err := ch.Consume(name, s.ConsumerTag, false, s.Exclusive, false, false, args)
-	if err != nil {
-		return nil, about("consume queue", name, classify(err))
+	if s.Accept != nil {
+		if err := s.Accept(sub.kind); err != nil {
+			return nil, about("queue", name, err)
+		}
 	}
-	sub := &subscription{
-		queue: name, deliveries: deliveries,
-		ledger: &ledger{ch: ch, manual: s.run.cfg.Ack == AckManual, batch: max(1, s.Prefetch/4)},
+	if sub.probation, err = s.probationFor(d, name, sub.kind); err != nil {
+		return nil, about("consume queue", name, err)
 	}
+	first := s.Source
+	if sub.probation != nil {
+		first.Prefetch, first.ConsumerTag = 1, sub.probation.tag
+	} else if sub.kind == Stream && resume != nil {
+		first.Arguments, _, _ = wireTable(s.Arguments, Table{streamOffset: resume})
+	}
+	sub.ledger = &ledger{ch: d.ch, manual: s.run.cfg.Ack == AckManual}
+	sub.setPrefetch(first.Prefetch)
 	if s.OnBadMessage == Requeue { // A nil channel costs nothing in receive's select.
 		sub.retries = make(chan *Delivery)
 	}
-	return sub, nil
+	sub.deliveries, err = first.consume(d.ch, name)
+	return sub, err
+}
+
+func (s Source) consume(ch *channel, name string) (<-chan amqp.Delivery, error) {
+	if err := ch.Qos(s.Prefetch, 0, s.GlobalPrefetch); err != nil {
+		return nil, about("set the prefetch for queue", name, classify(err))
+	}
+	args, _, _ := wireTable(s.Arguments, s.options())
+	deliveries, err := ch.Consume(name, s.ConsumerTag, false, s.Exclusive, false, false, args)
+	return deliveries, about("consume queue", name, classify(err))
 }
 
 // serve returns with its subscription still open, unless it was lost.
@@ -104,6 +142,9 @@ func (s *source) serve(intake context.Context) {
 		}
 		s.current.Store(nil)
 		sub.close(s.run.work)
+		if offset, ok := sub.ledger.resumeAt(); ok && sub.kind == Stream {
+			s.resume = offset
+		}
 		if unreadable(err) {
 			s.run.fail(s.run.unreadableError())
 			return
@@ -115,17 +156,23 @@ func (s *source) serve(intake context.Context) {
 		if time.Since(started) > time.Second {
 			attempt = 0
 		}
-		for ; err != nil; attempt++ {
-			if errors.Is(err, ErrConflict) || !s.run.link.pause(intake, attempt, err) {
+		for refusals := (errs.Refusals{Worked: true}); err != nil; attempt++ {
+			if !s.run.link.pause(intake, attempt, err) {
 				return
 			}
-			if err = s.subscribe(intake); err == nil || Retryable(err) {
-				s.run.setFailure(s, nil)
+			err = s.subscribe(intake)
+			final := err != nil && refusals.Final(err, outage(err))
+			if err == nil || outage(err) {
+				s.run.setFailure(s, nil, false)
 			} else if intake.Err() == nil {
 				s.run.link.log.Error("cannot subscribe", "error", err)
-				s.run.setFailure(s, err)
+				s.run.setFailure(s, err, final)
+			}
+			if final && errors.Is(err, ErrConflict) {
+				return
 			}
 		}
+		s.run.link.recovered()
 	}
 }
 
@@ -151,7 +198,17 @@ func (s *source) receive(intake context.Context, sub *subscription) error {
 				ledger: sub.ledger, tag: raw.DeliveryTag,
 			}
 			fallback(&d.Table, sub.queue)
-			sub.ledger.add(d.tag)
+			offset, _ := d.Headers[streamOffset].(int64)
+			sub.ledger.add(d.tag, offset)
+			if sub.probation != nil && !suspect(d) {
+				if err := s.endProbation(intake, sub); err != nil {
+					sub.ledger.move(d.tag, open, held)
+					if intake.Err() == nil {
+						return err
+					}
+					return nil
+				}
+			}
 			s.process(intake, sub, d)
 		}
 	}

@@ -23,8 +23,9 @@ const (
 	DeclareAll DeclareMode = "declare"
 	// DeclareMissing creates what is missing, and accepts what exists as it is.
 	DeclareMissing DeclareMode = "missing"
-	// DeclarePassive only checks that the queues and exchanges exist, and needs
-	// no configure permission. AMQP has no such check for bindings.
+	// DeclarePassive only checks that the queues and exchanges exist. A reader
+	// or publisher whose account may not check goes on without. AMQP has no such
+	// check for bindings.
 	DeclarePassive DeclareMode = "passive"
 )
 
@@ -44,6 +45,10 @@ type Type string
 const (
 	Classic Type = "classic"
 	Quorum  Type = "quorum"
+	// VHostDefault declares a queue of the virtual host's default type.
+	VHostDefault Type = "vhost-default"
+	// Stream is what [Source.Accept] is told of a stream. It cannot be declared.
+	Stream Type = "stream"
 )
 
 // An Overflow says what a queue at its maximum length does with a new message.
@@ -198,13 +203,13 @@ func (q Queue) validate() error {
 		return errors.New("a queue of Type quorum cannot be Transient, Exclusive or AutoDelete")
 	case quorum && q.Overflow == RejectPublishDLX:
 		return errors.New("a queue of Type quorum cannot have the Overflow reject-publish-dlx")
-	case !quorum && q.DeliveryLimit != 0:
+	case !quorum && q.Type != VHostDefault && q.DeliveryLimit != 0:
 		return errors.New("DeliveryLimit needs Type quorum")
 	case q.DeliveryLimit < -1:
 		return fmt.Errorf("DeliveryLimit is %d: it must be -1 or more", q.DeliveryLimit)
 	}
 	return errors.Join(
-		short("Name", q.Name), oneOf("Type", q.Type, Classic, Quorum),
+		short("Name", q.Name), oneOf("Type", q.Type, Classic, Quorum, VHostDefault),
 		oneOf("Overflow", q.Overflow, DropHead, RejectPublish, RejectPublishDLX),
 		inRange("MessageTTL", q.MessageTTL, maxTTL), inRange("Expires", q.Expires, maxTTL),
 		inRange("MaxLength", q.MaxLength, math.MaxInt64), inRange("MaxBytes", q.MaxBytes, math.MaxInt64),
@@ -238,6 +243,9 @@ func (q Queue) arguments() Table {
 		implied["x-dead-letter-exchange"] = ""
 	}
 	t, _, _ := wireTable(implied, q.options(), q.Arguments)
+	if q.Type == VHostDefault {
+		delete(t, "x-queue-type")
+	}
 	return t
 }
 

@@ -16,7 +16,11 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren/internal/buildinfo"
+	"github.com/warren/warren/internal/errs"
 )
+
+// ErrDial matches every error of [Dial].
+var ErrDial = errors.New("cannot connect")
 
 // Options are what a dial needs besides its endpoint.
 type Options struct {
@@ -56,7 +60,7 @@ func Dial(ctx context.Context, e Endpoint, opts Options) (_ *Conn, err error) {
 			err = context.Cause(ctx)
 		}
 		if err != nil {
-			err = fmt.Errorf("connect to %s: %w", e, err)
+			err = errs.Errorf(ErrDial, "connect to %s: %w", e, err)
 		}
 	}()
 	var expiry time.Time

@@ -139,6 +139,9 @@ func (e Endpoint) WithDefaults() Endpoint {
 	if e.Timeout == 0 {
 		e.Timeout = 30 * time.Second
 	}
+	if e.Heartbeat == 0 {
+		e.Heartbeat = 10 * time.Second
+	}
 	return e
 }
 

@@ -214,3 +214,14 @@ func (c *Client) Proxy() (*brokertest.Proxy, string) {
 	c.tb.Cleanup(func() { _ = p.Close() })
 	return p, p.URL(c.URL)
 }
+
+// Permit sets the permissions of a user on the client's virtual host, or with no
+// patterns takes the virtual host away. They are configure, write and read.
+func (c *Client) Permit(user string, patterns ...string) {
+	c.tb.Helper()
+	if len(patterns) == 0 {
+		c.API(http.MethodDelete, "permissions/{vhost}/"+user, nil, nil)
+		return
+	}
+	c.API(http.MethodPut, "permissions/{vhost}/"+user, map[string]string{"configure": patterns[0], "write": patterns[1], "read": patterns[2]}, nil)
+}
