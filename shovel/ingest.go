@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/queue"
 	"github.com/warren/warren/superstream"
@@ -53,6 +54,7 @@ func NewIngest(cfg IngestConfig) (*Shovel, error) {
 	conn := cfg.Reader.Connection
 	opts := Options{DrainTimeout: cmp.Or(cfg.Reader.DrainTimeout, readerDrainTimeout), OnState: cfg.OnState, Logger: conn.Logger}.withDefaults()
 	track := newTracker(Status{Name: cfg.Producer.Stream, VHost: "/", Type: "dynamic"}, opts)
+	var refusals errs.Refusals
 	return &Shovel{pump: pump{
 		mode: OnConfirm, opts: opts, track: track, limited: conn.NoRecovery,
 		open: func(ctx context.Context, s *session) (destination, error) {
@@ -66,8 +68,10 @@ func NewIngest(cfg IngestConfig) (*Shovel, error) {
 			return s.readQueues(ctx, cfg.Reader, new(int64(unlimited)))
 		},
 		delay: func(failures int, err error) (time.Duration, error) {
-			retryable := queue.Retryable(err) || superstream.Retryable(err) || errors.Is(err, producer.ErrTimeout)
-			if conn.NoRecovery || !track.everRan() || !retryable {
+			if failures == 1 {
+				refusals = errs.Refusals{Worked: true}
+			}
+			if conn.NoRecovery || !track.everRan() || refusals.Final(err, outage(err)) {
 				return 0, err
 			}
 			if hook := conn.Hooks.Retrying; hook != nil {
@@ -76,6 +80,13 @@ func NewIngest(cfg IngestConfig) (*Shovel, error) {
 			return cmp.Or(conn.RecoveryInterval, min(50*time.Millisecond<<min(failures, 6), 2*time.Second)), nil
 		},
 	}}, nil
+}
+
+// outage reports a failure that is never final for an ingestion that has run.
+// That includes a refused login or connection: see [errs.Refusals].
+func outage(err error) bool {
+	return queue.Retryable(err) || superstream.Retryable(err) || errors.Is(err, producer.ErrTimeout) ||
+		errors.Is(err, queue.ErrAuth) || errors.Is(err, queue.ErrAccessRefused)
 }
 
 func (c IngestConfig) validate() error {

@@ -107,7 +107,14 @@ func (r *rig) streamProxy() *brokertest.Proxy {
 
 func (r *rig) withCluster(f func(*superstream.Cluster) error) {
 	r.t.Helper()
-	cluster, err := superstream.Connect(r.t.Context(), superstream.Config{URLs: []string{r.streamURL}})
+	r.withClusterAs(func(*superstream.Config) {}, f)
+}
+
+func (r *rig) withClusterAs(adjust func(*superstream.Config), f func(*superstream.Cluster) error) {
+	r.t.Helper()
+	cfg := superstream.Config{URLs: []string{r.streamURL}}
+	adjust(&cfg)
+	cluster, err := superstream.Connect(r.t.Context(), cfg)
 	r.Must(err)
 	defer cluster.Close()
 	r.Must(f(cluster))
@@ -123,14 +130,20 @@ func (r *rig) stream(name string, partitions int) {
 
 func (r *rig) produce(stream string, messages ...superstream.Message) {
 	r.t.Helper()
-	r.withCluster(func(c *superstream.Cluster) error {
-		p, err := producer.New(r.t.Context(), c, producer.Config{Stream: stream})
-		r.Must(err)
-		for _, m := range messages {
-			r.Must(p.Send(r.t.Context(), m))
+	r.withCluster(producing(r.t, stream, messages...))
+}
+
+func producing(t *testing.T, stream string, messages ...superstream.Message) func(*superstream.Cluster) error {
+	return func(c *superstream.Cluster) error {
+		p, err := producer.New(t.Context(), c, producer.Config{Stream: stream})
+		if err != nil {
+			return err
 		}
-		return p.Close(r.t.Context())
-	})
+		for _, m := range messages {
+			err = errors.Join(err, p.Send(t.Context(), m))
+		}
+		return errors.Join(err, p.Close(t.Context()))
+	}
 }
 
 // keyed returns the messages numbered from first up to end, under seven keys.

@@ -35,6 +35,8 @@ const (
 const nestedAnnotation = "x-warren-headers"
 
 const (
+	// encodedType marks a queue's message whose body is AMQP 1.0 sections.
+	encodedType = "amqp-1.0"
 	uuidPrefix  = "urn:uuid:"
 	queuePrefix = "/queues/"
 )
@@ -66,10 +68,35 @@ func toStream(m *queue.Message) superstream.Message {
 		placeHeader(&out, name, toStreamValue(v))
 	}
 	p.Annotations[exchangeAnnotation], p.Annotations[routingKeyAnnotation] = m.Exchange, toStreamValue(m.RoutingKey)
-	if m.Type != "" {
+	if body, sections, ok := sectionsOf(m); ok {
+		out.Body, p.Value, p.Lists, p.Footer = body, sections.Value, sections.Lists, sections.Footer
+	} else if m.Type != "" {
 		p.Annotations[typeAnnotation] = m.Type
 	}
 	return out
+}
+
+// sectionsOf decodes a body that the broker has left in the AMQP 1.0 encoding.
+func sectionsOf(m *queue.Message) (body []byte, sections *amqp10.Properties, ok bool) {
+	if m.Type != encodedType {
+		return nil, nil, false
+	}
+	body, err := amqp10.Body(m.Body)
+	if err == nil {
+		sections, err = amqp10.Decode(m.Body)
+	}
+	return body, sections, err == nil
+}
+
+// unwrapped returns a delivery with the body that a stream's reader would see.
+func unwrapped(d *queue.Delivery) *queue.Delivery {
+	body, _, ok := sectionsOf(&d.Message)
+	if !ok {
+		return d
+	}
+	view := *d
+	view.Body = body
+	return &view
 }
 
 func placeHeader(out *superstream.Message, name string, v any) {
@@ -92,9 +119,9 @@ func placeHeader(out *superstream.Message, name string, v any) {
 	}
 }
 
-func with(m map[string]any, name string, v any) map[string]any {
+func with[V any](m map[string]V, name string, v V) map[string]V {
 	if m == nil {
-		m = map[string]any{}
+		m = map[string]V{}
 	}
 	m[name] = v
 	return m
@@ -170,10 +197,10 @@ func toQueue(d *superstream.Delivery) (queue.Message, error) {
 	}
 	m.Headers = toQueueHeaders(p)
 	if key, ok := d.Key(); ok {
-		m.Headers, m.RoutingKey = with(m.Headers, amqp10.KeyAnnotation, key), shortText(key)
+		m.Headers, m.RoutingKey = with[any](m.Headers, amqp10.KeyAnnotation, key), shortText(key)
 	}
 	if filter := d.FilterValue(); filter != "" {
-		m.Headers = with(m.Headers, amqp10.FilterAnnotation, filter)
+		m.Headers = with[any](m.Headers, amqp10.FilterAnnotation, filter)
 	}
 	// Only a message that came from AMQP 0-9-1 or 1.0 says whether it is durable.
 	if key, routed := p.Annotations[routingKeyAnnotation]; routed {
@@ -184,7 +211,7 @@ func toQueue(d *superstream.Delivery) (queue.Message, error) {
 	m.MessageID = fromID(&m, "x-message-id", p.MessageID)
 	m.CorrelationID = fromID(&m, "x-correlation-id", p.CorrelationID)
 	if p.Value != nil || p.Lists != nil {
-		m.Type = "amqp-1.0"
+		m.Type = encodedType
 		m.Body, err = amqp10.Append(nil, amqp10.Labels{}, &amqp10.Properties{Value: p.Value, Lists: p.Lists}, nil)
 	}
 	return m, err
@@ -205,7 +232,7 @@ func toQueueHeaders(p *superstream.Properties) map[string]any {
 			out = with(out, "CC", toQueueValue(v))
 		case name == "x-opt-rabbitmq-received-time":
 			if at, ok := v.(time.Time); ok {
-				out = with(out, "timestamp_in_ms", at.UnixMilli())
+				out = with[any](out, "timestamp_in_ms", at.UnixMilli())
 			}
 		case name == exchangeAnnotation, name == routingKeyAnnotation, strings.HasPrefix(name, "x-basic-"):
 		case strings.HasPrefix(name, "x-"):

@@ -45,6 +45,8 @@ type pump struct {
 	track *tracker
 	// limited tells that the attempts to reconnect are counted.
 	limited bool
+	// peers is how many other consumers each source queue had at the last session.
+	peers map[string]int
 
 	open func(ctx context.Context, s *session) (destination, error)
 	// read returns nil when ctx ends or the source is drained.
@@ -84,8 +86,7 @@ func (p *pump) run(ctx context.Context) error {
 
 // retry reports a failure and pauses. It returns nil if it is time to try again.
 func (p *pump) retry(ctx context.Context, failure error) error {
-	_, final := errors.AsType[finalError](failure)
-	if _, bad := errors.AsType[*queue.BadMessageError](failure); bad || final {
+	if _, final := errors.AsType[finalError](failure); final || badMessage(failure) {
 		return finalError{failure}
 	}
 	delay, err := p.delay(p.track.countFailure(refusal(failure)), failure)
@@ -98,6 +99,12 @@ func (p *pump) retry(ctx context.Context, failure error) error {
 	}
 	p.track.reconnects.Add(1)
 	return nil
+}
+
+// badMessage reports a message that can never pass.
+func badMessage(err error) bool {
+	_, bad := errors.AsType[*queue.BadMessageError](err)
+	return bad || errors.Is(err, superstream.ErrMalformed)
 }
 
 // refusal reports a missing object or permission. The broker may say so only once
@@ -123,6 +130,9 @@ type session struct {
 	// cause means that it is drained.
 	end     context.CancelCauseFunc
 	stopped <-chan struct{}
+	// abandoned tells that a parcel was given up, which happens only once the
+	// session has ended. No later one may go on in its place.
+	abandoned atomic.Bool
 }
 
 func (p *pump) runSession(parent context.Context) (err error) {
@@ -155,10 +165,16 @@ func (p *pump) runSession(parent context.Context) (err error) {
 // once, at the moment that the mode chooses, and counts the parcel in transit
 // until its destination is done with it.
 func (s *session) move(ctx context.Context, p parcel, transit *countdown, settle func(letGo bool)) error {
+	if s.abandoned.Load() {
+		return errSessionEnded
+	}
 	if s.mode == NoAck {
 		settle(true)
 	}
 	transit.n.Add(1)
+	if s.track.pending.Load() == 0 {
+		s.track.progressed()
+	}
 	s.track.pending.Add(1)
 	err := s.dest.send(ctx, p, func(result outcome) {
 		if s.mode != NoAck {
@@ -167,10 +183,12 @@ func (s *session) move(ctx context.Context, p parcel, transit *countdown, settle
 		switch result {
 		case moved:
 			s.track.forwarded.Add(1)
+			s.track.progressed()
 		case duplicate:
 			s.track.duplicates.Add(1)
 		case abandoned:
 			transit.failed.Store(true)
+			s.abandoned.Store(true)
 		}
 		s.track.pending.Add(-1)
 		transit.done()

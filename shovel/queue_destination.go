@@ -35,12 +35,18 @@ type queueDestination struct {
 
 	mu       sync.Mutex
 	held     []*outgoing
-	broken   error // why the publisher must be replaced
-	stopping bool  // nothing more is held
+	refused  map[route]error // why messages for each route are held
+	broken   error           // why the publisher must be replaced
+	stopping bool            // nothing more is held
 }
 
+// A route is where a message is published.
+type route struct{ exchange, key string }
+
+func (o *outgoing) route() route { return route{o.message.Exchange, o.message.RoutingKey} }
+
 type outgoing struct {
-	ctx      context.Context // the handler's, so that a resend joins its trace
+	ctx      context.Context // the handler's values, so that a resend joins its trace
 	sequence uint64
 	message  queue.Message
 	done     func(outcome)
@@ -48,7 +54,7 @@ type outgoing struct {
 
 func (sh *Shovel) openQueue(ctx context.Context, s *session) (destination, error) {
 	d := &queueDestination{
-		session: s, def: sh.def, stamp: newStamp(sh.def, s.track),
+		session: s, def: sh.def, refused: map[route]error{}, stamp: newStamp(sh.def, s.track),
 		gate: make(chan struct{}, 1), trouble: make(chan struct{}, 1), repaired: make(chan struct{}),
 	}
 	d.configure(sh.connection(sh.def.DestURI, "destination"))
@@ -96,7 +102,7 @@ func (d *queueDestination) configure(conn queue.Connection) {
 }
 
 func (d *queueDestination) send(ctx context.Context, p parcel, done func(outcome)) (err error) {
-	o := &outgoing{ctx: ctx, done: done}
+	o := &outgoing{ctx: context.WithoutCancel(ctx), done: done}
 	if p.queue != nil {
 		o.message = p.queue.Message
 	} else if o.message, err = toQueue(p.stream); err != nil {
@@ -119,7 +125,7 @@ func (d *queueDestination) send(ctx context.Context, p parcel, done func(outcome
 	}
 	d.sequence++
 	o.sequence = d.sequence
-	return d.transmit(o)
+	return d.transmit(ctx, o)
 }
 
 func (d *queueDestination) lock(ctx context.Context) bool {
@@ -139,15 +145,22 @@ func (d *queueDestination) lock(ctx context.Context) bool {
 func (d *queueDestination) unlock() { <-d.gate }
 
 // transmit needs the gate. Unless it returns an error, o is sent or held.
-func (d *queueDestination) transmit(o *outgoing) error {
-	err := d.publisher.PublishAsync(o.ctx, o.message, func(err error) {
+func (d *queueDestination) transmit(ctx context.Context, o *outgoing) error {
+	d.mu.Lock()
+	behind := d.refused[o.route()]
+	d.mu.Unlock()
+	if behind != nil { // It must not overtake those.
+		d.hold(o, behind)
+		return nil
+	}
+	err := d.publisher.PublishAsync(ctx, o.message, func(err error) {
 		if err == nil {
 			o.done(moved)
 		} else {
 			d.hold(o, err)
 		}
 	})
-	if _, bad := errors.AsType[*queue.BadMessageError](err); err == nil || bad || o.ctx.Err() != nil {
+	if err == nil || badMessage(err) || ctx.Err() != nil {
 		return err
 	}
 	d.hold(o, err)
@@ -166,7 +179,7 @@ func (d *queueDestination) hold(o *outgoing, err error) {
 	} else if d.track.note(fmt.Errorf("destination: %w", err)); len(d.held) == 0 {
 		d.track.log.Warn("holding refused messages", "error", err)
 	}
-	d.held = append(d.held, o)
+	d.held, d.refused[o.route()] = append(d.held, o), err
 	d.track.held.Add(1)
 	signal(d.trouble)
 }
@@ -190,6 +203,7 @@ func (d *queueDestination) takeHeld(stop bool) []*outgoing {
 	defer d.mu.Unlock()
 	held := d.held
 	d.held, d.stopping = nil, stop
+	clear(d.refused)
 	d.track.held.Add(-int64(len(held)))
 	slices.SortFunc(held, func(a, b *outgoing) int { return cmp.Compare(a.sequence, b.sequence) })
 	return held
@@ -242,10 +256,12 @@ func (d *queueDestination) resend(ctx context.Context) (err error) {
 		}
 	}
 	for _, o := range d.takeHeld(false) {
-		if failure := d.transmit(o); failure != nil {
-			if o.done(abandoned); o.ctx.Err() == nil { // Otherwise its source has given it up.
-				err = failure
-			}
+		if err == nil {
+			err = d.transmit(resendContext{ctx, o.ctx}, o)
+		}
+		if err != nil {
+			d.end(err)
+			o.done(abandoned)
 		} else if refusal(broken) && d.breakage() == nil {
 			// One of these closes the channel. Unless those before it are confirmed
 			// by then, every attempt stores them once more.
@@ -253,6 +269,20 @@ func (d *queueDestination) resend(ctx context.Context) (err error) {
 		}
 	}
 	return err
+}
+
+// A resendContext has a handler's values, and ends with the session: a held
+// message is sent even if the subscription that it came from is gone.
+type resendContext struct {
+	context.Context
+	values context.Context
+}
+
+func (c resendContext) Value(key any) any {
+	if v := c.values.Value(key); v != nil {
+		return v
+	}
+	return c.Context.Value(key)
 }
 
 func (d *queueDestination) reconnect(ctx context.Context, failure error) error {

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/queue"
 )
 
@@ -18,9 +20,39 @@ const (
 	// emptyCheck is how long a draining shovel goes without a delivery before it
 	// looks whether other consumers have taken the rest.
 	emptyCheck = 500 * time.Millisecond
+	// killedPatience is how long a broker gets to notice that a process was killed.
+	killedPatience = time.Second
 	// backlogExpiry is how long an exchange source's queue outlives its shovel.
 	backlogExpiry = 24 * time.Hour
 )
+
+var errStreamAsQueue = finalError{errs.Invalid("it is a stream, which keeps no place for an AMQP 0-9-1 reader, " +
+	"so messages would be lost or repeated: use a shovel with src-super-stream and a rabbitmq-stream:// src-uri")}
+
+// awaitPredecessor waits until the broker has dropped this shovel's former
+// consumer of a queue. Until then that one holds the oldest messages, and a new
+// one would move later ones ahead of them. It can be told from the queue's other
+// consumers only by their number, so the wait has a limit.
+func (p *pump) awaitPredecessor(ctx context.Context, conn queue.Connection, name string) error {
+	peers, known := p.peers[name]
+	patience := killedPatience
+	if known {
+		patience = 3 * cmp.Or(conn.Heartbeat, 10*time.Second) // The broker waits that long for a silent client.
+	}
+	conn.Hooks, conn.Logger = queue.ConnectionHooks{}, nil
+	pause := retry.Backoff{First: 20 * time.Millisecond, Max: time.Second}
+	for deadline := time.Now().Add(patience); ; {
+		info, err := queue.Inspect(ctx, conn, name)
+		if queue.Retryable(err) {
+			return err
+		}
+		// Any other error is the reader's to mend or report.
+		if info.Consumers <= peers || time.Now().After(deadline) || !pause.Wait(ctx) {
+			p.peers = with(p.peers, name, info.Consumers)
+			return nil
+		}
+	}
+}
 
 // readQueues moves messages until ctx ends or left, which it counts down, is 0.
 // A source's own handler runs first, and may refuse the message.
@@ -47,9 +79,21 @@ func (s *session) readQueues(ctx context.Context, cfg queue.ReaderConfig, left *
 	}
 	cfg.Sources = slices.Clone(cfg.Sources)
 	for i := range cfg.Sources {
+		if err := s.awaitPredecessor(ctx, cfg.Connection, cfg.Sources[i].Queue); err != nil || ctx.Err() != nil {
+			return err
+		}
+		accept := cfg.Sources[i].Accept
+		cfg.Sources[i].Accept = func(kind queue.Type) error {
+			if kind == queue.Stream {
+				return errStreamAsQueue
+			} else if accept != nil {
+				return accept(kind)
+			}
+			return nil
+		}
 		if check := cfg.Sources[i].Handler; check != nil {
 			cfg.Sources[i].Handler = func(ctx context.Context, d *queue.Delivery) error {
-				if err := check(ctx, d); err != nil {
+				if err := check(ctx, unwrapped(d)); err != nil {
 					return err
 				}
 				return move(ctx, d)
@@ -101,6 +145,10 @@ func (sh *Shovel) readQueue(ctx context.Context, s *session) error {
 	}
 	for {
 		if draining {
+			// What a former consumer still holds is part of the queue's length.
+			if err := s.awaitPredecessor(ctx, cfg.Connection, source.Queue); err != nil {
+				return err
+			}
 			info, err := queue.Inspect(ctx, cfg.Connection, source.Queue)
 			if err != nil {
 				return err
@@ -109,10 +157,11 @@ func (sh *Shovel) readQueue(ctx context.Context, s *session) error {
 				left = int64(info.Ready)
 			}
 		}
+		if left != unlimited {
+			cfg.Sources[0].Prefetch = int(min(left, int64(source.Prefetch)))
+		}
 		if left == 0 {
 			return nil
-		} else if left != unlimited {
-			cfg.Sources[0].Prefetch = int(min(left, int64(source.Prefetch)))
 		}
 		if err := s.readQueues(ctx, cfg, &left); !draining || !errors.Is(err, queue.ErrIdle) {
 			return err
@@ -129,7 +178,7 @@ func (sh *Shovel) source() queue.Source {
 	if d.SrcExchange != "" {
 		source.Queue = sh.backlogQueue()
 		source.Declare = queue.Topology{
-			Mode: queue.DeclareMissing, Queues: []queue.Queue{{Name: source.Queue, Expires: backlogExpiry}},
+			Mode: queue.DeclareMissing, Queues: []queue.Queue{{Name: source.Queue, Type: queue.VHostDefault, Expires: backlogExpiry}},
 			Bindings: []queue.Binding{{Exchange: d.SrcExchange, Queue: source.Queue, Keys: []string{d.SrcExchangeKey}}},
 		}
 	}
@@ -145,6 +194,9 @@ func (sh *Shovel) backlogQueue() string {
 
 func declaration(name string, args map[string]any, predeclared bool) queue.Topology {
 	t := queue.Topology{Mode: queue.DeclareMissing, Queues: []queue.Queue{{Name: name, Arguments: args}}}
+	if args["x-queue-type"] == nil {
+		t.Queues[0].Type = queue.VHostDefault
+	}
 	if predeclared {
 		t.Mode = queue.DeclarePassive
 	}

@@ -367,3 +367,20 @@ func TestAMessageWhoseOwnExchangeIsMissing(t *testing.T) {
 	}
 	r.WaitReady("src", 1)
 }
+
+func TestStatusTellsHowLongNothingHasArrived(t *testing.T) {
+	r := shared(t)
+	proxy, url := r.Proxy()
+	j := r.run(r.queues(keys{"dest-uri": url})).running()
+	proxy.Hold(brokertest.ToClient)
+	began := time.Now()
+	r.Put("src", "0")
+	first := j.until("one in transit", func(s shovel.Status) bool { return s.Pending == 1 }).Status().WaitingSince
+	r.Put("src", "1")
+	second := j.until("two in transit", func(s shovel.Status) bool { return s.Pending == 2 }).Status().WaitingSince
+	if first.Before(began) || !second.Equal(first) {
+		t.Errorf("the wait began at %v, and the status says %v and then %v", began, first, second)
+	}
+	proxy.Release(brokertest.ToClient)
+	j.until("no wait", func(s shovel.Status) bool { return s.Forwarded == 2 && s.WaitingSince.IsZero() })
+}

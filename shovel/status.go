@@ -46,6 +46,9 @@ type Status struct {
 	// unacknowledged at the source, and will be sent again.
 	Pending int64 `json:"pending"`
 	Held    int64 `json:"held"`
+	// WaitingSince is how long messages have been in transit with none arriving. It
+	// is zero while nothing is pending.
+	WaitingSince time.Time `json:"waiting_since,omitzero"`
 	// Duplicates counts the messages that deduplication skipped.
 	Duplicates int64 `json:"duplicates"`
 	// Reconnects counts the attempts to connect after the first.
@@ -58,6 +61,9 @@ type tracker struct {
 	onState func(Status)
 
 	forwarded, pending, held, duplicates, reconnects atomic.Int64
+	// progress is when, since made, a message last arrived or ended an idle spell.
+	progress atomic.Int64
+	made     time.Time
 
 	mu        sync.Mutex
 	status    Status // without its counts
@@ -69,7 +75,7 @@ type tracker struct {
 
 func newTracker(status Status, opts Options) *tracker {
 	status.State, status.Since = Starting, time.Now()
-	return &tracker{status: status, log: opts.Logger.With("shovel", status.Name), onState: opts.OnState}
+	return &tracker{status: status, made: status.Since, log: opts.Logger.With("shovel", status.Name), onState: opts.OnState}
 }
 
 func (t *tracker) snapshot() Status {
@@ -78,8 +84,13 @@ func (t *tracker) snapshot() Status {
 	s := t.status
 	s.Forwarded, s.Pending, s.Held = t.forwarded.Load(), t.pending.Load(), t.held.Load()
 	s.Duplicates, s.Reconnects = t.duplicates.Load(), t.reconnects.Load()
+	if s.Pending > 0 {
+		s.WaitingSince = t.made.Add(time.Duration(t.progress.Load()))
+	}
 	return s
 }
+
+func (t *tracker) progressed() { t.progress.Store(int64(time.Since(t.made))) }
 
 func (t *tracker) update(change func(*Status)) {
 	t.mu.Lock()

@@ -97,7 +97,7 @@ func (d *streamDestination) message(p parcel) (msg superstream.Message, err erro
 		m := p.queue.Message
 		d.stamp.apply(&m)
 		msg = toStream(&m)
-		msg.Key, err = d.key(p.queue)
+		msg.Key, err = d.key(unwrapped(p.queue))
 		msg.HasKey = true
 		return msg, err
 	}
@@ -111,7 +111,7 @@ func (d *streamDestination) message(p parcel) (msg superstream.Message, err erro
 		if view.Message, err = toQueue(p.stream); err != nil {
 			return msg, err
 		}
-		msg.Key, err = d.key(&view)
+		msg.Key, err = d.key(unwrapped(&view))
 		msg.HasKey = true
 	}
 	if d.stamp != nil {

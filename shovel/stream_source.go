@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
@@ -43,7 +44,7 @@ func (sh *Shovel) readStream(ctx context.Context, s *session) error {
 	})
 
 	transit := newCountdown()
-	err = c.Run(ctx, func(ctx context.Context, d *superstream.Delivery) error {
+	move := func(ctx context.Context, d *superstream.Delivery) error {
 		partition, offset := d.Partition, d.Offset
 		if err := unsettled.add(ctx, s.stopped, partition, offset); err != nil {
 			return err
@@ -60,6 +61,16 @@ func (sh *Shovel) readStream(ctx context.Context, s *session) error {
 			settle() // The consumer does not commit a message whose handler failed.
 		}
 		return err
+	}
+	err = c.Run(ctx, func(ctx context.Context, d *superstream.Delivery) error {
+		err := move(ctx, d)
+		if err == nil || badMessage(err) || (ctx.Err() != nil && !s.abandoned.Load()) {
+			return err
+		}
+		// The message is not at fault, so no failure policy may skip it. This kind of
+		// error stops a consumer whatever its policy.
+		s.end(err)
+		return errs.Errorf(ErrConfig, "%w", err)
 	})
 	if err != nil {
 		return err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -11,12 +12,20 @@ import (
 	"github.com/warren/warren/shovel"
 )
 
+// stallLimit is how long a healthy shovel may have messages in transit with none
+// arriving.
+const stallLimit = 30 * time.Second
+
 // ailment says why a shovel that should be moving messages is not, or is nil.
 func ailment(s shovel.Status) error {
-	if s.State == shovel.Stopped || (s.State == shovel.Running && s.Held == 0) {
-		return nil
+	switch waited := time.Since(s.WaitingSince); {
+	case s.State == shovel.Stopped:
+	case s.State != shovel.Running || s.Held > 0:
+		return fmt.Errorf("shovel %q is %s and holds %d: %s", s.Name, s.State, s.Held, s.Error)
+	case s.Pending > 0 && waited > stallLimit:
+		return fmt.Errorf("shovel %q has %d in transit, and its destination has confirmed none for %v", s.Name, s.Pending, waited.Round(time.Second))
 	}
-	return fmt.Errorf("shovel %q is %s and holds %d: %s", s.Name, s.State, s.Held, s.Error)
+	return nil
 }
 
 // watchShovels sets the health check, and reports each shovel's status as metrics.
