@@ -29,6 +29,7 @@ type chaos struct {
 	kinds, clients   []string
 	settle           time.Duration
 	out              string
+	routes           bool
 }
 
 // chaosReport is the form of chaos.json.
@@ -40,6 +41,7 @@ type chaosReport struct {
 	Broker  string         `json:"broker"`
 	Faults  []string       `json:"faults"`
 	Clients []chaosOutcome `json:"clients"`
+	Routes  []routeOutcome `json:"routes,omitempty"`
 }
 
 type chaosOutcome struct {
@@ -57,7 +59,9 @@ func chaosCommand() *cobra.Command {
 		Use:   "chaos",
 		Short: "Account for numbered messages on a 3-node cluster under a seeded schedule of faults",
 		Long: `Account for numbered messages on a 3-node cluster under a seeded schedule of faults.
-It fails if Warren loses, stores twice, reorders or skips a message, or leaves a partition without an owner.`,
+It fails if Warren loses, stores twice, reorders or skips a message, or leaves a partition without an owner.
+Shovels, deduplicating ingestion and pgoffsets run under the same faults. After each, their processes go through a
+crash loop and PostgreSQL crashes. It fails if one of them hangs or breaks its promise.`,
 		Example: "  go run ./benchmarks chaos --faults 50 --messages 5000000 --out results",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -78,6 +82,7 @@ It fails if Warren loses, stores twice, reorders or skips a message, or leaves a
 	flags.StringSliceVar(&c.clients, "clients", []string{nameWarren, namePeer}, "the clients")
 	flags.DurationVar(&c.settle, "settle", 15*time.Second, "how long the next fault waits for the clients to resume")
 	flags.StringVar(&c.out, "out", "", "directory for chaos.json, and for Warren's log of its recoveries")
+	flags.BoolVar(&c.routes, "routes", true, "with Warren, also run shovels, ingestion and pgoffsets, which needs PostgreSQL")
 	flags.BoolVar(&smoke, "smoke", false, "Warren alone, one cut and one kill")
 	return cmd
 }
@@ -101,6 +106,9 @@ func (c *chaos) main(ctx context.Context, stdout, progress io.Writer) error {
 	if len(c.kinds) > 0 {
 		r.Command += " --kinds " + strings.Join(c.kinds, ",")
 	}
+	if !c.routes {
+		r.Command += " --routes=false"
+	}
 	err = r.table(stdout)
 	if c.out != "" {
 		err = errors.Join(err, writeJSON(filepath.Join(c.out, "chaos.json"), r))
@@ -108,6 +116,11 @@ func (c *chaos) main(ctx context.Context, stdout, progress io.Writer) error {
 	for _, o := range r.Clients {
 		if o.Client == nameWarren && (!o.Sound() || len(o.Exits) > 0) {
 			err = errors.Join(err, errors.New("a guarantee of Warren's was broken"))
+		}
+	}
+	for _, o := range r.Routes {
+		if len(o.Failures) > 0 {
+			err = errors.Join(err, fmt.Errorf("%s: %s", o.Route, strings.Join(o.Failures, "; ")))
 		}
 	}
 	return err
@@ -126,6 +139,18 @@ func (c *chaos) run(ctx context.Context, faults []fault, progress io.Writer) (r 
 	}
 	defer func() { err = errors.Join(err, b.Close()) }()
 	r = chaosReport{Format: report.Format, Seed: c.seed, Machine: machine(), Broker: "RabbitMQ " + b.Version()}
+
+	// The sources must outlast the faults, and the crash loops between them.
+	routed := &convoy{
+		stage:    &stage{broker: b, job: job{URLs: b.URLs(), Log: logIn(c.out, "chaos.log")}},
+		messages: routeRate * (int(2*expected.Seconds()) + 15*len(faults)),
+	}
+	defer func() { err = errors.Join(err, routed.strike(ctx)) }()
+	if c.routes && slices.Contains(c.clients, nameWarren) {
+		if err := routed.start(ctx); err != nil {
+			return r, err
+		}
+	}
 
 	var trials []*trial
 	defer func() {
@@ -152,6 +177,9 @@ func (c *chaos) run(ctx context.Context, faults []fault, progress io.Writer) (r 
 		if err != nil {
 			return r, err
 		}
+		if proxy := routed.amqp[leader.node]; proxy != nil {
+			leader.proxies = append(leader.proxies, proxy)
+		}
 		fmt.Fprintf(progress, "[%d/%d] %s %s at %s", i+1, len(faults), f.name, leader.name, time.Now().Format(time.TimeOnly))
 		inflicted, r.Faults = append(inflicted, ledger.Fault{Kind: f.name, At: time.Now().UnixNano()}), append(r.Faults, f.name)
 		began := time.Now()
@@ -173,6 +201,9 @@ func (c *chaos) run(ctx context.Context, faults []fault, progress io.Writer) (r 
 			}
 		}
 		fmt.Fprintln(progress)
+		if err := routed.afterFault(ctx, f.name); err != nil {
+			return r, err
+		}
 	}
 	until(ctx, expected, func() bool {
 		return trials[0].sentSoFar() >= c.messages || !trials[0].flowing(time.Now().Add(-c.settle))
@@ -188,7 +219,12 @@ func (c *chaos) run(ctx context.Context, faults []fault, progress io.Writer) (r 
 			return err
 		})
 	}
-	return r, group.Wait()
+	group.Go(func() (err error) {
+		r.Routes, err = routed.conclude(ctx)
+		return err
+	})
+	err = group.Wait()
+	return r, err
 }
 
 func (t *trial) failures() []string {

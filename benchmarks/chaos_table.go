@@ -39,7 +39,22 @@ func (r chaosReport) table(w io.Writer) error {
 			fmt.Fprintf(t, "%s %s\n", o.Client, first)
 		}
 	}
+	if len(r.Routes) > 0 {
+		fmt.Fprintln(t)
+		for _, row := range r.routeRows() {
+			fmt.Fprintln(t, strings.Join(row, "\t"))
+		}
+	}
 	return t.Flush()
+}
+
+func (r chaosReport) routeRows() [][]string {
+	rows := [][]string{{"route", "sent", "crashes", "lost", "repeated", "out of key order", "failures"}}
+	for _, o := range r.Routes {
+		counts := fmt.Sprint(o.Sent, o.Crashes, o.Lost, o.Repeated, o.OutOfOrder, len(o.Failures))
+		rows = append(rows, append([]string{o.Route}, strings.Fields(counts)...))
+	}
+	return rows
 }
 
 func (r chaosReport) rows() (rows [][]string) {

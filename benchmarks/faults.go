@@ -20,10 +20,16 @@ var faultyCluster = brokertest.Config{Nodes: 3, Proxied: true}
 
 // A victim is what a fault hits. On a user's cluster it has only the proxy.
 type victim struct {
-	name   string
-	proxy  *brokertest.Proxy
-	node   *brokertest.Node
-	broker *brokertest.Broker
+	name    string
+	proxies []*brokertest.Proxy
+	node    *brokertest.Node
+	broker  *brokertest.Broker
+}
+
+func (v victim) atEachProxy(do func(*brokertest.Proxy)) {
+	for _, p := range v.proxies {
+		do(p)
+	}
 }
 
 // A faultKind breaks a node, and returns when it has mended it.
@@ -48,14 +54,14 @@ var faultKinds = []faultKind{
 		return errors.Join(v.node.Pause(ctx), sleep(ctx, outage), v.node.Resume(ctx))
 	}},
 	{"cut", 0, func(_ context.Context, v victim) error {
-		v.proxy.Cut()
+		v.atEachProxy((*brokertest.Proxy).Cut)
 		return nil
 	}},
 	{"silence", outage, func(ctx context.Context, v victim) error {
-		v.proxy.Silence()
+		v.atEachProxy((*brokertest.Proxy).Silence)
 		err := sleep(ctx, outage)
-		v.proxy.Restore()
-		v.proxy.Cut() // the links that lost bytes, as their hosts would reset them
+		v.atEachProxy((*brokertest.Proxy).Restore)
+		v.atEachProxy((*brokertest.Proxy).Cut) // the links that lost bytes, as their hosts would reset them
 		return err
 	}},
 	{"rolling", 60 * time.Second, func(ctx context.Context, v victim) error {
@@ -135,11 +141,11 @@ func (s *stage) leaderOf(ctx context.Context, partition int) (victim, error) {
 			return err
 		})
 		if proxy := s.proxies[leaders[name]]; proxy != nil {
-			return victim{name: leaders[name], proxy: proxy}, nil
+			return victim{name: leaders[name], proxies: []*brokertest.Proxy{proxy}}, nil
 		}
 		if s.broker != nil {
 			if n := s.broker.NodeAt(leaders[name]); n != nil {
-				return victim{n.Name(), n.Proxy(), n, s.broker}, nil
+				return victim{n.Name(), []*brokertest.Proxy{n.Proxy()}, n, s.broker}, nil
 			}
 		}
 		if sleep(ctx, 100*time.Millisecond) != nil {

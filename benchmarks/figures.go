@@ -241,6 +241,9 @@ func (f *figures) writeFaults() {
 	for _, r := range f.chaos {
 		f.printf("`%s`: %v.\n\n", r.Command, r)
 		f.tables(r.rows())
+		if len(r.Routes) > 0 {
+			f.tables(r.routeRows())
+		}
 	}
 	if len(f.soaks) > 0 {
 		f.printf("### Over time\n\n")

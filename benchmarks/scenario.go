@@ -103,6 +103,8 @@ type job struct {
 
 	URLs                   []string
 	AMQPURL, ManagementURL string
+	AMQPURLs               []string // of every node, for a route
+	Database               string   // PostgreSQL, for a route
 	CAFile                 string
 	Detours                map[string]string // the address to dial in place of a node's
 

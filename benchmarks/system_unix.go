@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/warren/warren/internal/testutil/pgtest"
 )
 
 func cpuTime() time.Duration {
@@ -20,3 +22,5 @@ func nap(d time.Duration) {
 	timeout := unix.NsecToTimeval(int64(d))
 	_, _ = unix.Select(0, nil, nil, nil, &timeout)
 }
+
+var startPostgres = pgtest.Start
