@@ -23,7 +23,8 @@ func (s *Schema) Convert(r Row) (Row, error) {
 			}
 		}
 		var err error
-		if out[f.Name], err = f.Type.Convert(v); err != nil {
+		out[f.Name], err = f.Type.Convert(v)
+		if err != nil {
 			return nil, inField(f.Name, err)
 		}
 	}
@@ -65,7 +66,8 @@ func (t Type) Convert(v any) (any, error) {
 func (t *Type) convertArray(list reflect.Value) (_ []any, err error) {
 	out := make([]any, list.Len())
 	for i := range out {
-		if out[i], err = t.elem.Convert(list.Index(i).Interface()); err != nil {
+		out[i], err = t.elem.Convert(list.Index(i).Interface())
+		if err != nil {
 			return nil, inIndex(i, err)
 		}
 	}

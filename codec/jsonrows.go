@@ -66,7 +66,8 @@ func (s *Schema) decodeJSON(object []byte) (_ Row, err error) {
 	r := make(Row, len(s.fields))
 	for i := range s.fields {
 		f := &s.fields[i]
-		if r[f.Name], err = f.Type.decodeJSON(matches[i].value); err != nil {
+		r[f.Name], err = f.Type.decodeJSON(matches[i].value)
+		if err != nil {
 			return nil, inField(f.Name, err)
 		}
 	}

@@ -91,7 +91,8 @@ func (p *parser) name() string {
 		}
 		name.WriteString(part)
 		var doubled bool
-		if p.rest, doubled = strings.CutPrefix(rest, "`"); !doubled {
+		p.rest, doubled = strings.CutPrefix(rest, "`")
+		if !doubled {
 			return name.String()
 		}
 		name.WriteByte('`')
@@ -154,7 +155,8 @@ func (p *parser) parseDecimal(t *Type) {
 	if err == nil && p.accept(",") {
 		t.scale, err = strconv.Atoi(p.word())
 	}
-	if t.precision = precision; err != nil || precision < 1 || precision > MaxPrecision || t.scale < 0 || t.scale > precision {
+	t.precision = precision
+	if err != nil || precision < 1 || precision > MaxPrecision || t.scale < 0 || t.scale > precision {
 		p.fail(fmt.Errorf("decimal(p,s) needs p from 1 to %d and s from 0 to p", MaxPrecision))
 	}
 	p.expect(")")

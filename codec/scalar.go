@@ -36,7 +36,8 @@ func (t *Type) parseScalar(text string, quoted bool) (v any, err error) {
 	case !quoted:
 		err = errors.New("it is a number or a boolean, so write it in quotes or change the field's type")
 	case t.kind == kindString:
-		if v = text; !utf8.ValidString(text) {
+		v = text
+		if !utf8.ValidString(text) {
 			err = errors.New("it is not valid UTF-8")
 		}
 	case t.kind == kindBytes:
@@ -111,7 +112,8 @@ type number struct {
 
 func splitNumber(text string) (n number, err error) {
 	text = strings.TrimSpace(text)
-	if text, n.negative = strings.CutPrefix(text, "-"); !n.negative {
+	text, n.negative = strings.CutPrefix(text, "-")
+	if !n.negative {
 		text = strings.TrimPrefix(text, "+")
 	}
 	if i := strings.IndexAny(text, "eE"); i >= 0 {
@@ -130,7 +132,8 @@ func splitNumber(text string) (n number, err error) {
 	}
 	significant := strings.TrimRight(all, "0")
 	n.exponent += len(all) - len(significant) - len(fraction)
-	if n.digits = strings.TrimLeft(significant, "0"); n.digits == "" {
+	n.digits = strings.TrimLeft(significant, "0")
+	if n.digits == "" {
 		return number{}, nil
 	}
 	return n, nil

@@ -36,7 +36,8 @@ var keyProperties = map[string]func(*queue.Properties) string{
 func ParseKey(text string) (KeyFunc, error) {
 	normal := strings.NewReplacer("_", "-").Replace
 	kind, name, _ := strings.Cut(text, ":")
-	switch kind, name = normal(strings.ToLower(kind)), strings.TrimSpace(name); {
+	kind, name = normal(strings.ToLower(kind)), strings.TrimSpace(name)
+	switch {
 	case text == "" || kind == "routing-key" && name == "":
 		return func(d *queue.Delivery) (string, error) { return d.RoutingKey, nil }, nil
 	case kind == "header" && name != "":

@@ -55,7 +55,8 @@ func (t *Telemetry) Cluster(cfg *superstream.Config) {
 func also[E any](hook *func(E), f func(E)) {
 	previous := *hook
 	*hook = func(e E) {
-		if f(e); previous != nil {
+		f(e)
+		if previous != nil {
 			previous(e)
 		}
 	}

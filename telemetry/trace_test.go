@@ -125,7 +125,8 @@ func TestABatchLinksToItsMessagesAndShowsAPanic(t *testing.T) {
 	cfg, size := consumer.Config{Stream: "s", StopAtEnd: true}, 0
 	r.tel.Consumer(&cfg)
 	err := r.Consumer(cfg).RunBatch(r.Ctx, func(_ context.Context, batch []superstream.Delivery) error {
-		if size = len(batch); size > 1 {
+		size = len(batch)
+		if size > 1 {
 			panic("no")
 		}
 		return nil

@@ -40,7 +40,8 @@ func TestDeclareDiscoverDelete(t *testing.T) {
 	}
 	instances.Wait()
 	s, err := topology.Discover(e.Ctx, e.Cluster, spec.Name)
-	if e.Must(err); s.Plain || len(s.Partitions) != 12 {
+	e.Must(err)
+	if s.Plain || len(s.Partitions) != 12 {
 		t.Fatalf("got %+v", s)
 	}
 	for i, p := range s.Partitions {
@@ -109,7 +110,8 @@ func TestASuperStreamBuiltByHand(t *testing.T) {
 	}
 	e.Must(queue.Declare(e.Ctx, amqp, queue.Topology{Mode: queue.DeclareAll, Bindings: bindings}))
 	s, err := topology.Discover(e.Ctx, e.Cluster, "s")
-	if e.Must(err); !slices.Equal(s.Names(), []string{"zulu", "alpha", "mike"}) {
+	e.Must(err)
+	if !slices.Equal(s.Names(), []string{"zulu", "alpha", "mike"}) {
 		t.Errorf("the partitions are %q", s.Names())
 	}
 

@@ -49,7 +49,8 @@ func (c rows) toRow(m protoreflect.Message) (_ codec.Row, err error) {
 func (c rows) toMap(f protoreflect.FieldDescriptor, m protoreflect.Map) (_ map[string]any, err error) {
 	out := make(map[string]any, m.Len())
 	for k, v := range m.Range {
-		if out[k.String()], err = c.toValue(f.MapValue(), v); err != nil {
+		out[k.String()], err = c.toValue(f.MapValue(), v)
+		if err != nil {
 			return nil, within("["+k.String()+"]", err)
 		}
 	}
@@ -59,7 +60,8 @@ func (c rows) toMap(f protoreflect.FieldDescriptor, m protoreflect.Map) (_ map[s
 func (c rows) toList(f protoreflect.FieldDescriptor, list protoreflect.List) (_ []any, err error) {
 	out := make([]any, list.Len())
 	for i := range out {
-		if out[i], err = c.toValue(f, list.Get(i)); err != nil {
+		out[i], err = c.toValue(f, list.Get(i))
+		if err != nil {
 			return nil, within(fmt.Sprintf("[%d]", i), err)
 		}
 	}

@@ -95,7 +95,8 @@ func findMessage(file protoreflect.FileDescriptor, name string) (protoreflect.Me
 		if full == strings.TrimPrefix(name, ".") {
 			return m, nil
 		}
-		if names = append(names, full); strings.HasSuffix(full, "."+name) {
+		names = append(names, full)
+		if strings.HasSuffix(full, "."+name) {
 			matches = append(matches, m)
 		}
 	}

@@ -43,7 +43,8 @@ func rows(tb testing.TB, message, schema string) codec.Codec[codec.Row] {
 	cfg := protobuf.Config{Source: source, Message: message}
 	var err error
 	if schema != "" {
-		if cfg.Schema, err = codec.ParseSchema(schema); err != nil {
+		cfg.Schema, err = codec.ParseSchema(schema)
+		if err != nil {
 			tb.Fatal(err)
 		}
 	}

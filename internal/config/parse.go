@@ -184,7 +184,8 @@ func (r *jsonReader) value(depth int) (*yaml.Node, error) {
 	case string:
 		n.Style, n.Tag = yaml.DoubleQuotedStyle, "!!str"
 	case json.Delim:
-		if n.Kind = yaml.SequenceNode; token == '{' {
+		n.Kind = yaml.SequenceNode
+		if token == '{' {
 			n.Kind = yaml.MappingNode
 		}
 		if depth > MaxDepth {

@@ -114,7 +114,8 @@ func TestEveryValueTypeBothWaysWithAnAMQP10Client(t *testing.T) {
 		got, err := d.Properties()
 		e.Must(err)
 		want := ours
-		if got.Annotations, got.FirstAcquirer, got.Durable = nil, false, false; i < len(values) { // The broker adds these.
+		got.Annotations, got.FirstAcquirer, got.Durable = nil, false, false
+		if i < len(values) { // The broker adds these.
 			want = superstream.Properties{Value: values[i][0]}
 		}
 		if !reflect.DeepEqual(*got, want) {

@@ -117,7 +117,8 @@ func (tr *traffic) flows(log *streamtest.Log) {
 			tr.T.Fatalf("the consumer has ended: %v", tr.reader.Wait())
 		}
 		for _, d := range log.All()[seen:] {
-			if seen++; d.Timestamp.After(since) {
+			seen++
+			if d.Timestamp.After(since) {
 				waiting = slices.DeleteFunc(waiting, func(name string) bool { return name == d.Partition })
 			}
 		}

@@ -123,7 +123,8 @@ func TestTheDocsCodeCompiles(t *testing.T) {
 	blocks := 0
 	for _, path := range files(t, ".md") {
 		for _, block := range goBlock.FindAllStringSubmatch(read(t, path), -1) {
-			if blocks++; strings.HasPrefix(block[1], "package ") {
+			blocks++
+			if strings.HasPrefix(block[1], "package ") {
 				program := filepath.Join(t.TempDir(), "main.go")
 				write(t, program, block[1])
 				run(t, root, nil, "go", "vet", program)

@@ -88,7 +88,8 @@ func tokens(e *streamtest.Env, key *rsa.PrivateKey) {
 	stop := e.Flow(user.Producer(producer.Config{Stream: "tokens"}), 100)
 	testutil.Eventually(e.T, "three tokens to have expired", func() bool { return expired.Load() >= 3 })
 	n := stop()
-	if log.Await(e.T, n); dropped.Load() > 0 || issued.Load() < 4 {
+	log.Await(e.T, n)
+	if dropped.Load() > 0 || issued.Load() < 4 {
 		e.T.Errorf("%d connections ended, with %d tokens", dropped.Load(), issued.Load())
 	}
 	r.Stop()

@@ -151,7 +151,8 @@ func TestPropertiesAndCodecsBothWaysWithTheOfficialClient(t *testing.T) {
 			got.Exactly(t, 0, n)
 			last, _ := got.messages.Load(n - 1)
 			m := last.(*amqp.Message)
-			if m.Properties.CreationTime = m.Properties.CreationTime.UTC(); !reflect.DeepEqual(*m.Properties, theirs) || !reflect.DeepEqual(m.ApplicationProperties, headers) {
+			m.Properties.CreationTime = m.Properties.CreationTime.UTC()
+			if !reflect.DeepEqual(*m.Properties, theirs) || !reflect.DeepEqual(m.ApplicationProperties, headers) {
 				t.Errorf("the official client read %+v and %v", m.Properties, m.ApplicationProperties)
 			}
 		})
@@ -185,7 +186,8 @@ func TestAGroupIsSharedWithTheOfficialClient(t *testing.T) {
 	r.AwaitOwned(2)
 	e.Fill("s", 400, 600)
 	ours.Await(t, 600-theirs.Len())
-	if r.Stop(); theirs.Len() == 0 || ours.Len()+theirs.Len() != 600 {
+	r.Stop()
+	if theirs.Len() == 0 || ours.Len()+theirs.Len() != 600 {
 		t.Errorf("Warren handled %d, and the official client %d", ours.Len(), theirs.Len())
 	}
 }
@@ -220,7 +222,8 @@ func TestFilteringWhatTheOfficialClientSent(t *testing.T) {
 	all.Stored("s").Exactly(t, 0, 20_000)
 	some.Read(cfg).Exactly(t, 42*200, 43*200)
 	full, filtered := all.Proxy.Bytes(brokertest.ToClient), some.Proxy.Bytes(brokertest.ToClient)
-	if t.Logf("received %d bytes with the filter, and %d without", filtered, full); filtered*10 > full {
+	t.Logf("received %d bytes with the filter, and %d without", filtered, full)
+	if filtered*10 > full {
 		t.Error("that is not a tenth")
 	}
 }

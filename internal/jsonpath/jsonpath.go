@@ -49,7 +49,8 @@ func Parse(text string) (Path, error) {
 		if rest == "" {
 			return p, nil
 		}
-		if rest, found = strings.CutPrefix(rest, "."); !found {
+		rest, found = strings.CutPrefix(rest, ".")
+		if !found {
 			return Path{}, malformed
 		}
 	}
@@ -70,7 +71,8 @@ func (p Path) Lookup(data []byte) (string, error) {
 		return "", fmt.Errorf("field %q: %w", p.text, err)
 	}
 	for _, step := range p.steps {
-		if value = child(value, step); value == nil {
+		value = child(value, step)
+		if value == nil {
 			return "", fmt.Errorf("field %q %w", p.text, ErrMissing)
 		}
 	}

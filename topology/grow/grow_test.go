@@ -37,7 +37,8 @@ func TestGrowingUnderLoad(t *testing.T) {
 
 	began := time.Now()
 	added, err := to(e, topology.Spec{Name: "s", Partitions: 6})
-	if e.Must(err); !slices.Equal(added, []string{"s-3", "s-4", "s-5"}) {
+	e.Must(err)
+	if !slices.Equal(added, []string{"s-3", "s-4", "s-5"}) {
 		t.Fatalf("added %q", added)
 	}
 	testutil.Eventually(t, "all partitions to be in use", func() bool {
@@ -51,7 +52,8 @@ func TestGrowingUnderLoad(t *testing.T) {
 	n := stop()
 	log.Await(t, n)
 	a.Stop()
-	if b.Stop(); log.Len() != n {
+	b.Stop()
+	if log.Len() != n {
 		t.Errorf("%d messages were handled %d times", n, log.Len())
 	}
 }
