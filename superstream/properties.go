@@ -53,6 +53,11 @@ type Properties struct {
 	// other body.
 	Value any
 	Lists [][]any
+
+	// Verbatim sends text that is not UTF-8, and ids of any type, where they would
+	// be refused. A delivery's properties have it set if they need it, so that
+	// whatever the broker stored can be sent on.
+	Verbatim bool
 }
 
 // The AMQP 1.0 types that Go has no type for.

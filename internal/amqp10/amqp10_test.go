@@ -136,10 +136,27 @@ func FuzzMessage(f *testing.F) {
 		if err != nil || bodyErr != nil {
 			return
 		}
-		if again, err := Append(nil, Labels{}, p, body); err == nil {
-			if _, err := Decode(again); err != nil {
-				t.Errorf("encoded as %x, which gives %v", again, err)
-			}
+		again, err := Append(nil, Labels{}, p, body)
+		if err == nil {
+			_, err = Decode(again)
+		}
+		if err != nil && !strings.Contains(err.Error(), "one kind of body") { // AMQP forbids mixing them.
+			t.Errorf("encoded as %x, which gives %v", again, err)
 		}
 	})
+}
+
+func TestWhatTheBrokerCannotConvertIsNamed(t *testing.T) {
+	for want, p := range map[string]*Properties{
+		`"plain"`: {Annotations: map[string]any{"plain": 1}},
+		"UUID":    {Headers: map[string]any{"h": map[string]any{"in": UUID{}}}},
+		"Char":    {Annotations: map[string]any{"x-a": Char('a')}},
+		"uint64":  {Headers: map[string]any{"h": []uint64{1}}},
+		"":        {MessageID: UUID{}, Footer: map[string]any{"f": Char('a')}, Headers: map[string]any{"a": uint64(1), "b": []any{map[string]any{"c": uint64(1)}}}},
+	} {
+		var c Encoder
+		if _, err := c.Append(nil, Labels{}, p, nil); err != nil || !strings.Contains(c.Hazard, want) || want == "" && c.Hazard != "" {
+			t.Errorf("got hazard %q and error %v, want %q", c.Hazard, err, want)
+		}
+	}
 }

@@ -149,6 +149,7 @@ func Decode(raw []byte) (*Properties, error) {
 			return nil, err
 		}
 	}
+	p.Verbatim = d.notText || !isID(p.MessageID) || !isID(p.CorrelationID)
 	return &p, nil
 }
 

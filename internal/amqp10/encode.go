@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"strings"
 	"time"
 	"unicode/utf8"
 )
@@ -98,27 +99,49 @@ func AppendPlain(dst []byte, l Labels, body []byte) []byte {
 	return appendSized(appendSection(dst, sectionData), codeBinary8, body)
 }
 
+// Encoder encodes one message. Its zero value is ready.
+type Encoder struct {
+	// Hazard says what in the message makes the broker fail when it converts it for
+	// an AMQP 0-9-1 consumer. It is empty if nothing does.
+	Hazard string
+
+	verbatim  bool
+	converted bool // the section being written becomes AMQP 0-9-1 headers
+	listed    bool // the value being written is in a list or an array
+}
+
+// Append is Encoder.Append for a caller that has no use for the hazard.
+func Append(dst []byte, l Labels, p *Properties, body []byte) ([]byte, error) {
+	return new(Encoder).Append(dst, l, p, body)
+}
+
 // Append encodes a message. Its errors name the field of p that is at fault.
-func Append(dst []byte, l Labels, p *Properties, body []byte) (_ []byte, err error) {
+func (c *Encoder) Append(dst []byte, l Labels, p *Properties, body []byte) (_ []byte, err error) {
+	c.verbatim = p.Verbatim
+	for name := range p.Annotations {
+		if !strings.HasPrefix(name, "x-") {
+			c.Hazard = fmt.Sprintf("the annotation %q does not start with x-", name)
+		}
+	}
 	if dst, err = appendHeader(dst, p); err != nil {
 		return nil, err
 	}
-	if dst, err = appendMap(dst, sectionDeliveryAnnotations, p.DeliveryAnnotations, Labels{}); err != nil {
+	if dst, err = c.appendMap(dst, sectionDeliveryAnnotations, p.DeliveryAnnotations, Labels{}); err != nil {
 		return nil, fmt.Errorf("DeliveryAnnotations: %w", err)
 	}
-	if dst, err = appendMap(dst, sectionAnnotations, withoutLabels(p.Annotations, l), l); err != nil {
+	if dst, err = c.appendMap(dst, sectionAnnotations, withoutLabels(p.Annotations, l), l); err != nil {
 		return nil, fmt.Errorf("Annotations: %w", err) //nolint:staticcheck // A field's name.
 	}
-	if dst, err = appendProperties(dst, p); err != nil {
+	if dst, err = c.appendProperties(dst, p); err != nil {
 		return nil, err
 	}
-	if dst, err = appendMap(dst, sectionHeaders, p.Headers, Labels{}); err != nil {
+	if dst, err = c.appendMap(dst, sectionHeaders, p.Headers, Labels{}); err != nil {
 		return nil, fmt.Errorf("Headers: %w", err) //nolint:staticcheck // A field's name.
 	}
-	if dst, err = appendBody(dst, p, body); err != nil {
+	if dst, err = c.appendBody(dst, p, body); err != nil {
 		return nil, err
 	}
-	if dst, err = appendMap(dst, sectionFooter, p.Footer, Labels{}); err != nil {
+	if dst, err = c.appendMap(dst, sectionFooter, p.Footer, Labels{}); err != nil {
 		return nil, fmt.Errorf("Footer: %w", err) //nolint:staticcheck // A field's name.
 	}
 	return dst, nil
@@ -141,23 +164,25 @@ func withoutLabels(m map[string]any, l Labels) map[string]any {
 	return m
 }
 
-func appendMap(dst []byte, section byte, m map[string]any, l Labels) (_ []byte, err error) {
+func (c *Encoder) appendMap(dst []byte, section byte, m map[string]any, l Labels) (_ []byte, err error) {
 	count, _ := l.measure()
 	if count += len(m); count == 0 {
 		return dst, nil
 	}
+	c.converted = section == sectionHeaders || section == sectionAnnotations
+	defer func() { c.converted = false }()
 	keyCode := byte(codeSymbol8)
 	if section == sectionHeaders {
 		keyCode = codeString8
 	}
 	dst, start := open(appendSection(dst, section), codeMap32)
-	if dst, err = appendPairs(l.appendPairs(dst), m, keyCode, 1); err != nil {
+	if dst, err = c.appendPairs(l.appendPairs(dst), m, keyCode, 1); err != nil {
 		return nil, err
 	}
 	return shrink(seal(dst, start, 2*count), start), nil
 }
 
-func appendBody(dst []byte, p *Properties, body []byte) (_ []byte, err error) {
+func (c *Encoder) appendBody(dst []byte, p *Properties, body []byte) (_ []byte, err error) {
 	switch {
 	case p.Value != nil && p.Lists != nil:
 		return nil, errors.New("both Value and Lists are set: a message has one kind of body")
@@ -166,7 +191,7 @@ func appendBody(dst []byte, p *Properties, body []byte) (_ []byte, err error) {
 		if text, ok := valueText(p.Value); len(body) > 0 && (!ok || text != string(body)) {
 			return nil, errors.New("both Value and the body are set: a message has one kind of body")
 		}
-		if dst, err = appendValue(appendSection(dst, sectionValue), p.Value, 0); err != nil {
+		if dst, err = c.appendValue(appendSection(dst, sectionValue), p.Value, 0); err != nil {
 			return nil, fmt.Errorf("Value: %w", err) //nolint:staticcheck // A field's name.
 		}
 	case len(p.Lists) > 0:
@@ -174,7 +199,7 @@ func appendBody(dst []byte, p *Properties, body []byte) (_ []byte, err error) {
 			return nil, errors.New("both Lists and the body are set: a message has one kind of body")
 		}
 		for _, list := range p.Lists {
-			if dst, err = appendValue(appendSection(dst, sectionSequence), list, 0); err != nil {
+			if dst, err = c.appendValue(appendSection(dst, sectionSequence), list, 0); err != nil {
 				return nil, fmt.Errorf("Lists: %w", err) //nolint:staticcheck // A field's name.
 			}
 		}
@@ -201,6 +226,7 @@ type fields struct {
 	section, start  int
 	written         int
 	kept, keptCount int
+	verbatim        bool
 	err             error
 }
 
@@ -220,7 +246,7 @@ func (f *fields) add(set bool, b []byte) {
 }
 
 func (f *fields) text(name string, code byte, s string) {
-	if !utf8.ValidString(s) {
+	if !f.verbatim && !utf8.ValidString(s) {
 		f.err = fmt.Errorf("%s is not UTF-8", name)
 	}
 	f.add(s != "", appendSized(f.b, code, s))
@@ -230,17 +256,25 @@ func (f *fields) number(n uint32) {
 	f.add(n != 0, binary.BigEndian.AppendUint32(append(f.b, codeUint), n))
 }
 
-func (f *fields) id(name string, v any) {
+func isID(v any) bool {
 	switch v.(type) {
 	case nil, string, uint64, UUID, []byte:
-		b, err := appendValue(f.b, v, 0)
-		if err != nil {
-			f.err = fmt.Errorf("%s: %w", name, err)
-		}
-		f.add(v != nil && err == nil, b)
-	default:
-		f.err = fmt.Errorf("%s has type %T: use a string, uint64, UUID or []byte", name, v)
+		return true
 	}
+	return false
+}
+
+func (f *fields) id(name string, v any) {
+	if !f.verbatim && !isID(v) {
+		f.err = fmt.Errorf("%s has type %T: use a string, uint64, UUID or []byte", name, v)
+		return
+	}
+	c := Encoder{verbatim: f.verbatim}
+	b, err := c.appendValue(f.b, v, 0)
+	if err != nil {
+		f.err = fmt.Errorf("%s: %w", name, err)
+	}
+	f.add(v != nil && err == nil, b)
 }
 
 func (f *fields) close() ([]byte, error) {
@@ -268,8 +302,9 @@ func appendHeader(dst []byte, p *Properties) ([]byte, error) {
 	return f.close()
 }
 
-func appendProperties(dst []byte, p *Properties) ([]byte, error) {
+func (c *Encoder) appendProperties(dst []byte, p *Properties) ([]byte, error) {
 	f := openFields(dst, sectionProperties)
+	f.verbatim = c.verbatim
 	f.id("MessageID", p.MessageID)
 	f.add(len(p.UserID) > 0, appendSized(f.b, codeBinary8, p.UserID))
 	f.text("To", codeString8, p.To)

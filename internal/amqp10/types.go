@@ -76,6 +76,8 @@ type Properties struct {
 
 	Value any
 	Lists [][]any
+
+	Verbatim bool
 }
 
 // Section descriptors.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"time"
+	"unicode/utf8"
 )
 
 // maxEmptyElements bounds, per message, array elements that take no bytes,
@@ -72,8 +73,9 @@ func counted(code byte, p []byte) (count uint32, elements []byte, err error) {
 // decoder holds the limits of one message. What it returns shares no memory
 // with its input.
 type decoder struct {
-	depth int
-	empty uint64
+	depth   int
+	empty   uint64
+	notText bool // a string or symbol was not UTF-8
 }
 
 func (d *decoder) enter() error {
@@ -121,6 +123,8 @@ func (d *decoder) payload(code byte, p []byte) (any, error) {
 		return d.mapping(code, p)
 	case codeArray8, codeArray32:
 		return d.array(code, p)
+	case codeString8, codeString32, codeSymbol8, codeSymbol32:
+		d.notText = d.notText || !utf8.Valid(p)
 	}
 	return scalar(code, p)
 }

@@ -57,9 +57,9 @@ func shrink(dst []byte, start int) []byte {
 	return dst
 }
 
-func appendValue(dst []byte, v any, depth int) ([]byte, error) {
+func (c *Encoder) appendValue(dst []byte, v any, depth int) ([]byte, error) {
 	start := len(dst)
-	dst, err := appendWide(dst, v, depth)
+	dst, err := c.appendWide(dst, v, depth)
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,10 @@ func appendValue(dst []byte, v any, depth int) ([]byte, error) {
 
 // appendWide writes v with the one constructor that fits every value of its
 // type, as the elements of an array need.
-func appendWide(dst []byte, v any, depth int) ([]byte, error) {
+func (c *Encoder) appendWide(dst []byte, v any, depth int) ([]byte, error) {
+	if c.converted && c.Hazard == "" && !convertible(v, c.listed) {
+		c.Hazard = fmt.Sprintf("a header or annotation has a value of type %T", v)
+	}
 	be := binary.BigEndian
 	switch v := v.(type) {
 	case nil:
@@ -113,7 +116,7 @@ func appendWide(dst []byte, v any, depth int) ([]byte, error) {
 	case []byte:
 		return append(be.AppendUint32(append(dst, codeBinary32), uint32(len(v))), v...), nil
 	case string:
-		if !utf8.ValidString(v) {
+		if !c.isText(v) {
 			return nil, errNotUTF8
 		}
 		return append(be.AppendUint32(append(dst, codeString32), uint32(len(v))), v...), nil
@@ -123,8 +126,21 @@ func appendWide(dst []byte, v any, depth int) ([]byte, error) {
 	if depth >= MaxDepth {
 		return nil, errTooDeep
 	}
-	return appendCompound(dst, v, depth+1)
+	return c.appendCompound(dst, v, depth+1)
 }
+
+// convertible reports whether the broker has an AMQP 0-9-1 form for a value.
+func convertible(v any, listed bool) bool {
+	switch v.(type) {
+	case UUID, Char, Described:
+		return false
+	case uint64, uint, Array:
+		return !listed
+	}
+	return true
+}
+
+func (c *Encoder) isText(s string) bool { return c.verbatim || utf8.ValidString(s) }
 
 var errNotUTF8 = errors.New("the string is not UTF-8: send such data as []byte")
 
@@ -144,57 +160,64 @@ func appendDecimal(dst []byte, v Decimal) ([]byte, error) {
 	return nil, fmt.Errorf("a decimal has 4, 8 or 16 bytes, not %d", len(v))
 }
 
-func appendCompound(dst []byte, v any, depth int) (_ []byte, err error) {
+func (c *Encoder) appendCompound(dst []byte, v any, depth int) (_ []byte, err error) {
+	defer func(listed bool) { c.listed = listed }(c.listed)
+	switch v.(type) {
+	case map[string]any, Map:
+		c.listed = false
+	default:
+		c.listed = true
+	}
 	switch v := v.(type) {
 	case []any:
 		dst, start := open(dst, codeList32)
 		for _, e := range v {
-			if dst, err = appendValue(dst, e, depth); err != nil {
+			if dst, err = c.appendValue(dst, e, depth); err != nil {
 				return nil, err
 			}
 		}
 		return seal(dst, start, len(v)), nil
 	case map[string]any:
 		dst, start := open(dst, codeMap32)
-		if dst, err = appendPairs(dst, v, codeString8, depth); err != nil {
+		if dst, err = c.appendPairs(dst, v, codeString8, depth); err != nil {
 			return nil, err
 		}
 		return seal(dst, start, 2*len(v)), nil
 	case Map:
 		dst, start := open(dst, codeMap32)
 		for _, e := range v {
-			if dst, err = appendValue(dst, e.Key, depth); err != nil {
+			if dst, err = c.appendValue(dst, e.Key, depth); err != nil {
 				return nil, err
 			}
-			if dst, err = appendValue(dst, e.Value, depth); err != nil {
+			if dst, err = c.appendValue(dst, e.Value, depth); err != nil {
 				return nil, err
 			}
 		}
 		return seal(dst, start, 2*len(v)), nil
 	case Array:
-		return appendArray(dst, v, depth)
+		return c.appendArray(dst, v, depth)
 	case Described:
-		if dst, err = appendValue(append(dst, codeDescribed), v.Descriptor, depth); err != nil {
+		if dst, err = c.appendValue(append(dst, codeDescribed), v.Descriptor, depth); err != nil {
 			return nil, err
 		}
-		return appendWide(dst, v.Value, depth)
+		return c.appendWide(dst, v.Value, depth)
 	}
 	if slice := reflect.ValueOf(v); slice.Kind() == reflect.Slice && slice.Type().Name() == "" {
 		array := make(Array, slice.Len())
 		for i := range array {
 			array[i] = slice.Index(i).Interface()
 		}
-		return appendArray(dst, array, depth)
+		return c.appendArray(dst, array, depth)
 	}
 	return nil, fmt.Errorf("type %T has no AMQP form: convert it to a number, string, []byte, time.Time, []any or map[string]any", v)
 }
 
-func appendPairs(dst []byte, m map[string]any, keyCode byte, depth int) (_ []byte, err error) {
+func (c *Encoder) appendPairs(dst []byte, m map[string]any, keyCode byte, depth int) (_ []byte, err error) {
 	for k, v := range m {
-		if !utf8.ValidString(k) {
+		if !c.isText(k) {
 			return nil, fmt.Errorf("the name %q is not UTF-8", k)
 		}
-		if dst, err = appendValue(appendSized(dst, keyCode, k), v, depth); err != nil {
+		if dst, err = c.appendValue(appendSized(dst, keyCode, k), v, depth); err != nil {
 			if errors.Is(err, errTooDeep) {
 				return nil, err
 			}
@@ -206,7 +229,7 @@ func appendPairs(dst []byte, m map[string]any, keyCode byte, depth int) (_ []byt
 
 // appendArray writes the first element whole, and the others without the
 // constructor that they must share with it.
-func appendArray(dst []byte, array Array, depth int) (_ []byte, err error) {
+func (c *Encoder) appendArray(dst []byte, array Array, depth int) (_ []byte, err error) {
 	dst, start := open(dst, codeArray32)
 	if len(array) == 0 {
 		return seal(append(dst, codeNull), start, 0), nil
@@ -214,7 +237,7 @@ func appendArray(dst []byte, array Array, depth int) (_ []byte, err error) {
 	first, width := len(dst), 1
 	for i, e := range array {
 		at := len(dst)
-		if dst, err = appendWide(dst, e, depth); err != nil {
+		if dst, err = c.appendWide(dst, e, depth); err != nil {
 			return nil, err
 		}
 		if i == 0 {
