@@ -82,7 +82,7 @@ type slots[T any] struct {
 func (s *slots[T]) take(v *T) (id uint8, ok bool) {
 	for range s.held {
 		id, s.next = s.next, s.next+1
-		if s.held[id] == nil {
+		if s.held[id] == nil && id != spareID {
 			s.held[id] = v
 			s.n++
 			return id, true

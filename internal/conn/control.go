@@ -79,7 +79,7 @@ func Query[T any](ctx context.Context, p *Pool, request func(context.Context, *C
 		}
 		select {
 		case r := <-results:
-			if r.err == nil || r.reached || errors.Is(r.err, errs.ErrAuth) {
+			if r.err == nil || r.reached || errors.Is(r.err, errs.ErrAuth) && !errs.Retryable(r.err) {
 				p.prefer(r.from)
 				return r.v, r.err
 			}

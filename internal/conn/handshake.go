@@ -35,7 +35,13 @@ func (p *Pool) dial(addr string, role Role) (*Conn, error) {
 			c.fail(err)
 		}
 	}
-	if err != nil {
+	switch {
+	case err == nil:
+		p.loggedIn.Store(true)
+	case p.loggedIn.Load() && (errors.Is(err, errs.ErrAuth) || errors.Is(err, errs.ErrAccessRefused)): // See errs.Refusals.
+		return nil, errs.Errorf(errs.ErrUnavailable, "connect to %s: %w (these settings have worked, so the broker may be at a connection limit, "+
+			"or its virtual host or authentication back end may be down)", addr, err)
+	default:
 		return nil, fmt.Errorf("connect to %s: %w", addr, err)
 	}
 	p.Go(func() { p.follow(c) })

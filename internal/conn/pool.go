@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -25,6 +26,8 @@ type Pool struct {
 	cancel context.CancelCauseFunc
 	wg     sync.WaitGroup
 	tokens tokenCache
+
+	loggedIn atomic.Bool // some connection has
 
 	mu      sync.Mutex
 	conns   map[target][]*Conn

@@ -21,6 +21,8 @@ const (
 	maxLost = sharedWindow / 2
 	// MaxPerConn is the most publishers that a connection takes.
 	MaxPerConn = 128
+	// spareID is kept from publishers, for requests that only need an id that is free.
+	spareID = 255
 )
 
 // Source is a publisher's supply of entries. Its methods run on the

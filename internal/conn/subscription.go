@@ -2,6 +2,7 @@ package conn
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/bufpool"
@@ -27,6 +28,10 @@ type Subscription struct {
 	sink   Sink
 	closed atomic.Bool
 	gone   chan struct{} // the broker has confirmed the close
+
+	// unanswered holds the updates that the sink has been told of and has not
+	// answered. Close answers them, so none is ever left. The connection's lock guards it.
+	unanswered []uint32
 }
 
 // Subscribe subscribes with no credit. The broker withholds chunks while
@@ -70,34 +75,51 @@ func (s *Subscription) Credit(n int) {
 }
 
 // Answer answers updates, in one write.
-func (s *Subscription) Answer(correlations ...uint32) { s.lease.answerUpdates(correlations...) }
+func (s *Subscription) Answer(correlations ...uint32) {
+	s.answer(func(id uint32) bool { return slices.Contains(correlations, id) })
+}
 
-func (c *Conn) answerUpdates(correlations ...uint32) {
+func (s *Subscription) answer(wanted func(correlation uint32) bool) {
+	c := s.lease.Conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	frames := c.queued
-	for _, id := range correlations {
-		frames, _ = wire.Begin(frames, wire.ConsumerUpdate|wire.Response).Uint32(id).Uint16(uint16(wire.OK)).
-			Offset(wire.OffsetSpec{Type: wire.OffsetNext}).Finish() // Has no field that can be too long.
-	}
+	s.unanswered = slices.DeleteFunc(s.unanswered, func(id uint32) bool {
+		if wanted(id) {
+			c.answerUpdate(id)
+		}
+		return wanted(id)
+	})
+}
+
+// answerUpdate needs the lock.
+func (c *Conn) answerUpdate(correlation uint32) {
+	frames, _ := wire.Begin(c.queued, wire.ConsumerUpdate|wire.Response).Uint32(correlation).Uint16(uint16(wire.OK)).
+		Offset(wire.OffsetSpec{Type: wire.OffsetNext}).Finish() // Has no field that can be too long.
 	c.queue(frames)
 }
 
 // updated passes an update on. One that nobody wants is still answered, since
 // the broker drops the whole connection over an unanswered one.
 func (c *Conn) updated(s *Subscription, correlation uint32, active bool) {
-	if s == nil || s.sink.Update == nil {
-		c.answerUpdates(correlation)
-		return
+	c.mu.Lock()
+	wanted := s != nil && s.sink.Update != nil && !s.closed.Load()
+	if wanted {
+		s.unanswered = append(s.unanswered, correlation)
+	} else {
+		c.answerUpdate(correlation)
 	}
-	s.sink.Update(correlation, active)
+	c.mu.Unlock()
+	if wanted {
+		s.sink.Update(correlation, active)
+	}
 }
 
-// Close unsubscribes without waiting. It may be called more than once.
+// Close answers what is unanswered, and unsubscribes without waiting. It may be called more than once.
 func (s *Subscription) Close() {
 	if s.closed.Swap(true) {
 		return
 	}
+	s.answer(func(uint32) bool { return true })
 	c := s.lease.Conn
 	_, _ = c.request(wire.Request(wire.Unsubscribe).Uint8(s.id), func(wire.Reader) { // Has no field that can be too long.
 		c.mu.Lock()

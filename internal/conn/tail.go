@@ -4,6 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 )
 
@@ -68,6 +69,21 @@ func (p *Pool) Seek(ctx context.Context, stream string, at wire.OffsetSpec) (b B
 		l.Release()
 	}
 	return b, err
+}
+
+// CommittedSequence gives the highest id under a publisher's name that would
+// outlive the leader, which the lease must be on. The leader answers from its
+// memory, where an id can be that no replica has.
+func (l *Lease) CommittedSequence(reference string) (uint64, error) {
+	id, err := l.sequence(l.ctx, reference, l.stream)
+	if err != nil || id == 0 {
+		return 0, err
+	}
+	if err := l.awaitCommit(); err != nil {
+		return 0, errs.Errorf(errs.ErrUnavailable, "what is stored under %q has not reached most of the stream's replicas: %w", reference, err)
+	}
+	again, err := l.sequence(l.ctx, reference, l.stream) // A new leader may have less.
+	return min(id, again), err
 }
 
 // awaitCommit waits until what the leader has now is committed, since only

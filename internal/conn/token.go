@@ -2,12 +2,14 @@ package conn
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/retry"
+	"github.com/warren/warren/internal/wire"
 )
 
 // minRenewal spaces out calls to a token function that fails, or that keeps
@@ -58,7 +60,7 @@ func (t *tokenCache) get(ctx context.Context, fetch func(context.Context) (strin
 func (p *Pool) renew(c *Conn) {
 	for at := c.renewAt; !at.IsZero() && retry.Sleep(c.ctx, time.Until(at)); {
 		ctx, cancel := context.WithTimeout(c.ctx, p.cfg.Timeout)
-		next, err := c.login(ctx, &p.tokens)
+		next, err := c.loginAgain(ctx, &p.tokens)
 		cancel()
 		at = next
 		if err != nil && c.ctx.Err() == nil {
@@ -66,6 +68,23 @@ func (p *Pool) renew(c *Conn) {
 			at = later(next, time.Now().Add(minRenewal))
 		}
 	}
+}
+
+// loginAgain waits out a disk alarm, during which the broker takes a login for an
+// unknown command: it drops the connection and logs the frame, token and all. The
+// alarm shows in the answer to declaring a publisher, here on no stream.
+func (c *Conn) loginAgain(ctx context.Context, tokens *tokenCache) (renewAt time.Time, err error) {
+	if _, retryAt, err := tokens.get(ctx, c.cfg.Token); err != nil { // A slow issuer must not come between the look and the login.
+		return retryAt, err
+	}
+	_, err = c.call(ctx, op{verb: "look for a disk alarm"}, wire.Request(wire.DeclarePublisher).Uint8(spareID).Text("").Text(""))
+	switch {
+	case HasCode(err, wire.PreconditionFailed):
+		return time.Now().Add(time.Second), errors.New("the broker takes no new token during a disk alarm; the connection will be replaced if the old one expires first")
+	case err != nil && !errors.As(err, new(*BrokerError)):
+		return renewAt, err
+	}
+	return c.login(ctx, tokens)
 }
 
 func later(a, b time.Time) time.Time {
