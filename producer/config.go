@@ -42,6 +42,11 @@ type Config struct {
 	// no limit.
 	DeliveryTimeout time.Duration
 
+	// WithdrawUnsent has SendWait take its message back if its context ends
+	// before the message has left, so that the caller can send it again without
+	// storing it twice. A message with a Sequence, or for several partitions, stays.
+	WithdrawUnsent bool
+
 	// SubEntrySize packs up to this many messages (at most 65,535) into one
 	// entry. The broker works per entry, so this is the way to millions of
 	// messages a second. It cannot be used with filter values. Default: none,

@@ -30,6 +30,7 @@ type lane struct {
 	sent     uint64 // the records before it have left on the current link
 	ready    uint64 // those before it are entries that can be sent
 	everSent uint64 // those before it have left on some link
+	packing  uint64 // those before it are, or have been, with the packer
 	entries  int    // between head and ready, when packing
 	bytes    int
 	filling  *bufpool.Buffer // the block that the next message goes into
@@ -57,6 +58,7 @@ type outgoing struct {
 	encoded  []byte // set, in place of the body, when there are properties
 	size     int    // of the encoding
 	sequence uint64
+	id       uint64 // set by the lane that takes it
 }
 
 func (m *outgoing) cost() int { return m.size + len(m.labels.Filter) + recordCost }
@@ -70,7 +72,14 @@ func (l *lane) add(m *outgoing, o outcome) error {
 		defer l.mu.Unlock()
 		return l.refusal()
 	case m.sequence == 0:
-		l.lastID = max(l.lastID, l.resumed) + 1
+		if l.lastID == 0 && l.p.cfg.Name != "" {
+			l.lastID = numberAfter(l.resumed)
+		}
+		l.lastID++
+	case m.sequence < clockIDs && l.resumed >= clockIDs:
+		defer l.mu.Unlock()
+		return errs.Errorf(ErrSequence, "the name %q has been used in partition %q without sequences, or with ones from %d up, so sequence %d would pass for stored: use another name",
+			l.p.cfg.Name, l.name, uint64(clockIDs), m.sequence)
 	case m.sequence <= l.lastID:
 		defer l.mu.Unlock()
 		return errs.Errorf(ErrSequence, "sequence %d follows %d in partition %q: sequences must rise, so send them in order from one goroutine", m.sequence, l.lastID, l.name)
@@ -84,6 +93,7 @@ func (l *lane) add(m *outgoing, o outcome) error {
 	}
 
 	data := l.encode(m)
+	m.id = l.lastID
 	r := l.push()
 	r.id, r.data, r.outcome, r.span = l.lastID, data, o, 1
 	r.accepted, r.cost = l.p.ticks.Load(), int32(m.cost())
@@ -97,6 +107,25 @@ func (l *lane) add(m *outgoing, o outcome) error {
 	}
 	l.mu.Unlock()
 	return nil
+}
+
+// withdraw takes back a message, unless it has left or is in a sub-entry.
+func (l *lane) withdraw(id uint64, cause error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	at, found := l.index(id, l.tail)
+	if !found || at < l.everSent || l.pack != nil && at < max(l.ready, l.packing) {
+		return
+	}
+	r := l.remove(at)
+	l.ready = min(l.ready, l.tail)
+	for i := range l.flushes {
+		if l.flushes[i].end > at {
+			l.flushes[i].end--
+		}
+	}
+	l.p.report(r.outcome, Result{Partition: l.name, Sequence: id, Err: &SendError{Partition: l.name, Err: cause}})
+	l.settled(int(r.cost))
 }
 
 func (l *lane) refusal() error {

@@ -55,9 +55,12 @@ func (l *lane) run(ctx context.Context, persist bool, attached func(error)) {
 }
 
 func (l *lane) attach(lease *conn.Lease, first bool) (err error) {
-	var stored uint64
-	if first && l.p.cfg.Name != "" {
-		if stored, err = lease.Sequence(lease.Context(), l.p.cfg.Name, l.name); err != nil {
+	// The stream may have been made again, so what is left to skip is asked anew.
+	l.mu.Lock()
+	stored, ask := l.resumed, l.p.cfg.Name != "" && (first || l.resumed > l.lastID)
+	l.mu.Unlock()
+	if ask {
+		if stored, err = lease.CommittedSequence(l.p.cfg.Name); err != nil {
 			return err
 		}
 	}
@@ -67,9 +70,12 @@ func (l *lane) attach(lease *conn.Lease, first bool) (err error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.resumed = max(l.resumed, stored)
-	if l.link, l.trouble, l.sent = k, nil, l.head; l.head < l.everSent {
+	l.resumed, l.link, l.trouble, l.sent = stored, k, nil, l.head
+	if l.head < l.everSent {
 		k.resends = l.at(l.everSent - 1).id
+	}
+	if l.pack != nil {
+		l.wakePacker()
 	}
 	k.publisher.Wake()
 	return nil

@@ -11,10 +11,11 @@ import (
 // for a full one. An idle producer so adds no delay, and a busy one packs well.
 const eagerEntries = 2
 
-// packable reports whether it is time to make a sub-entry.
+// packable reports whether it is time to make a sub-entry. Without a link it is
+// not, so that a message can still be withdrawn.
 func (l *lane) packable() bool {
 	waiting := l.tail - l.ready
-	return waiting > 0 && (l.entries < eagerEntries || waiting >= uint64(l.p.cfg.SubEntrySize) ||
+	return waiting > 0 && l.link != nil && (l.entries < eagerEntries || waiting >= uint64(l.p.cfg.SubEntrySize) ||
 		int(waiting)*len(l.at(l.ready).data) >= l.p.maxPacked)
 }
 
@@ -63,6 +64,7 @@ func (l *lane) packOne() bool {
 	}
 
 	if packs && codec != wire.None {
+		l.packing = end
 		l.mu.Unlock()
 		raw := entry
 		entry = bufpool.Get(size + wire.SubEntryHeaderSize)

@@ -51,6 +51,7 @@ type Producer struct {
 	ticks     atomic.Int64 // a clock that is cheap to read for every message
 	numbering atomic.Int32
 	closing   atomic.Bool
+	warned    atomic.Bool // of a message that AMQP 0-9-1 cannot carry
 	retire    sync.Once
 	callbacks callbacks
 	failures  failures
@@ -151,7 +152,8 @@ func (p *Producer) report(o outcome, result Result) {
 
 // Flush waits until every message accepted before the call has its result,
 // and their callbacks have run. It returns an error if any message without a
-// callback has ever failed, so nil means that all of those are stored. To carry
+// callback has ever failed, so nil means that all of those are stored; SendWait's
+// failures go to its caller alone. To carry
 // on past a failure, use callbacks or a new producer. If the context ends first,
 // the messages stay in the buffer.
 func (p *Producer) Flush(ctx context.Context) error {

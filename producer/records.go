@@ -82,8 +82,20 @@ func (q *records) pop() {
 	q.head++
 }
 
-// find returns the record with an id, among those before end. Ids rise.
-func (q *records) find(id, end uint64) *record {
+// remove takes a record out, and moves those behind it up. Its block is left to
+// the garbage collector, since earlier records may be using it.
+func (q *records) remove(at uint64) record {
+	removed := *q.at(at)
+	q.tail--
+	for i := at; i < q.tail; i++ {
+		*q.at(i) = *q.at(i + 1)
+	}
+	*q.at(q.tail) = record{}
+	return removed
+}
+
+// index finds the record with an id, among those before end. Ids rise.
+func (q *records) index(id, end uint64) (at uint64, found bool) {
 	for low := q.head; low < end; {
 		switch mid := low + (end-low)/2; {
 		case q.at(mid).id < id:
@@ -91,8 +103,16 @@ func (q *records) find(id, end uint64) *record {
 		case q.at(mid).id > id:
 			end = mid
 		default:
-			return q.at(mid)
+			return mid, true
 		}
+	}
+	return 0, false
+}
+
+// find is index for the record itself. It returns nil if there is none.
+func (q *records) find(id, end uint64) *record {
+	if at, found := q.index(id, end); found {
+		return q.at(at)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package producer
 import (
 	"crypto/rand"
 	"sync"
+	"time"
 
 	"github.com/warren/warren/internal/conn"
 )
@@ -37,6 +38,18 @@ func returnReference(r reference) {
 	spare.Lock()
 	defer spare.Unlock()
 	spare.references = append(spare.references, r)
+}
+
+// clockIDs is below any id that numberAfter gives, and above any that is counted from 1.
+const clockIDs = 1 << 60
+
+// numberAfter is where a producer with a Name and no sequences starts its ids. A
+// predecessor that has died may still have frames on their way, which would make
+// the broker drop new messages with ids at or below theirs. The clock runs ahead
+// of any producer, and the margin covers a predecessor whose clock was fast.
+func numberAfter(stored uint64) uint64 {
+	const margin = 1 << 40
+	return max(stored+margin, uint64(time.Now().UnixNano()), clockIDs)
 }
 
 // named holds the claims of the open producers.

@@ -25,7 +25,7 @@ const (
 // is full. An error means that msg was refused and will not be stored. If it
 // fails later, Flush or Close says so.
 func (p *Producer) Send(ctx context.Context, msg superstream.Message) error {
-	return p.send(ctx, &msg, outcome{}, true)
+	return p.send(ctx, &msg, outcome{}, sending{wait: true})
 }
 
 // SendAsync is Send with a callback, which gets the message's result exactly
@@ -33,17 +33,30 @@ func (p *Producer) Send(ctx context.Context, msg superstream.Message) error {
 // in order within a partition, on a goroutine that only runs callbacks. They
 // may call the producer's methods. Slow ones hold senders back.
 func (p *Producer) SendAsync(ctx context.Context, msg superstream.Message, callback func(Result)) error {
-	return p.send(ctx, &msg, outcome{callback: callback}, true)
+	return p.send(ctx, &msg, outcome{callback: callback}, sending{wait: true})
 }
 
 // TrySend is SendAsync that returns [ErrBufferFull] and does not wait for room.
 // The callback may be nil. The context is for middleware, and for the first
 // look-up of a binding key.
 func (p *Producer) TrySend(ctx context.Context, msg superstream.Message, callback func(Result)) error {
-	return p.send(ctx, &msg, outcome{callback: callback}, false)
+	return p.send(ctx, &msg, outcome{callback: callback}, sending{})
+}
+
+// sending is what differs between the ways to send.
+type sending struct {
+	wait   bool    // for room in the buffer
+	ticket *ticket // if set, is told where the message went
+}
+
+// ticket is where to find a message, in order to withdraw it.
+type ticket struct {
+	lane *lane
+	id   uint64
 }
 
 type waiter struct {
+	ticket ticket
 	result chan error
 	notify func(Result)
 }
@@ -56,10 +69,12 @@ var waiters = sync.Pool{New: func() any {
 
 // SendWait sends msg and waits until it is stored. Calls from many goroutines
 // are batched together. If the context ends first, the message stays in the
-// buffer, and the error is a [*SendError] that says it may be stored.
+// buffer, and the error is a [*SendError] that says it may be stored; but see
+// [Config.WithdrawUnsent].
 func (p *Producer) SendWait(ctx context.Context, msg superstream.Message) error {
 	w := waiters.Get().(*waiter) //nolint:forcetypeassert // The pool's only type.
-	if err := p.send(ctx, &msg, outcome{notify: w.notify}, true); err != nil {
+	w.ticket = ticket{}
+	if err := p.send(ctx, &msg, outcome{notify: w.notify}, sending{wait: true, ticket: &w.ticket}); err != nil {
 		waiters.Put(w)
 		return err
 	}
@@ -68,19 +83,27 @@ func (p *Producer) SendWait(ctx context.Context, msg superstream.Message) error 
 		waiters.Put(w)
 		return err
 	case <-ctx.Done():
+	}
+	if l := w.ticket.lane; l != nil && p.cfg.WithdrawUnsent {
+		l.withdraw(w.ticket.id, l.interrupted(ctx))
+	}
+	select {
+	case err := <-w.result:
+		return err
+	default:
 		return &SendError{MaybeStored: true, Err: context.Cause(ctx)}
 	}
 }
 
-func (p *Producer) send(ctx context.Context, msg *superstream.Message, o outcome, wait bool) error {
+func (p *Producer) send(ctx context.Context, msg *superstream.Message, o outcome, how sending) error {
 	if len(p.cfg.Middleware) > 0 {
-		return p.intercept(ctx, *msg, o, wait)
+		return p.intercept(ctx, *msg, o, how)
 	}
-	return p.accept(ctx, msg, o, wait)
+	return p.accept(ctx, msg, o, how)
 }
 
 // intercept takes msg by value, so that it moves to the heap only when there is middleware.
-func (p *Producer) intercept(ctx context.Context, msg superstream.Message, o outcome, wait bool) (err error) {
+func (p *Producer) intercept(ctx context.Context, msg superstream.Message, o outcome, how sending) (err error) {
 	var afters []func(Result)
 	for _, middleware := range p.cfg.Middleware {
 		var after func(Result)
@@ -99,7 +122,7 @@ func (p *Producer) intercept(ctx context.Context, msg superstream.Message, o out
 		p.report(o, r)
 	}}
 	if err == nil {
-		err = p.accept(ctx, &msg, observed, wait)
+		err = p.accept(ctx, &msg, observed, how)
 	}
 	if err != nil {
 		for _, after := range afters {
@@ -109,7 +132,7 @@ func (p *Producer) intercept(ctx context.Context, msg superstream.Message, o out
 	return err
 }
 
-func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outcome, wait bool) error {
+func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outcome, how sending) error {
 	t := p.layout.Load()
 	if err := p.check(msg); err != nil {
 		return err
@@ -125,12 +148,16 @@ func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outco
 	if m.size = amqp10.PlainSize(m.labels, m.body); msg.Properties != nil && m.size <= p.frameMax {
 		scratch := bufpool.Get(m.size + 256)
 		defer scratch.Put()
-		if scratch.B, err = amqp10.Append(scratch.B, m.labels, (*amqp10.Properties)(msg.Properties), m.body); err != nil {
+		var encoder amqp10.Encoder
+		if scratch.B, err = encoder.Append(scratch.B, m.labels, (*amqp10.Properties)(msg.Properties), m.body); err != nil {
 			return errs.Errorf(ErrInvalidMessage, "the message's properties cannot be sent: %w", err)
+		}
+		if encoder.Hazard != "" && !p.warned.Swap(true) {
+			p.pool.Log().Warn("AMQP 0-9-1 consumers of this stream will fail on a message", "stream", p.cfg.Stream, "cause", encoder.Hazard)
 		}
 		m.encoded, m.size = scratch.B, len(scratch.B)
 	}
-	if err := p.reserve(ctx, &m, len(indexes), wait); err != nil {
+	if err := p.reserve(ctx, &m, len(indexes), how.wait); err != nil {
 		return err
 	}
 	if len(indexes) > 1 {
@@ -139,6 +166,8 @@ func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outco
 	}
 	if err = t.lanes[indexes[0]].add(&m, o); err != nil {
 		p.room.give(m.cost())
+	} else if how.ticket != nil && m.sequence == 0 {
+		*how.ticket = ticket{t.lanes[indexes[0]], m.id}
 	}
 	return err
 }
