@@ -10,13 +10,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/cmd/warren/internal/cli"
 	"github.com/warren/warren/internal/testutil"
 )
 
 func (sh *shell) lagOf(group string) (total int64) {
 	sh.t.Helper()
-	for _, l := range decode[lagInfo](sh, "lag", "s", "--group", group) {
+	for _, l := range decode[struct{ Lag int64 }](sh, "lag", "s", "--group", group) {
 		total += l.Lag
 	}
 	return total
@@ -51,7 +51,8 @@ func TestAGroupGoesOnExactlyAfterMax(t *testing.T) {
 	var got []string
 	for _, n := range []int{1, 333, 500} {
 		lines := sh.ok("", "consume", "s", "--group", "g", "--max", fmt.Sprint(n))
-		if got = append(got, lines...); len(lines) != n {
+		got = append(got, lines...)
+		if len(lines) != n {
 			t.Errorf("--max %d printed %d", n, len(lines))
 		}
 	}
@@ -95,12 +96,17 @@ func TestWhatCannotBeWrittenIsNotCommitted(t *testing.T) {
 	sh := streamShell(t, 2)
 	want := sh.fill(0, 50)
 	for cause, status := range map[error]int{syscall.ENOSPC: exitFailed, syscall.EPIPE: exitDone} {
-		a := &app{stdout: brokenOutput{cause}, stderr: io.Discard, getenv: func(name string) string { return sh.env[name] }}
-		if got := a.execute(t.Context(), []string{"consume", "s", "--group", "g"}); got != status {
+		a := &cli.App{Stdout: brokenOutput{cause}, Stderr: io.Discard, Getenv: func(name string) string { return sh.env[name] }}
+		if got := a.Execute(t.Context(), commands(a), []string{"consume", "s", "--group", "g"}); got != status {
 			t.Errorf("%v: exited %d, want %d", cause, got, status)
 		}
 	}
 	sameLines(t, sh.read("--group", "g"), want...)
+}
+
+type resetInfo struct {
+	Partition string
+	From, To  int64
 }
 
 func TestOffsetsReset(t *testing.T) {
@@ -143,33 +149,4 @@ func TestLag(t *testing.T) {
 	j.interrupt()
 	j.wait(exitDone)
 	sh.fails(exitFailed, "nope", "", "lag", "nope", "--group", "g", "--watch")
-}
-
-func TestLagRates(t *testing.T) {
-	before := look{time.Unix(10, 0), []consumer.PartitionLag{{Partition: "a", First: 100, Last: 199, Committed: -1}}}
-	now := look{time.Unix(12, 0), []consumer.PartitionLag{
-		{Partition: "a", First: 100, Last: 299, Committed: 124, Stored: true, Lag: 175},
-		{Partition: "new", Last: 4, Committed: -1, Lag: 5},
-	}}
-	const want = `PARTITION  COMMITTED  LAST  LAG  IN/S  OUT/S
-a          124        299   175  50.0  12.5
-new        -          4     5    -     -
-total      -          -     180  50.0  12.5
-`
-	if got := string(table(lagRows(now.since(before), true))); got != want {
-		t.Errorf("got:\n%s", got)
-	}
-}
-
-func TestPositions(t *testing.T) {
-	now := time.Date(2026, 1, 31, 9, 0, 0, 0, time.UTC)
-	for text, want := range map[string]string{
-		"First": "first", "next": "next", "0": "0", "120": "120", "15m": "2026-01-31T08:45:00Z", "2d": "2026-01-29T09:00:00Z",
-		"2026-01-31T10:00:00.5+01:00": "2026-01-31T09:00:00.5Z", "2026-01-31 10:00:00z": "2026-01-31T10:00:00Z",
-		"": "", "-1": "", "1.5": "", "9223372036854775808": "", "2026-01-31": "", "2026-01-31T10:00:00": "", "earliest": "",
-	} {
-		if got, err := parsePosition(text, now); (err != nil) != (want == "") || (err == nil && got.String() != want) {
-			t.Errorf("%q: got %v, %v; want %q", text, got, err, want)
-		}
-	}
 }

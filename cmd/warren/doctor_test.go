@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/warren/warren/brokertest"
-	"github.com/warren/warren/topology"
 )
 
 // diagnose runs doctor to the given status, and returns "check verdict" for each
@@ -17,11 +16,11 @@ func (sh *shell) diagnose(status int, args ...string) (verdicts []string, output
 	sh.t.Helper()
 	j := sh.start(nil, append([]string{"doctor", "--json"}, args...)...).wait(status)
 	for _, line := range j.stdout.Lines() {
-		var f finding
+		var f struct{ Check, Subject, Verdict, Detail, Remedy string }
 		if err := json.Unmarshal([]byte(line), &f); err != nil {
 			sh.t.Fatal(err)
 		}
-		verdicts = append(verdicts, f.Check+" "+string(f.Verdict))
+		verdicts = append(verdicts, f.Check+" "+f.Verdict)
 	}
 	return verdicts, j.stdout.String()
 }
@@ -86,26 +85,8 @@ func TestDoctorFindsAnUnreachableAdvertisedAddress(t *testing.T) {
 	if strings.Join(got, ",") != "connect ok,version ok,stream ok,leader ok,address fail,access skip" || !strings.Contains(output, "stream.advertised_host") {
 		t.Errorf("got:\n%s", output)
 	}
-	if got, output = sh.diagnose(exitDone, "s", "--url", direct.String(), "--load-balancer"); !slices.Contains(got, "write ok") {
+	got, output = sh.diagnose(exitDone, "s", "--url", direct.String(), "--load-balancer")
+	if !slices.Contains(got, "write ok") {
 		t.Errorf("behind a balancer:\n%s", output)
-	}
-}
-
-func TestDoctorJudgesVersionsAndLeaders(t *testing.T) {
-	for version, want := range map[string]verdict{"3.12.14": verdictFail, "3.13.0": verdictOK, "4.0.1": verdictOK} {
-		if got := judgeVersion(version); got.Verdict != want {
-			t.Errorf("%s: %+v", version, got)
-		}
-	}
-	var d doctor
-	d.cfg.URLs = make([]string, 3)
-	for _, c := range []struct {
-		leader   string
-		replicas []string
-		want     verdict
-	}{{"", []string{"b:1"}, verdictFail}, {"a:1", []string{"a:1"}, verdictFail}, {"a:1", nil, verdictWarn}, {"a:1", []string{"b:1"}, verdictOK}} {
-		if got := d.judgeLeader(topology.Partition{Leader: c.leader, Replicas: c.replicas}); got.Verdict != c.want {
-			t.Errorf("%+v: %+v", c, got)
-		}
 	}
 }

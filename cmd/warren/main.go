@@ -7,6 +7,13 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warren/warren/cmd/warren/internal/cli"
+	"github.com/warren/warren/cmd/warren/internal/queues"
+	"github.com/warren/warren/cmd/warren/internal/shovels"
+	"github.com/warren/warren/cmd/warren/internal/streams"
 )
 
 func main() {
@@ -14,6 +21,10 @@ func main() {
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	a := &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, getenv: os.Getenv}
-	os.Exit(a.execute(ctx, os.Args[1:]))
+	a := &cli.App{Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, Getenv: os.Getenv}
+	os.Exit(a.Execute(ctx, commands(a), os.Args[1:]))
+}
+
+func commands(a *cli.App) []*cobra.Command {
+	return append(streams.Commands(a), queues.Command(a), shovels.Command(a))
 }

@@ -10,10 +10,17 @@ import (
 	"time"
 
 	"github.com/warren/warren/brokertest"
+	"github.com/warren/warren/cmd/warren/internal/cli"
 	"github.com/warren/warren/internal/testutil"
 )
 
 func TestMain(m *testing.M) { testutil.Main(m) }
+
+const (
+	exitDone = iota
+	exitFailed
+	exitUsage
+)
 
 // realMain is the program in a process of its own, for signals and kill -9:
 // testutil.StartChild(t, realMain, "consume", ...).
@@ -53,10 +60,10 @@ type job struct {
 func (sh *shell) start(stdin io.Reader, args ...string) *job {
 	ctx, cancel := context.WithCancel(sh.t.Context())
 	j := &job{t: sh.t, args: args, interrupt: cancel, done: make(chan struct{})}
-	a := &app{stdin: stdin, stdout: &j.stdout, stderr: &j.stderr, getenv: func(name string) string { return sh.env[name] }}
+	a := &cli.App{Stdin: stdin, Stdout: &j.stdout, Stderr: &j.stderr, Getenv: func(name string) string { return sh.env[name] }}
 	go func() {
 		defer close(j.done)
-		j.status = a.execute(ctx, args)
+		j.status = a.Execute(ctx, commands(a), args)
 	}()
 	sh.t.Cleanup(func() { <-j.done })
 	return j

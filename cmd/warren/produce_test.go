@@ -47,7 +47,8 @@ func (sh *shell) read(flags ...string) []string {
 // sameLines compares lines in any order.
 func sameLines(t *testing.T, got []string, want ...string) {
 	t.Helper()
-	if got, want = slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want)); !slices.Equal(got, want) {
+	got, want = slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))
+	if !slices.Equal(got, want) {
 		t.Errorf("got %d lines, want %d:\n%.300s\n%.300s", len(got), len(want), fmt.Sprintf("%q", got), fmt.Sprintf("%q", want))
 	}
 }

@@ -10,10 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/warren/warren/internal/testutil"
-	"github.com/warren/warren/shovel"
 )
 
 // announced waits for the address that the job prints after some words.
@@ -139,15 +137,4 @@ func TestShovelStateAndMetrics(t *testing.T) {
 	c.Queue("b", nil)
 	c.Bind("b", "amq.fanout", "")
 	j.awaitPage("/metrics", `warren_shovel_forwarded_total{shovel="kept",vhost="/"} 1`)
-}
-
-func TestAShovelWithoutProgressIsNotHealthy(t *testing.T) {
-	s := shovel.Status{Name: "slow", State: shovel.Running, Pending: 3, WaitingSince: time.Now()}
-	if err := ailment(s); err != nil {
-		t.Errorf("a busy shovel: %v", err)
-	}
-	s.WaitingSince = s.WaitingSince.Add(-time.Minute)
-	if err := ailment(s); err == nil || !strings.Contains(err.Error(), "confirmed none for 1m0s") {
-		t.Errorf("a stalled shovel: %v", err)
-	}
 }

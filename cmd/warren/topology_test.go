@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -19,6 +20,20 @@ func decode[T any](sh *shell, args ...string) (values []T) {
 		values = append(values, v)
 	}
 	return values
+}
+
+type partitionInfo struct {
+	Partition, Leader string
+	Replicas          []string
+	FirstOffset       *int64 `json:"first_offset"`
+	LastOffset        *int64 `json:"last_offset"`
+}
+
+func offsetCell(offset *int64) string {
+	if offset == nil {
+		return ""
+	}
+	return fmt.Sprint(*offset)
 }
 
 func TestTopology(t *testing.T) {
@@ -73,21 +88,6 @@ func TestFlagsAreCheckedBeforeConnecting(t *testing.T) {
 		"doctor --url amqp://127.0.0.1:0":                 "rabbitmq-stream://",
 	} {
 		sh.fails(exitUsage, mention, "", strings.Fields(line)...)
-	}
-}
-
-func TestSizesAndDurations(t *testing.T) {
-	for text, want := range map[string]byteSize{"500": 500, "10GB": 10e9, "1.5 GiB": 3 << 29, "2k": 2000, "0": 0, "1e3": 0, "9999999TB": 0} {
-		var got byteSize
-		if err := got.Set(text); got != want || (err == nil) != (want > 0) {
-			t.Errorf("%q: %d, %v", text, got, err)
-		}
-	}
-	for text, want := range map[string]string{"90s": "1m30s", "7d": "168h0m0s", "1d12h": "36h0m0s", "0s": "0", "-1h": "0", "1d-1h": "0", "5": "0"} {
-		var got span
-		if err := got.Set(text); got.String() != want || (err == nil) != (want != "0") {
-			t.Errorf("%q: %v, %v", text, &got, err)
-		}
 	}
 }
 

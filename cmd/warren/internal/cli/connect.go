@@ -1,0 +1,54 @@
+package cli
+
+import (
+	"context"
+	"errors"
+
+	"github.com/warren/warren/superstream"
+)
+
+// StreamConfig is the global flags as a cluster's configuration.
+func (a *App) StreamConfig() (superstream.Config, error) {
+	urls, err := a.streamURLs()
+	if err != nil {
+		return superstream.Config{}, err
+	}
+	config, err := a.TLSConfig()
+	cfg := superstream.Config{
+		URLs: urls, TLS: config, ExternalAuth: a.ExternalAuth, LoadBalancer: a.LoadBalancer, Name: "warren", Logger: a.Log,
+	}
+	a.Telemetry.Cluster(&cfg)
+	return cfg, err
+}
+
+// WithCluster connects, calls f and disconnects. A setting that the library
+// refuses is wrong usage.
+func (a *App) WithCluster(ctx context.Context, f func(*superstream.Cluster) error) error {
+	cfg, err := a.StreamConfig()
+	if err != nil {
+		return err
+	}
+	cluster, err := superstream.Connect(ctx, cfg)
+	if err == nil {
+		defer cluster.Close()
+		err = f(cluster)
+	}
+	return ConfigAsUsage(err)
+}
+
+// UnlessStopped is for a command that runs until it is told to stop: being
+// told so while it still connects is no failure.
+func UnlessStopped(ctx context.Context, err error) error {
+	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))) {
+		return nil
+	}
+	return err
+}
+
+// ConfigAsUsage makes a setting that the library refuses exit 2.
+func ConfigAsUsage(err error) error {
+	if errors.Is(err, superstream.ErrConfig) {
+		return usageError{err}
+	}
+	return err
+}

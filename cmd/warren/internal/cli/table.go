@@ -1,0 +1,39 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"strings"
+	"text/tabwriter"
+)
+
+// Table lays out rows in columns. An empty cell shows as a dash.
+func Table(rows [][]string) []byte {
+	var b bytes.Buffer
+	w := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = Safe(cell)
+			if cell == "" {
+				cells[i] = "-"
+			}
+		}
+		_, _ = io.WriteString(w, strings.Join(cells, "\t")+"\n") // to memory
+	}
+	_ = w.Flush()
+	return b.Bytes()
+}
+
+// WriteJSONLines writes each value as one line.
+func WriteJSONLines[T any](w io.Writer, values []T) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	for _, v := range values {
+		if err := encoder.Encode(v); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"errors"
+	"math"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// The kinds of flag value that pflag lacks. Their errors follow pflag's own
+// "invalid argument X for --flag".
+
+// ByteSize is a size such as 500, 10GB or 1.5GiB.
+type ByteSize int64
+
+var sizeText = regexp.MustCompile(`^(\d+(?:\.\d+)?) ?(?:([kmgt])(i?))?b?$`)
+
+// Set reads a size.
+func (s *ByteSize) Set(text string) error {
+	parts := sizeText.FindStringSubmatch(strings.ToLower(strings.TrimSpace(text)))
+	if parts == nil {
+		return errors.New("use a size such as 500MB, 10GB or 1.5GiB")
+	}
+	n, _ := strconv.ParseFloat(parts[1], 64) // at worst +Inf
+	if base := 1000.0; parts[2] != "" {
+		if parts[3] != "" {
+			base = 1024
+		}
+		n *= math.Pow(base, float64(strings.Index("kmgt", parts[2])+1))
+	}
+	if n < 1 || n > 1e18 {
+		return errors.New("use a size from 1 byte to 1,000,000TB")
+	}
+	*s = ByteSize(math.Round(n))
+	return nil
+}
+
+func (s *ByteSize) String() string { return strconv.FormatInt(int64(*s), 10) }
+
+// Type names the value in the help.
+func (*ByteSize) Type() string { return "SIZE" }
+
+// Span is a positive duration, which may start with days: 90s, 24h, 7d, 1d12h.
+type Span time.Duration
+
+var daysText = regexp.MustCompile(`^(\d{1,5})[dD](.*)$`)
+
+// Set reads a duration.
+func (s *Span) Set(text string) error {
+	var days time.Duration
+	if parts := daysText.FindStringSubmatch(text); parts != nil {
+		n, _ := strconv.Atoi(parts[1])
+		days, text = time.Duration(n)*24*time.Hour, "0s"+parts[2]
+	}
+	d, err := time.ParseDuration(text)
+	if err != nil || d < 0 || days+d <= 0 {
+		return errors.New("use a duration such as 90s, 24h or 7d")
+	}
+	*s = Span(days + d)
+	return nil
+}
+
+func (s *Span) String() string {
+	if *s == 0 {
+		return "0"
+	}
+	return time.Duration(*s).String()
+}
+
+// Type names the value in the help.
+func (*Span) Type() string { return "DURATION" }

@@ -1,0 +1,64 @@
+package streams
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warren/warren/cmd/warren/internal/cli"
+	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
+	"github.com/warren/warren/topology/grow"
+)
+
+const growthWarning = `With routing by hash, growing moves half of the keys or more to other partitions:
+  - a key's newer messages can be handled before its older ones;
+  - a named producer (produce --name) that replays its input can store messages twice, or skip some.
+To keep both promises: stop the producers, wait until every group's lag is 0, grow, and start the
+producers on new input only, which for produce --name means a new name.`
+
+func (a *app) topologyGrow() *cobra.Command {
+	var spec topology.Spec
+	cmd := &cobra.Command{
+		Use:   "grow NAME (--partitions N | --binding-keys a,b,c,d)",
+		Short: "Add partitions to a super stream that is in use",
+		Long: `Add partitions to a super stream, and print their names. Give the whole stream as it is to be, with the
+retention that it was created with. Running producers and consumers pick the partitions up. It is safe to
+run again after an interruption. It uses --amqp-url too, since the stream protocol cannot bind.
+
+` + growthWarning,
+		Example: "  warren topology grow invoices --partitions 6 --max-age 7d",
+		Args:    cli.Arguments("NAME"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			total, err := completeSpec(cmd, &spec, args[0])
+			if err != nil {
+				return err
+			}
+			amqp, err := a.QueueConnection(cli.ConnectionKeys{Name: "warren topology grow"}, "")
+			if err != nil {
+				return cli.Usage(err)
+			}
+			return a.WithCluster(cmd.Context(), func(cluster *superstream.Cluster) error {
+				added, err := grow.Partitions(cmd.Context(), cluster, amqp, spec)
+				switch {
+				case errors.Is(err, topology.ErrMismatch):
+					return fmt.Errorf("%w\nGive grow the flags that created the stream, such as --max-age and --max-bytes, with more partitions", err)
+				case err != nil:
+					return err
+				case len(added) == 0:
+					a.Notef("%s has %s already", spec.Name, cli.Counted(total, "partition"))
+					return nil
+				}
+				a.Notef("%s now has %s.\n%s", spec.Name, cli.Counted(total, "partition"), growthWarning)
+				_, err = fmt.Fprintln(a.Output(), strings.Join(added, "\n"))
+				return err
+			})
+		},
+	}
+	bindSpec(cmd, &spec)
+	cmd.MarkFlagsOneRequired("partitions", "binding-keys")
+	cmd.MarkFlagsMutuallyExclusive("partitions", "binding-keys")
+	return cmd
+}

@@ -1,0 +1,174 @@
+package streams
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warren/warren/cmd/warren/internal/cli"
+	"github.com/warren/warren/partition"
+	"github.com/warren/warren/producer"
+	"github.com/warren/warren/superstream"
+)
+
+// production is a run of warren produce.
+type production struct {
+	cfg         producer.Config
+	keyer       cli.Keyer // nil: no keys
+	filterValue string
+	skipped     atomic.Int64
+}
+
+func (a *app) produceCommand() *cobra.Command {
+	var (
+		p                              production
+		separator, field, key, routing string
+	)
+	cmd := &cobra.Command{
+		Use:   "produce NAME [FILE]",
+		Short: "Send each line of a file, or of standard input, as a message",
+		Long: `Send each line of FILE, or of standard input, as a message, as the lines arrive.
+It exits 0 only when all are confirmed. Messages without a key are spread evenly.`,
+		Example: `  warren produce invoices invoices.jsonl --key-field customer.id
+  echo 'acme:hello' | warren produce invoices --key-separator :
+  warren produce invoices export.jsonl --key-field id --name nightly   # safe to run again`,
+		Args: cli.Arguments("NAME", "[FILE]"),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			switch given := cmd.Flags().Changed; {
+			case given("key-separator"):
+				p.keyer, err = keyBefore(separator)
+			case given("key-field"):
+				p.keyer, err = cli.KeyInJSON(field)
+			case given("key"):
+				p.keyer = func(line []byte) (string, []byte, error) { return key, line, nil }
+			}
+			switch {
+			case err != nil:
+				return err
+			case cmd.Flags().Changed("name") && p.cfg.Name == "":
+				return cli.Usagef("--name is empty")
+			case p.filterValue != "" && (p.cfg.SubEntrySize > 0 || p.cfg.Compression != producer.NoCompression):
+				return cli.Usagef("--filter-value cannot be used with --compression or --sub-entry-size: the broker does not filter sub-entries")
+			case routing == "key" && p.keyer == nil:
+				return cli.Usagef("--routing key needs a key: --key-separator, --key-field or --key")
+			case routing == "key":
+				p.cfg.Routing = partition.BindingKey()
+			case routing != "hash":
+				return cli.Usagef("--routing is %q; use hash or key", routing)
+			}
+			p.cfg.Stream = args[0]
+			return a.produce(cmd.Context(), &p, args[1:])
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&separator, "key-separator", "", "the key is the text before the first `SEP`, and the body the text after it; \\t is a tab")
+	flags.StringVar(&field, "key-field", "", "the line is JSON, and the key is at `PATH`, such as customer.id")
+	flags.StringVar(&key, "key", "", "give every message this `KEY`")
+	flags.StringVar(&routing, "routing", "hash", "`HOW` a key picks a partition: hash, or key for those bound with it")
+	flags.StringVar(&p.cfg.Name, "name", "", "as `PRODUCER`, skip the lines that an earlier run with this name stored")
+	flags.TextVar(&p.cfg.Compression, "compression", producer.NoCompression, "`CODEC`: none, gzip, snappy, lz4 or zstd; AMQP consumers skip compressed messages")
+	flags.IntVar(&p.cfg.SubEntrySize, "sub-entry-size", 0, "pack up to `N` messages into an entry, which is much faster (default 100 with --compression)")
+	flags.StringVar(&p.filterValue, "filter-value", "", "give every message this `VALUE`, for consume --filter")
+	flags.Var((*cli.Span)(&p.cfg.DeliveryTimeout), "delivery-timeout", "fail if a message is not confirmed within this (default 2m)")
+	cmd.MarkFlagsMutuallyExclusive("key-separator", "key-field", "key")
+	_ = cmd.RegisterFlagCompletionFunc("routing", cobra.FixedCompletions([]string{"hash", "key"}, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc("compression", cobra.FixedCompletions([]string{"none", "gzip", "snappy", "lz4", "zstd"}, cobra.ShellCompDirectiveNoFileComp))
+	return a.Monitored(cmd)
+}
+
+func keyBefore(separator string) (cli.Keyer, error) {
+	if separator == "" {
+		return nil, cli.Usagef("--key-separator is empty")
+	}
+	if separator == `\t` {
+		separator = "\t"
+	}
+	sep := []byte(separator)
+	return func(line []byte) (string, []byte, error) {
+		key, body, found := bytes.Cut(line, sep)
+		switch {
+		case !found:
+			return "", nil, fmt.Errorf("there is no key separator %q in %.40q", separator, line)
+		case !utf8.Valid(key): // other clients would hash other bytes for it
+			return "", nil, fmt.Errorf("the key %.40q is not UTF-8; save the file as UTF-8", key)
+		}
+		return string(key), body, nil
+	}, nil
+}
+
+func (a *app) produce(ctx context.Context, p *production, file []string) error {
+	in, err := a.OpenInput(ctx, file)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	return cli.UnlessStopped(ctx, a.WithCluster(ctx, func(cluster *superstream.Cluster) error {
+		out, err := producer.New(ctx, cluster, p.cfg)
+		if err != nil {
+			return err
+		}
+		// What has been read is delivered, signal or not.
+		sending := context.WithoutCancel(ctx)
+		if n := len(out.Status()); p.cfg.Name != "" && p.keyer == nil && n > 1 {
+			_ = out.Close(sending) // nothing was sent
+			return cli.Usagef("--name needs a key, so that a line goes to the same one of the %d partitions each time: use --key-separator, --key-field or --key", n)
+		}
+		defer a.Telemetry.ObserveProducer(p.cfg.Stream, out)()
+		a.Healthy(func() error {
+			for _, s := range out.Status() {
+				if !s.Connected {
+					return errors.Join(fmt.Errorf("%s is not connected", s.Partition), s.Err)
+				}
+			}
+			return nil
+		})
+		began, stopProgress := time.Now(), a.Progress("confirmed", in.Confirmed.Load)
+		err = p.sendLines(sending, in, out)
+		err = errors.Join(err, out.Close(sending))
+		stopProgress()
+
+		summary := fmt.Sprintf("%s confirmed in %.1f s", cli.Counted(in.Confirmed.Load(), "message"), time.Since(began).Seconds())
+		if n := p.skipped.Load(); n > 0 {
+			summary += fmt.Sprintf("; %s skipped, which %s had stored before", cli.Commas(n), p.cfg.Name)
+		}
+		a.Notef("%s", summary)
+		if failure := in.Failure(); failure != nil {
+			err = errors.Join(fmt.Errorf("%s not confirmed: %w", cli.Counted(in.Failed.Load(), "message"), failure), err)
+		}
+		return err
+	}))
+}
+
+func (p *production) sendLines(ctx context.Context, in *cli.Input, out *producer.Producer) error {
+	settle := func(r producer.Result) {
+		switch {
+		case r.Err != nil:
+			in.Fail(r.Err)
+		case r.Duplicate:
+			p.skipped.Add(1)
+		default:
+			in.Confirmed.Add(1)
+		}
+	}
+	msg := superstream.Message{HasKey: p.keyer != nil, FilterValue: p.filterValue}
+	return in.Each(func(line []byte, _ int) (err error) {
+		// Messages are counted, not lines, so that blank ones change nothing.
+		msg.Body = line
+		if p.cfg.Name != "" {
+			msg.Sequence++
+		}
+		if p.keyer != nil {
+			msg.Key, msg.Body, err = p.keyer(line)
+		}
+		if err == nil {
+			err = out.SendAsync(ctx, msg, settle)
+		}
+		return err
+	})
+}
