@@ -78,7 +78,8 @@ func (p *Publisher) supervise(ctx context.Context, out *outlet) {
 				return
 			}
 			out, err = p.open(ctx, topology)
-			retry = !refusals.Final(err, outage(err))
+			refused := err != nil && refusals.Final(err, outage(err))
+			p.update(func() { p.down, p.refused = err, refused })
 		}
 		p.update(func() { p.out, p.down = out, nil })
 		p.link.recovered()

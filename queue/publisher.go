@@ -31,6 +31,7 @@ type Publisher struct {
 	out      *outlet       // nil while there is no usable channel
 	changed  chan struct{} // closed and replaced when out or final changes
 	down     error         // why out is nil
+	refused  bool          // down is a refusal that has lasted, so senders do not wait
 	final    error         // why it will stay nil
 	incoming []*inFlight
 	sent     uint64 // messages put in flight

@@ -200,3 +200,20 @@ func clearPassiveBits(server io.Writer, client io.Reader) {
 		_, _ = server.Write(slices.Concat(head, rest))
 	}
 }
+
+func TestAPublisherReturnsWhenARefusalIsLifted(t *testing.T) {
+	r := shared(t)
+	r.Queue("q", nil)
+	proxy := r.proxied()
+	r.conn.RecoveryInterval = 100 * time.Millisecond
+	var retries list[error]
+	r.conn.Hooks.Retrying = retries.add
+	p := r.publisher(queue.PublisherConfig{RoutingKey: "q", Declare: queue.Topology{Mode: queue.DeclarePassive, Queues: []queue.Queue{{Name: "q"}}}})
+	r.Delete("q")
+	proxy.Cut()
+	retries.wait(t, 1)
+	fails(t, p.Publish(t.Context(), body("a")), queue.ErrNotFound)
+	r.Queue("q", nil)
+	testutil.Eventually(t, "a message to pass", func() bool { return p.Publish(t.Context(), body("b")) == nil })
+	equal(t, r.Drain("q"), "b")
+}

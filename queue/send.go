@@ -86,6 +86,8 @@ func (p *Publisher) tryPut(m *Message, size int, f *inFlight) (wait func(context
 	switch {
 	case p.final != nil:
 		return nil, p.final
+	case out == nil && p.refused:
+		return nil, p.down
 	case out == nil || out.barrier != nil:
 		return waitFor(changed), nil
 	case !out.conn.Writable() && !out.IsClosed():
