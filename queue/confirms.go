@@ -8,8 +8,6 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-
-	"github.com/warren/warren/internal/errs"
 )
 
 // An outlet is a publisher's channel.
@@ -36,7 +34,7 @@ type inFlight struct {
 }
 
 func (p *Publisher) open(ctx context.Context, t Topology) (*outlet, error) {
-	return withChannel(ctx, p.link, func(ch *channel) (*outlet, error) {
+	return withChannel(ctx, p.dialer, func(ch *channel) (*outlet, error) {
 		d := declarer{ch: ch}
 		if err := d.apply(t); err != nil {
 			return nil, err
@@ -48,7 +46,10 @@ func (p *Publisher) open(ctx context.Context, t Topology) (*outlet, error) {
 		if p.cfg.Confirm == ConfirmOff {
 			return out, nil
 		}
-		return out, classify(out.Confirm(false))
+		if err := out.Confirm(false); err != nil {
+			return nil, classify(err)
+		}
+		return out, nil
 	})
 }
 
@@ -59,31 +60,19 @@ func (p *Publisher) supervise(ctx context.Context, out *outlet) {
 	if p.cfg.Connection.NoRedeclare {
 		topology = Topology{}
 	}
-	for attempt := 0; ; {
-		started := time.Now()
-		err := (&settler{Publisher: p, out: out}).run(ctx)
-		if time.Since(started) > time.Second {
-			attempt = 0
-		}
-		// The channel's own error, such as a missing exchange, belongs to the
-		// messages on it; a new channel may serve others.
-		refusals := errs.Refusals{Worked: true}
-		for retry := !p.cfg.Connection.NoRecovery; err != nil; attempt++ {
-			if !retry {
-				p.update(func() { fallback(&p.final, err) })
-				return
-			}
-			p.update(func() { p.down = err })
-			if !p.link.pause(ctx, attempt, err) {
-				return
-			}
+	// A channel's own error, such as a missing exchange, belongs to the messages on
+	// it; a new channel may serve others.
+	err := p.dialer.keep(ctx,
+		func() error { return (&settler{Publisher: p, out: out}).run(ctx) },
+		func() (err error) {
 			out, err = p.open(ctx, topology)
-			refused := err != nil && refusals.Final(err, outage(err))
-			p.update(func() { p.down, p.refused = err, refused })
-		}
-		p.update(func() { p.out, p.down = out, nil })
-		p.link.recovered()
-	}
+			return err
+		},
+		func(err error, lasting bool) bool {
+			p.update(func() { p.out, p.down, p.refused = out, err, lasting })
+			return true
+		})
+	p.update(func() { fallback(&p.final, err) })
 }
 
 // A settler gives the messages of one channel their results, in order.
@@ -134,12 +123,14 @@ func (s *settler) end() error {
 	}
 	failure := s.unconfirmed(cause)
 	s.update(func() {
-		if s.Publisher.out, s.down = nil, cause; s.out.unflushed && !errors.Is(cause, ErrClosed) {
+		s.Publisher.out, s.down = nil, cause
+		if s.out.unflushed && !errors.Is(cause, ErrClosed) {
 			s.report.lose(failure)
 		}
 		s.out.liftBarrier(failure)
 	})
-	for s.sync(); len(s.pending) > 0; {
+	s.sync()
+	for len(s.pending) > 0 {
 		s.settleHead(failure)
 	}
 	s.sync()

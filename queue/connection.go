@@ -1,11 +1,13 @@
 package queue
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/warren/warren/internal/amqpconn"
@@ -140,10 +142,8 @@ func (c Connection) endpoints() ([]amqpconn.Endpoint, error) {
 // complete lays the connection's fields over an endpoint, and checks the result.
 func (c Connection) complete(e amqpconn.Endpoint) (amqpconn.Endpoint, error) {
 	e.TLS, e.External = c.TLS, e.External || c.ExternalAuth
-	override(&e.Timeout, c.Timeout)
-	override(&e.Heartbeat, c.Heartbeat)
-	override(&e.ChannelMax, c.ChannelMax)
-	override(&e.FrameMax, c.FrameMax)
+	e.Timeout, e.Heartbeat = cmp.Or(c.Timeout, e.Timeout), cmp.Or(c.Heartbeat, e.Heartbeat)
+	e.ChannelMax, e.FrameMax = cmp.Or(c.ChannelMax, e.ChannelMax), cmp.Or(c.FrameMax, e.FrameMax)
 	switch {
 	case e.User != "" && e.Password == "" && c.Token == nil && !e.External:
 		return e, errors.New("a Username needs a Password")
@@ -163,21 +163,8 @@ func (c Connection) complete(e amqpconn.Endpoint) (amqpconn.Endpoint, error) {
 	)
 }
 
-// override sets a field unless the value is zero.
-func override[T comparable](field *T, value T) {
-	var zero T
-	if value != zero {
-		*field = value
-	}
-}
-
 // fallback sets a field if it is zero.
-func fallback[T comparable](field *T, value T) {
-	var zero T
-	if *field == zero {
-		*field = value
-	}
-}
+func fallback[T comparable](field *T, value T) { *field = cmp.Or(*field, value) }
 
 func inRange[T int | int64 | time.Duration](field string, value, most T) error {
 	if value < 0 || value > most {
@@ -195,10 +182,8 @@ func short(field, value string) error {
 }
 
 func oneOf[T ~string](field string, value T, allowed ...T) error {
-	for _, a := range allowed {
-		if value == a || value == "" {
-			return nil
-		}
+	if value == "" || slices.Contains(allowed, value) {
+		return nil
 	}
 	return fmt.Errorf("%s is %q: it must be one of %q", field, value, allowed)
 }

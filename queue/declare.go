@@ -7,12 +7,13 @@ import (
 	"fmt"
 
 	"github.com/warren/warren/internal/amqpconn"
+	"github.com/warren/warren/internal/errs"
 )
 
 // Declare connects, applies the topology in its Mode, and disconnects.
 func Declare(ctx context.Context, conn Connection, t Topology) error {
 	if cmp.Or(t.Mode, DeclareNone) == DeclareNone {
-		return configError(errors.New("the topology's Mode is none, so there is nothing to do: set it to DeclareAll"))
+		return errs.Invalid("queue: the topology's Mode is none, so there is nothing to do: set it to DeclareAll")
 	}
 	if err := t.validate(false); err != nil {
 		return configError(err)
@@ -57,7 +58,7 @@ func Delete(ctx context.Context, conn Connection, name string) error {
 
 // once runs a call on a connection of its own.
 func once[T any](ctx context.Context, cfg Connection, call func(*channel) (T, error)) (zero T, _ error) {
-	l, err := newLink(cfg, "admin")
+	l, err := newRedialer(cfg, "admin")
 	if err != nil {
 		return zero, err
 	}
@@ -67,7 +68,7 @@ func once[T any](ctx context.Context, cfg Connection, call func(*channel) (T, er
 
 // withChannel connects if need be, and runs a call on a new channel. The call
 // must keep to the rules of [amqpconn.Await].
-func withChannel[T any](ctx context.Context, l *link, call func(*channel) (T, error)) (zero T, _ error) {
+func withChannel[T any](ctx context.Context, l *redialer, call func(*channel) (T, error)) (zero T, _ error) {
 	conn, err := l.connect(ctx)
 	if err != nil {
 		return zero, err

@@ -9,6 +9,7 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/superstream"
 )
 
@@ -47,7 +48,7 @@ var (
 	ErrBlocked = errors.New("the broker blocks the connection")
 )
 
-var errPublisherClosed error = kindError{errors.New("the publisher is closed"), ErrClosed}
+var errPublisherClosed = errs.Errorf(ErrClosed, "the publisher is closed")
 
 // Retryable reports whether the same call may succeed later with nothing
 // changed. Retrying after [ErrUnconfirmed] may store the message twice.
@@ -69,13 +70,13 @@ func (e *BadMessageError) Error() string { return "bad message: " + e.Err.Error(
 // Unwrap returns the cause.
 func (e *BadMessageError) Unwrap() error { return e.Err }
 
-// kindError makes an error match a sentinel without adding to its text.
-type kindError struct{ err, kind error }
+// A brokerError is an error from amqp091-go or the network, with its kind.
+type brokerError struct{ err, kind error }
 
-func (e kindError) Unwrap() []error { return []error{e.err, e.kind} }
+func (e brokerError) Unwrap() []error { return []error{e.err, e.kind} }
 
 // Error drops amqp091-go's wrapping of a reason, and keeps control characters escaped.
-func (e kindError) Error() string {
+func (e brokerError) Error() string {
 	if cause, ok := errors.AsType[*amqp.Error](e.err); ok {
 		reason := strconv.Quote(cause.Reason)
 		return strings.Replace(e.err.Error(), cause.Error(), strings.ReplaceAll(reason[1:len(reason)-1], `\"`, `"`), 1)
@@ -87,7 +88,7 @@ func configError(err error) error {
 	if err == nil {
 		return nil
 	}
-	return kindError{fmt.Errorf("queue: %w", err), ErrConfig}
+	return errs.Invalid("queue: %w", err)
 }
 
 // unreadable reports whether amqp091-go dropped the connection over a message that
@@ -125,5 +126,5 @@ func classify(err error) error {
 			}
 		}
 	}
-	return kindError{err, kind}
+	return brokerError{err, kind}
 }

@@ -7,16 +7,17 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 
+	"github.com/warren/warren/internal/amqpconn"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 )
 
 // process takes one open delivery through deduplication, its handler and, when
 // one is due, a checkpoint.
 func (s *source) process(intake context.Context, sub *subscription, d *Delivery) {
 	r := s.run
-	if !r.takeTurn(intake) {
+	if !amqpconn.Take(intake, r.turn) {
 		sub.ledger.move(d.tag, open, held)
 		return
 	}
@@ -103,7 +104,7 @@ func (s *source) badMessage(sub *subscription, d *Delivery, err error) {
 		hook(d, s.OnBadMessage, err)
 	}
 	if s.OnBadMessage != Stop {
-		r.link.log.Warn("bad message", "policy", s.OnBadMessage, "error", err)
+		r.dialer.log.Warn("bad message", "policy", s.OnBadMessage, "error", err)
 	}
 	switch s.OnBadMessage {
 	case Drop:
@@ -127,9 +128,7 @@ func (s *source) badMessage(sub *subscription, d *Delivery, err error) {
 
 // requeueLater runs for at most Prefetch deliveries at a time.
 func (s *source) requeueLater(sub *subscription, d *Delivery) {
-	select {
-	case <-time.After(s.RequeueDelay):
-	case <-sub.ctx.Done():
+	if !retry.Sleep(sub.ctx, s.RequeueDelay) {
 		return
 	}
 	if !s.mayDropRedelivered(sub) {

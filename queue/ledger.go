@@ -78,7 +78,8 @@ func (l *ledger) move(tag uint64, from, to deliveryState) bool {
 	case l.count[done] >= l.batch:
 		l.sendAcks()
 	case to == done && !l.armed:
-		if l.armed = true; l.timer == nil {
+		l.armed = true
+		if l.timer == nil {
 			l.timer = time.AfterFunc(ackDelay, l.flush)
 		} else {
 			l.timer.Reset(ackDelay)

@@ -17,7 +17,7 @@ import (
 // the caller decides.
 type Publisher struct {
 	cfg     PublisherConfig
-	link    *link
+	dialer  *redialer
 	send    SendFunc
 	slots   chan struct{} // one for each message in flight
 	wake    chan struct{} // tells the supervisor that incoming is not empty
@@ -49,13 +49,13 @@ func NewPublisher(ctx context.Context, cfg PublisherConfig) (*Publisher, error) 
 	if err := cfg.Validate(); err != nil {
 		return nil, err
 	}
-	l, err := newLink(cfg.Connection, "publisher")
+	l, err := newRedialer(cfg.Connection, "publisher")
 	if err != nil {
 		return nil, err
 	}
 	cfg = cfg.withDefaults()
 	p := &Publisher{
-		cfg: cfg, link: l, slots: make(chan struct{}, cfg.MaxInFlight),
+		cfg: cfg, dialer: l, slots: make(chan struct{}, cfg.MaxInFlight),
 		wake: make(chan struct{}, 1), stopped: make(chan struct{}), changed: make(chan struct{}),
 	}
 	p.send = p.write
@@ -165,7 +165,7 @@ func (p *Publisher) Close(ctx context.Context) error {
 	err := p.Flush(ctx)
 	p.stop()
 	<-p.stopped
-	p.link.close(ctx)
+	p.dialer.close(ctx)
 	return errors.Join(err, p.report.take())
 }
 

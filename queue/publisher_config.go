@@ -8,6 +8,8 @@ import (
 	"math"
 	"strconv"
 	"time"
+
+	"github.com/warren/warren/internal/errs"
 )
 
 // A ConfirmMode says what [Publisher.Publish] waits for.
@@ -85,7 +87,7 @@ func (c PublisherConfig) Validate() error {
 		return err
 	}
 	if c.Mandatory && c.Confirm == ConfirmOff {
-		return configError(errors.New("a Mandatory publisher needs confirms, and Confirm is off"))
+		return errs.Invalid("queue: a Mandatory publisher needs confirms, and Confirm is off")
 	}
 	var sample Message
 	c.fill(&sample)

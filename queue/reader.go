@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warren/warren/internal/amqpconn"
 	"github.com/warren/warren/internal/errs"
 )
 
@@ -105,7 +106,7 @@ func (r *Reader) Checkpoint(ctx context.Context) error {
 		run.checkpointDue.Store(true)
 		return nil
 	}
-	if !run.takeTurn(ctx) {
+	if !amqpconn.Take(ctx, run.turn) {
 		return context.Cause(ctx)
 	}
 	defer run.endTurn()
@@ -115,7 +116,7 @@ func (r *Reader) Checkpoint(ctx context.Context) error {
 // A run is the state of one call to Run.
 type run struct {
 	*Reader
-	link    *link
+	dialer  *redialer
 	sources []*source
 	work    context.Context // the handlers' context, which outlasts intake by the drain timeout
 	stop    func()          // ends intake
@@ -132,17 +133,17 @@ type run struct {
 }
 
 func (r *Reader) newRun(handler Handler) (*run, error) {
-	l, err := newLink(r.cfg.Connection, "reader")
+	l, err := newRedialer(r.cfg.Connection, "reader")
 	if err != nil {
 		return nil, err
 	}
-	run := &run{Reader: r, link: l, turn: make(chan struct{}, 1)}
+	run := &run{Reader: r, dialer: l, turn: make(chan struct{}, 1)}
 	for _, cfg := range r.cfg.Sources {
 		if cfg.Handler == nil {
 			cfg.Handler = handler
 		}
 		if cfg.Handler == nil {
-			return nil, configError(fmt.Errorf("source %q has no Handler, and Run was given none", cfg.Queue))
+			return nil, errs.Invalid("queue: source %q has no Handler, and Run was given none", cfg.Queue)
 		}
 		for _, wrap := range slices.Backward(r.cfg.Middleware) {
 			cfg.Handler = wrap(cfg.Handler)
@@ -180,20 +181,6 @@ func (r *run) setFailure(s *source, err error, final bool) {
 	s.failure = err
 	if final && !slices.ContainsFunc(r.sources, func(s *source) bool { return s.failure == nil }) {
 		r.stop()
-	}
-}
-
-func (r *run) takeTurn(ctx context.Context) bool {
-	select {
-	case r.turn <- struct{}{}:
-		return true
-	default:
-	}
-	select {
-	case r.turn <- struct{}{}:
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 
@@ -236,7 +223,7 @@ func (r *run) keepTime(intake context.Context) {
 		case <-intake.Done():
 			return
 		case <-checkpoints:
-			if r.takeTurn(intake) {
+			if amqpconn.Take(intake, r.turn) {
 				started := time.Now()
 				_ = r.checkpoint(r.work) // A failure ends the run.
 				r.endTurn()
@@ -294,7 +281,7 @@ func (r *run) finish(ctx context.Context) error {
 		}
 	}
 	closing.Wait()
-	r.link.close(ctx)
+	r.dialer.close(ctx)
 
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/warren/warren/internal/amqpconn"
+	"github.com/warren/warren/internal/errs"
 )
 
 // write is the innermost SendFunc.
@@ -23,10 +26,9 @@ func (p *Publisher) write(ctx context.Context, m *Message, done func(error)) err
 		f.print = fingerprintOf(m)
 	}
 	confirming := p.cfg.Confirm != ConfirmOff
-	if confirming {
-		if err := p.takeSlot(ctx); err != nil {
-			return err
-		}
+	// The wait needs no timeout of its own: each message in flight has one.
+	if confirming && !amqpconn.Take(ctx, p.slots) {
+		return p.notSent(ctx)
 	}
 	err = p.put(ctx, m, size, f)
 	switch {
@@ -38,48 +40,34 @@ func (p *Publisher) write(ctx context.Context, m *Message, done func(error)) err
 	return err
 }
 
-// takeSlot needs no timeout of its own: each message in flight has one.
-func (p *Publisher) takeSlot(ctx context.Context) error {
-	select {
-	case p.slots <- struct{}{}:
-		return nil
-	default:
-	}
-	select {
-	case p.slots <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return p.notSent(ctx)
-	}
-}
-
 func (p *Publisher) notSent(ctx context.Context) error {
 	return fmt.Errorf("queue: the message was not sent: %w", p.withObstacle(context.Cause(ctx)))
 }
 
 // put writes a message, waiting for a usable channel if there is none.
 func (p *Publisher) put(ctx context.Context, m *Message, size int, f *inFlight) error {
-	wait, err := p.tryPut(m, size, f)
+	wait, err := p.tryPut(ctx, m, size, f)
 	if wait == nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, p.cfg.ConfirmTimeout, p.timeout())
 	defer cancel()
 	for wait != nil {
-		if wait(ctx); ctx.Err() != nil {
+		wait(ctx)
+		if ctx.Err() != nil {
 			return p.notSent(ctx)
 		}
-		wait, err = p.tryPut(m, size, f)
+		wait, err = p.tryPut(ctx, m, size, f)
 	}
 	return err
 }
 
 func (p *Publisher) timeout() error {
-	return kindError{fmt.Errorf("timed out after %v", p.cfg.ConfirmTimeout), context.DeadlineExceeded}
+	return errs.Errorf(context.DeadlineExceeded, "timed out after %v", p.cfg.ConfirmTimeout)
 }
 
 // tryPut writes a message or fails it, or else returns what to wait for first.
-func (p *Publisher) tryPut(m *Message, size int, f *inFlight) (wait func(context.Context), err error) {
+func (p *Publisher) tryPut(ctx context.Context, m *Message, size int, f *inFlight) (wait func(context.Context), err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	out, changed := p.out, p.changed
@@ -88,7 +76,7 @@ func (p *Publisher) tryPut(m *Message, size int, f *inFlight) (wait func(context
 		return nil, p.final
 	case out == nil && p.refused:
 		return nil, p.down
-	case out == nil || out.barrier != nil:
+	case out == nil || out.barrier != nil || ctx.Err() != nil:
 		return waitFor(changed), nil
 	case !out.conn.Writable() && !out.IsClosed():
 		return func(ctx context.Context) { _ = out.conn.WaitWritable(ctx) }, nil
@@ -108,11 +96,9 @@ func (p *Publisher) tryPut(m *Message, size int, f *inFlight) (wait func(context
 	}
 	f.deadline = time.Now().Add(p.cfg.ConfirmTimeout)
 	p.sent++
-	if p.incoming = append(p.incoming, f); len(p.incoming) == 1 {
-		select {
-		case p.wake <- struct{}{}:
-		default:
-		}
+	p.incoming = append(p.incoming, f)
+	if len(p.incoming) == 1 {
+		amqpconn.Signal(p.wake)
 	}
 	return nil, nil
 }

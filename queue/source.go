@@ -58,7 +58,7 @@ func (s *source) subscribe(ctx context.Context) error {
 		topology = Topology{}
 	}
 	began := time.Now()
-	sub, err := withChannel(ctx, s.run.link, func(ch *channel) (*subscription, error) {
+	sub, err := withChannel(ctx, s.run.dialer, func(ch *channel) (*subscription, error) {
 		if s.Queue == "" && ch.conn == lastConn { // The named queue may still be there, with its backlog.
 			sub, err := s.open(&declarer{ch: ch}, lastName, resume)
 			if !errors.Is(err, ErrNotFound) {
@@ -79,7 +79,7 @@ func (s *source) subscribe(ctx context.Context) error {
 	}
 	ch := sub.ledger.ch
 	sub.ctx, sub.cancel = context.WithCancelCause(s.run.work)
-	context.AfterFunc(ch.life, func() { sub.cancel(kindError{context.Cause(ch.life), ErrDisconnected}) })
+	context.AfterFunc(ch.life, func() { sub.cancel(brokerError{context.Cause(ch.life), ErrDisconnected}) })
 	s.name, s.conn = sub.queue, ch.conn
 	if from := s.Arguments[streamOffset]; sub.kind == Stream && s.resume == nil && (from == nil || from == "next") {
 		s.resume = began
@@ -134,46 +134,39 @@ func (s Source) consume(ch *channel, name string) (<-chan amqp.Delivery, error) 
 
 // serve returns with its subscription still open, unless it was lost.
 func (s *source) serve(intake context.Context) {
-	for attempt := 0; ; {
-		sub, started := s.current.Load(), time.Now()
-		err := s.receive(intake, sub)
-		if err == nil {
-			return
-		}
-		s.current.Store(nil)
-		sub.close(s.run.work)
-		if offset, ok := sub.ledger.resumeAt(); ok && sub.kind == Stream {
-			s.resume = offset
-		}
-		if unreadable(err) {
-			s.run.fail(s.run.unreadableError())
-			return
-		}
-		if err = about("queue", sub.queue, kindError{err, ErrDisconnected}); s.run.cfg.Connection.NoRecovery {
-			s.run.fail(err)
-			return
-		}
-		if time.Since(started) > time.Second {
-			attempt = 0
-		}
-		for refusals := (errs.Refusals{Worked: true}); err != nil; attempt++ {
-			if !s.run.link.pause(intake, attempt, err) {
-				return
-			}
-			err = s.subscribe(intake)
-			final := err != nil && refusals.Final(err, outage(err))
+	err := s.run.dialer.keep(intake,
+		func() error { return s.use(intake) },
+		func() error { return s.subscribe(intake) },
+		func(err error, lasting bool) bool {
 			if err == nil || outage(err) {
 				s.run.setFailure(s, nil, false)
-			} else if intake.Err() == nil {
-				s.run.link.log.Error("cannot subscribe", "error", err)
-				s.run.setFailure(s, err, final)
+				return true
 			}
-			if final && errors.Is(err, ErrConflict) {
-				return
-			}
-		}
-		s.run.link.recovered()
+			s.run.dialer.log.Error("cannot subscribe", "error", err)
+			s.run.setFailure(s, err, lasting)
+			return !lasting || !errors.Is(err, ErrConflict)
+		})
+	if err != nil {
+		s.run.fail(err)
 	}
+}
+
+// use reads the current subscription, and closes it if it is lost.
+func (s *source) use(intake context.Context) error {
+	sub := s.current.Load()
+	err := s.receive(intake, sub)
+	if err == nil {
+		return nil
+	}
+	s.current.Store(nil)
+	sub.close(s.run.work)
+	if offset, ok := sub.ledger.resumeAt(); ok && sub.kind == Stream {
+		s.resume = offset
+	}
+	if unreadable(err) {
+		return errs.Final(s.run.unreadableError())
+	}
+	return about("queue", sub.queue, brokerError{err, ErrDisconnected})
 }
 
 // receive returns nil when intake ends, or why the subscription was lost.

@@ -3,12 +3,12 @@ package shovel
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/url"
 	"strconv"
 
 	"github.com/warren/warren/internal/config"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/superstream"
 )
 
@@ -25,7 +25,7 @@ func invalid(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%w: %w", ErrConfig, err)
+	return errs.Invalid("invalid configuration: %w", err)
 }
 
 // An AckMode says when a message is acknowledged at its source.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/queue"
 	"github.com/warren/warren/superstream"
@@ -55,6 +56,7 @@ func NewIngest(cfg IngestConfig) (*Shovel, error) {
 	opts := Options{DrainTimeout: cmp.Or(cfg.Reader.DrainTimeout, readerDrainTimeout), OnState: cfg.OnState, Logger: conn.Logger}.withDefaults()
 	track := newTracker(Status{Name: cfg.Producer.Stream, VHost: "/", Type: "dynamic"}, opts)
 	var refusals errs.Refusals
+	pauses := retry.Backoff{First: 100 * time.Millisecond, Max: 2 * time.Second}
 	return &Shovel{pump: pump{
 		mode: OnConfirm, opts: opts, track: track, limited: conn.NoRecovery,
 		open: func(ctx context.Context, s *session) (destination, error) {
@@ -70,6 +72,7 @@ func NewIngest(cfg IngestConfig) (*Shovel, error) {
 		delay: func(failures int, err error) (time.Duration, error) {
 			if failures == 1 {
 				refusals = errs.Refusals{Worked: true}
+				pauses.Reset()
 			}
 			if conn.NoRecovery || !track.everRan() || refusals.Final(err, outage(err)) {
 				return 0, err
@@ -77,7 +80,7 @@ func NewIngest(cfg IngestConfig) (*Shovel, error) {
 			if hook := conn.Hooks.Retrying; hook != nil {
 				hook(err)
 			}
-			return cmp.Or(conn.RecoveryInterval, min(50*time.Millisecond<<min(failures, 6), 2*time.Second)), nil
+			return cmp.Or(conn.RecoveryInterval, pauses.Next()), nil
 		},
 	}}, nil
 }

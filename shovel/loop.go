@@ -66,12 +66,12 @@ func topicMatches(pattern, key []string) bool {
 // creates an object at one end and looks for it at the other. An account that
 // may not do so goes unchecked.
 func (sh *Shovel) refuseLoop(ctx context.Context) error {
-	src, err := sh.openProbe(ctx, sh.def.SrcURI, sh.def.SrcSuperStream)
+	src, err := sh.openEnd(ctx, sh.def.SrcURI, sh.def.SrcSuperStream)
 	if err != nil {
 		return fmt.Errorf("source: %w", err)
 	}
 	defer src.close()
-	dest, err := sh.openProbe(ctx, sh.def.DestURI, sh.def.DestSuperStream)
+	dest, err := sh.openEnd(ctx, sh.def.DestURI, sh.def.DestSuperStream)
 	if err != nil {
 		return fmt.Errorf("destination: %w", err)
 	}
@@ -99,59 +99,59 @@ func (sh *Shovel) refuseLoop(ctx context.Context) error {
 	return fmt.Errorf("check that the source and the destination differ: %w", err)
 }
 
-// A probe is one end, for refuseLoop. It has a cluster if it is a stream.
-type probe struct {
+// A checkedEnd is one end of a shovel, for refuseLoop. It has a cluster if it is a stream.
+type checkedEnd struct {
 	conn       queue.Connection
 	cluster    *superstream.Cluster
 	partitions []string
 }
 
-func (sh *Shovel) openProbe(ctx context.Context, uris []string, stream string) (p probe, err error) {
+func (sh *Shovel) openEnd(ctx context.Context, uris []string, stream string) (e checkedEnd, err error) {
 	if stream == "" {
-		p.conn = sh.connection(uris, "check")
-		p.conn.Hooks = queue.ConnectionHooks{}
-		return p, nil
+		e.conn = sh.connection(uris, "check")
+		e.conn.Hooks = queue.ConnectionHooks{}
+		return e, nil
 	}
 	cfg := sh.cluster(uris, "check")
 	cfg.Hooks = superstream.Hooks{}
-	if p.cluster, err = superstream.Connect(ctx, cfg); err != nil {
-		return p, err
+	if e.cluster, err = superstream.Connect(ctx, cfg); err != nil {
+		return e, err
 	}
-	found, err := topology.Discover(ctx, p.cluster, stream)
-	if p.partitions = found.Names(); err != nil {
-		p.close()
+	found, err := topology.Discover(ctx, e.cluster, stream)
+	if e.partitions = found.Names(); err != nil {
+		e.close()
 	}
-	return p, err
+	return e, err
 }
 
-func (p probe) create(ctx context.Context, name string) error {
-	if p.cluster != nil {
-		return topology.Declare(ctx, p.cluster, topology.Spec{Name: name, Plain: true})
+func (e checkedEnd) create(ctx context.Context, name string) error {
+	if e.cluster != nil {
+		return topology.Declare(ctx, e.cluster, topology.Spec{Name: name, Plain: true})
 	}
-	return queue.Declare(ctx, p.conn, queue.Topology{Mode: queue.DeclareAll, Queues: []queue.Queue{{Name: name, Expires: time.Minute}}})
+	return queue.Declare(ctx, e.conn, queue.Topology{Mode: queue.DeclareAll, Queues: []queue.Queue{{Name: name, Expires: time.Minute}}})
 }
 
-func (p probe) find(ctx context.Context, name string) (err error) {
-	if p.cluster != nil {
-		_, err = topology.Discover(ctx, p.cluster, name)
+func (e checkedEnd) find(ctx context.Context, name string) (err error) {
+	if e.cluster != nil {
+		_, err = topology.Discover(ctx, e.cluster, name)
 	} else {
-		_, err = queue.Inspect(ctx, p.conn, name)
+		_, err = queue.Inspect(ctx, e.conn, name)
 	}
 	return err
 }
 
-func (p probe) remove(ctx context.Context, name string) {
+func (e checkedEnd) remove(ctx context.Context, name string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
-	if p.cluster != nil {
-		_ = topology.Delete(ctx, p.cluster, name)
+	if e.cluster != nil {
+		_ = topology.Delete(ctx, e.cluster, name)
 	} else {
-		_ = queue.Delete(ctx, p.conn, name) // It expires anyway.
+		_ = queue.Delete(ctx, e.conn, name) // It expires anyway.
 	}
 }
 
-func (p probe) close() {
-	if p.cluster != nil {
-		p.cluster.Close()
+func (e checkedEnd) close() {
+	if e.cluster != nil {
+		e.cluster.Close()
 	}
 }

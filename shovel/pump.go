@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warren/warren/internal/amqpconn"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/queue"
 	"github.com/warren/warren/superstream"
 )
@@ -71,7 +73,8 @@ func (p *pump) run(ctx context.Context) error {
 			return err
 		}
 		if err != nil && ctx.Err() == nil {
-			if err = p.retry(ctx, err); err == nil {
+			var delay time.Duration
+			if delay, err = p.judge(err); err == nil && retry.Sleep(ctx, delay) {
 				continue
 			}
 		}
@@ -84,21 +87,19 @@ func (p *pump) run(ctx context.Context) error {
 	}
 }
 
-// retry reports a failure and pauses. It returns nil if it is time to try again.
-func (p *pump) retry(ctx context.Context, failure error) error {
+// judge reports a failure. It returns the pause before the next attempt, or the
+// error to terminate with.
+func (p *pump) judge(failure error) (time.Duration, error) {
 	if _, final := errors.AsType[finalError](failure); final || badMessage(failure) {
-		return finalError{failure}
+		return 0, finalError{failure}
 	}
 	delay, err := p.delay(p.track.countFailure(refusal(failure)), failure)
 	if err != nil {
-		return finalError{err}
+		return 0, finalError{err}
 	}
 	p.track.enter(Starting, failure)
-	if !sleep(ctx, delay) {
-		return ctx.Err()
-	}
 	p.track.reconnects.Add(1)
-	return nil
+	return delay, nil
 }
 
 // badMessage reports a message that can never pass.
@@ -111,15 +112,6 @@ func badMessage(err error) bool {
 // both ends are connected, as for a message's own exchange.
 func refusal(err error) bool {
 	return errors.Is(err, queue.ErrNotFound) || errors.Is(err, queue.ErrAccessRefused)
-}
-
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // A session is one connection of a source to a destination.
@@ -211,7 +203,7 @@ func newCountdown() *countdown { return &countdown{zero: make(chan struct{}, 1)}
 
 func (c *countdown) done() {
 	if c.n.Add(-1) == 0 {
-		signal(c.zero)
+		amqpconn.Signal(c.zero)
 	}
 }
 
@@ -230,11 +222,4 @@ func (c *countdown) wait(ctx context.Context) error {
 		return errSessionEnded
 	}
 	return nil
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

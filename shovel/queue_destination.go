@@ -9,35 +9,36 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warren/warren/internal/amqpconn"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/queue"
 )
 
-// The pause before refused messages are sent again doubles between these.
-const minResendPause, maxResendPause = 100 * time.Millisecond, 5 * time.Second
-
-// A queueDestination publishes over AMQP 0-9-1. A message that is refused or cut
-// off is held, still unacknowledged at its source, and sent again.
+// A queueDestination publishes over AMQP 0-9-1. Its publisher reconnects by itself
+// but never resends, so a message that is refused or cut off is held here, still
+// unacknowledged at its source, and sent again.
 type queueDestination struct {
 	*session
-	def   Definition
-	stamp *stamp
-	cfg   queue.PublisherConfig
+	def       Definition
+	stamp     *stamp
+	publisher *queue.Publisher
 
-	// gate guards publisher and sequence. The repair loop keeps it from the moment
-	// that it sees a broken publisher until it has resent what that one dropped, so
-	// that nothing newer overtakes.
-	gate      chan struct{}
-	publisher *queue.Publisher // nil after a reconnect was given up
-	sequence  uint64
+	// gate is held by whoever sends, and guards sequence. The resend loop keeps it
+	// from a failure of the publisher until it has resent what that cut off, so that
+	// nothing newer overtakes.
+	gate     chan struct{}
+	sequence uint64
 
-	trouble  chan struct{}
-	repaired chan struct{} // closed when the repair loop has ended
+	trouble chan struct{} // wakes the resend loop
+	ended   chan struct{} // closed when that has ended
 
-	mu       sync.Mutex
-	held     []*outgoing
-	refused  map[route]error // why messages for each route are held
-	broken   error           // why the publisher must be replaced
-	stopping bool            // nothing more is held
+	mu        sync.Mutex
+	held      []*outgoing
+	refused   map[route]error // why messages for each route are held
+	cutOff    error           // why all messages are
+	down      bool            // the publisher is recovering
+	interrupt func()          // ends the latest send, which may be waiting for that
+	stopping  bool            // nothing more is held
 }
 
 // A route is where a message is published.
@@ -52,46 +53,51 @@ type outgoing struct {
 	done     func(outcome)
 }
 
-func (sh *Shovel) openQueue(ctx context.Context, s *session) (destination, error) {
+func (sh *Shovel) openQueue(ctx context.Context, s *session) (_ destination, err error) {
 	d := &queueDestination{
-		session: s, def: sh.def, refused: map[route]error{}, stamp: newStamp(sh.def, s.track),
-		gate: make(chan struct{}, 1), trouble: make(chan struct{}, 1), repaired: make(chan struct{}),
+		session: s, def: sh.def, stamp: newStamp(sh.def, s.track), refused: map[route]error{}, interrupt: func() {},
+		gate: make(chan struct{}, 1), trouble: make(chan struct{}, 1), ended: make(chan struct{}),
 	}
-	d.configure(sh.connection(sh.def.DestURI, "destination"))
-	var err error
-	if d.publisher, err = queue.NewPublisher(ctx, d.cfg); err != nil {
+	if d.publisher, err = queue.NewPublisher(ctx, d.config(sh.connection(sh.def.DestURI, "destination"))); err != nil {
 		return nil, fmt.Errorf("destination: %w", err)
 	}
-	go d.repair(ctx)
+	go d.resendLoop(ctx)
 	return d, nil
 }
 
-func (d *queueDestination) configure(conn queue.Connection) {
-	d.cfg = queue.PublisherConfig{
+func (d *queueDestination) config(conn queue.Connection) queue.PublisherConfig {
+	cfg := queue.PublisherConfig{
 		Connection: conn, Transient: true, NoTimestamp: true, ConfirmTimeout: -1,
 		MaxInFlight: cmp.Or(d.def.SrcPrefetchCount, defaultPrefetch),
 	}
 	if name := d.def.DestExchange; name != nil && *name != "" {
-		d.cfg.Declare = queue.Topology{Mode: queue.DeclarePassive, Exchanges: []queue.Exchange{{Name: *name}}}
+		cfg.Declare = queue.Topology{Mode: queue.DeclarePassive, Exchanges: []queue.Exchange{{Name: *name}}}
 	} else if d.def.DestQueue != "" {
-		d.cfg.Declare = declaration(d.def.DestQueue, d.def.DestQueueArgs, d.def.DestPredeclared)
+		cfg.Declare = declaration(d.def.DestQueue, d.def.DestQueueArgs, d.def.DestPredeclared)
 	}
-	if adjust := d.opts.Publisher; adjust != nil {
-		adjust(&d.cfg)
-	}
-	d.cfg.Connection.NoRecovery, d.cfg.Mandatory, d.cfg.Confirm = true, true, queue.ConfirmSync
+	adjust(&cfg, d.opts.Publisher)
+	cfg.Mandatory, cfg.Confirm = true, queue.ConfirmSync
 	if d.mode != OnConfirm {
-		d.cfg.Mandatory, d.cfg.Confirm = false, queue.ConfirmOff
+		cfg.Mandatory, cfg.Confirm = false, queue.ConfirmOff
 	}
-	user, hooks := d.cfg.Connection.Hooks, &d.cfg.Connection.Hooks
-	hooks.Connected = d.onConnected(user.Connected, func(s *Status, url string) { s.DestURI = url })
-	hooks.Disconnected = func(url string, err error) {
-		d.markBroken(fmt.Errorf("lost %s: %w", url, err))
-		if user.Disconnected != nil {
-			user.Disconnected(url, err)
+	// Without a delay, the first failure ends the session long before the next attempt.
+	c, user := &cfg.Connection, cfg.Connection.Hooks
+	c.NoRecovery, c.NoRedeclare, c.RecoveryInterval = false, false, cmp.Or(d.def.reconnectDelay(), time.Hour)
+	c.Hooks.Connected = d.onConnected(user.Connected, func(s *Status, url string) { s.DestURI = url })
+	c.Hooks.Retrying = func(err error) {
+		d.lost(err)
+		if user.Retrying != nil {
+			user.Retrying(err)
 		}
 	}
-	hooks.Blocked = func(blocked bool, reason string) {
+	c.Hooks.Recovered = func() {
+		d.change(func() { d.down = false })
+		d.track.enter(Running, nil)
+		if user.Recovered != nil {
+			user.Recovered()
+		}
+	}
+	c.Hooks.Blocked = func(blocked bool, reason string) {
 		if blocked {
 			d.track.note(fmt.Errorf("destination: %w (%s)", queue.ErrBlocked, reason))
 		}
@@ -99,6 +105,36 @@ func (d *queueDestination) configure(conn queue.Connection) {
 			user.Blocked(blocked, reason)
 		}
 	}
+	return cfg
+}
+
+// change updates what the resend loop acts on.
+func (d *queueDestination) change(f func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	f()
+	amqpconn.Signal(d.trouble)
+}
+
+// lost is told of each failure of the publisher, after the results of the messages
+// that it cut off and before the next attempt.
+func (d *queueDestination) lost(err error) {
+	if errors.Is(err, amqpconn.ErrRenewal) { // The connection is still there.
+		return
+	}
+	failure := fmt.Errorf("destination: %w", err)
+	if errors.Is(err, queue.ErrConflict) {
+		// The broker objects to a message itself, such as to its size or user id.
+		// Each further try would only repeat the messages around it.
+		failure = finalError{failure}
+	}
+	if _, final := d.judge(failure); final != nil {
+		d.end(final)
+	}
+	d.change(func() {
+		d.cutOff, d.down = cmp.Or(d.cutOff, err), true
+		d.interrupt()
+	})
 }
 
 func (d *queueDestination) send(ctx context.Context, p parcel, done func(outcome)) (err error) {
@@ -116,11 +152,11 @@ func (d *queueDestination) send(ctx context.Context, p parcel, done func(outcome
 	}
 	d.stamp.apply(&o.message)
 
-	if !d.lock(ctx) {
+	if !amqpconn.Take(ctx, d.gate) {
 		return context.Cause(ctx)
 	}
-	defer d.unlock()
-	if d.publisher == nil {
+	defer func() { <-d.gate }()
+	if d.abandoned.Load() {
 		return errSessionEnded
 	}
 	d.sequence++
@@ -128,38 +164,23 @@ func (d *queueDestination) send(ctx context.Context, p parcel, done func(outcome
 	return d.transmit(ctx, o)
 }
 
-func (d *queueDestination) lock(ctx context.Context) bool {
-	select {
-	case d.gate <- struct{}{}:
-		return true
-	default:
-	}
-	select {
-	case d.gate <- struct{}{}:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
-func (d *queueDestination) unlock() { <-d.gate }
-
 // transmit needs the gate. Unless it returns an error, o is sent or held.
 func (d *queueDestination) transmit(ctx context.Context, o *outgoing) error {
+	sending, interrupt := context.WithCancel(ctx)
+	defer interrupt()
 	d.mu.Lock()
-	behind := d.refused[o.route()]
+	d.interrupt = interrupt
+	err := cmp.Or(d.cutOff, d.refused[o.route()]) // It must not overtake what is held.
 	d.mu.Unlock()
-	if behind != nil { // It must not overtake those.
-		d.hold(o, behind)
-		return nil
+	if err == nil {
+		err = d.publisher.PublishAsync(sending, o.message, func(err error) {
+			if err == nil {
+				o.done(moved)
+			} else {
+				d.hold(o, err)
+			}
+		})
 	}
-	err := d.publisher.PublishAsync(ctx, o.message, func(err error) {
-		if err == nil {
-			o.done(moved)
-		} else {
-			d.hold(o, err)
-		}
-	})
 	if err == nil || badMessage(err) || ctx.Err() != nil {
 		return err
 	}
@@ -168,107 +189,99 @@ func (d *queueDestination) transmit(ctx context.Context, o *outgoing) error {
 }
 
 func (d *queueDestination) hold(o *outgoing, err error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.stopping {
-		o.done(abandoned)
-		return
-	}
-	if !errors.Is(err, queue.ErrNacked) && !errors.Is(err, queue.ErrUnroutable) {
-		d.broken = cmp.Or(d.broken, err)
-	} else if d.track.note(fmt.Errorf("destination: %w", err)); len(d.held) == 0 {
-		d.track.log.Warn("holding refused messages", "error", err)
-	}
-	d.held, d.refused[o.route()] = append(d.held, o), err
-	d.track.held.Add(1)
-	signal(d.trouble)
+	d.change(func() {
+		if d.stopping {
+			o.done(abandoned)
+			return
+		}
+		if errors.Is(err, queue.ErrNacked) || errors.Is(err, queue.ErrUnroutable) {
+			d.track.note(fmt.Errorf("destination: %w", err))
+			if len(d.held) == 0 {
+				d.track.log.Warn("holding refused messages", "error", err)
+			}
+		}
+		d.held, d.refused[o.route()] = append(d.held, o), err
+		d.track.held.Add(1)
+	})
 }
 
-func (d *queueDestination) markBroken(err error) {
+func (d *queueDestination) state() (down bool, cutOff error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.broken = cmp.Or(d.broken, err)
-	signal(d.trouble)
+	return d.down, d.cutOff
 }
 
-func (d *queueDestination) breakage() error {
+// takeHeld returns the held messages in their first order, and why they were cut
+// off, if they were.
+func (d *queueDestination) takeHeld(stop bool) (held []*outgoing, cutOff error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.broken
-}
-
-// takeHeld returns the held messages in their first order.
-func (d *queueDestination) takeHeld(stop bool) []*outgoing {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	held := d.held
-	d.held, d.stopping = nil, stop
+	held, cutOff, d.held, d.stopping = d.held, d.cutOff, nil, stop
 	clear(d.refused)
+	if !d.down {
+		d.cutOff = nil
+	}
 	d.track.held.Add(-int64(len(held)))
 	slices.SortFunc(held, func(a, b *outgoing) int { return cmp.Compare(a.sequence, b.sequence) })
-	return held
+	return held, cutOff
 }
 
-// repair replaces a broken publisher and resends what is held, until the session
-// ends; then it gives up what is held.
-func (d *queueDestination) repair(ctx context.Context) {
-	defer close(d.repaired)
-	defer func() {
-		for _, o := range d.takeHeld(true) {
-			o.done(abandoned)
-		}
-	}()
+// resendLoop sends again what is held: after a recovery at once, and otherwise
+// after a pause. When the session ends, it gives up what is held.
+func (d *queueDestination) resendLoop(ctx context.Context) {
+	defer close(d.ended)
 	var due <-chan time.Time
-	pause, resent := minResendPause, time.Time{}
-	for {
+	pauses, resent := retry.Backoff{First: 100 * time.Millisecond, Max: 5 * time.Second}, time.Time{}
+	for ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
-			return
 		case <-due:
 		case <-d.trouble:
-			if d.breakage() == nil {
+			if _, cutOff := d.state(); cutOff == nil {
+				if time.Since(resent) > time.Second && due == nil {
+					pauses.Reset()
+				}
 				if due == nil {
-					if pause = min(2*pause, maxResendPause); time.Since(resent) > time.Second {
-						pause = minResendPause
-					}
-					due = time.After(pause)
+					due = time.After(pauses.Next())
 				}
 				continue
 			}
 		}
-		if err := d.resend(ctx); err != nil {
-			d.end(err)
-			return
-		}
+		d.resend(ctx)
 		due, resent = nil, time.Now()
+	}
+	held, _ := d.takeHeld(true)
+	for _, o := range held {
+		o.done(abandoned)
 	}
 }
 
-func (d *queueDestination) resend(ctx context.Context) (err error) {
-	if !d.lock(ctx) {
-		return ctx.Err()
+func (d *queueDestination) resend(ctx context.Context) {
+	if !amqpconn.Take(ctx, d.gate) {
+		return
 	}
-	defer d.unlock()
-	broken := d.breakage()
-	if broken != nil {
-		if err := d.reconnect(ctx, broken); err != nil {
-			return err
+	defer func() { <-d.gate }()
+	for down, _ := d.state(); down && ctx.Err() == nil; down, _ = d.state() {
+		select {
+		case <-d.trouble:
+		case <-ctx.Done():
 		}
 	}
-	for _, o := range d.takeHeld(false) {
+	held, cutOff := d.takeHeld(false)
+	err := context.Cause(ctx)
+	for _, o := range held {
 		if err == nil {
 			err = d.transmit(resendContext{ctx, o.ctx}, o)
 		}
 		if err != nil {
 			d.end(err)
 			o.done(abandoned)
-		} else if refusal(broken) && d.breakage() == nil {
+		} else if refusal(cutOff) {
 			// One of these closes the channel. Unless those before it are confirmed
 			// by then, every attempt stores them once more.
 			_ = d.publisher.Flush(ctx) // Each failure goes to hold.
 		}
 	}
-	return err
 }
 
 // A resendContext has a handler's values, and ends with the session: a held
@@ -285,33 +298,7 @@ func (c resendContext) Value(key any) any {
 	return c.Context.Value(key)
 }
 
-func (d *queueDestination) reconnect(ctx context.Context, failure error) error {
-	closing, cancel := context.WithTimeout(ctx, time.Second)
-	defer cancel()
-	_ = d.publisher.Close(closing) // Each failure goes to hold.
-	d.publisher = nil
-	d.mu.Lock()
-	d.broken = nil
-	d.mu.Unlock()
-	if errors.Is(failure, queue.ErrConflict) {
-		// The broker objects to a message itself, such as to its size or user id.
-		// Each further try would only repeat the messages around it.
-		return finalError{fmt.Errorf("destination: %w", failure)}
-	}
-	for failure != nil {
-		if err := d.retry(ctx, fmt.Errorf("destination: %w", failure)); err != nil {
-			return err
-		}
-		d.publisher, failure = queue.NewPublisher(ctx, d.cfg)
-	}
-	d.track.enter(Running, nil)
-	return nil
-}
-
 func (d *queueDestination) close(ctx context.Context) error {
-	<-d.repaired
-	if d.publisher == nil {
-		return nil
-	}
+	<-d.ended
 	return d.publisher.Close(ctx)
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warren/warren/internal/amqpconn"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/queue"
@@ -37,7 +38,7 @@ func (p *pump) awaitPredecessor(ctx context.Context, conn queue.Connection, name
 	peers, known := p.peers[name]
 	patience := killedPatience
 	if known {
-		patience = 3 * cmp.Or(conn.Heartbeat, 10*time.Second) // The broker waits that long for a silent client.
+		patience = 3 * cmp.Or(conn.Heartbeat, amqpconn.DefaultHeartbeat) // The broker waits that long for a silent client.
 	}
 	conn.Hooks, conn.Logger = queue.ConnectionHooks{}, nil
 	pause := retry.Backoff{First: 20 * time.Millisecond, Max: time.Second}
@@ -70,7 +71,8 @@ func (s *session) readQueues(ctx context.Context, cfg queue.ReaderConfig, left *
 		if err != nil || *left == unlimited {
 			return err
 		}
-		if *left--; *left == 0 {
+		*left--
+		if *left == 0 {
 			if err = transit.wait(ctx); err == nil {
 				s.end(nil)
 			}
@@ -102,7 +104,8 @@ func (s *session) readQueues(ctx context.Context, cfg queue.ReaderConfig, left *
 	}
 	waiting, subscribed := len(cfg.Sources), cfg.Hooks.Subscribed
 	cfg.Hooks.Subscribed = func(name string) {
-		if waiting--; waiting == 0 {
+		waiting--
+		if waiting == 0 {
 			s.track.enter(Running, nil)
 		}
 		if subscribed != nil {
@@ -140,9 +143,7 @@ func (sh *Shovel) readQueue(ctx context.Context, s *session) error {
 			return err
 		}
 	}
-	if adjust := sh.opts.Reader; adjust != nil {
-		adjust(&cfg)
-	}
+	adjust(&cfg, sh.opts.Reader)
 	for {
 		if draining {
 			// What a former consumer still holds is part of the queue's length.

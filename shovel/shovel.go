@@ -40,6 +40,13 @@ type Options struct {
 	Producer   func(*producer.Config)
 }
 
+// adjust applies one of the options' functions, if it is set.
+func adjust[T any](cfg *T, with func(*T)) {
+	if with != nil {
+		with(cfg)
+	}
+}
+
 func (o Options) withDefaults() Options {
 	if o.DrainTimeout <= 0 {
 		o.DrainTimeout = 10 * time.Second
@@ -117,9 +124,7 @@ func (sh *Shovel) openDestination(ctx context.Context, s *session) (destination,
 	d := &streamDestination{stamp: newStamp(sh.def, s.track), ownKey: sh.def.DestKey == ""}
 	d.key, _ = ParseKey(sh.def.DestKey)
 	cfg := producer.Config{Stream: sh.def.DestSuperStream, Routing: sh.def.routing()}
-	if adjust := sh.opts.Producer; adjust != nil {
-		adjust(&cfg)
-	}
+	adjust(&cfg, sh.opts.Producer)
 	return d, d.connect(ctx, s, sh.cluster(sh.def.DestURI, "destination"), cfg)
 }
 
@@ -165,17 +170,13 @@ func (sh *Shovel) connectionName(end string) string {
 
 func (sh *Shovel) connection(uris []string, end string) queue.Connection {
 	c := queue.Connection{URL: uris[0], FailoverURLs: uris[1:], Name: sh.connectionName(end), Logger: sh.track.log}
-	if adjust := sh.opts.Connection; adjust != nil {
-		adjust(&c)
-	}
+	adjust(&c, sh.opts.Connection)
 	return c
 }
 
 func (sh *Shovel) cluster(uris []string, end string) superstream.Config {
 	c := superstream.Config{URLs: uris, Name: sh.connectionName(end), Logger: sh.track.log}
-	if adjust := sh.opts.Cluster; adjust != nil {
-		adjust(&c)
-	}
+	adjust(&c, sh.opts.Cluster)
 	return c
 }
 

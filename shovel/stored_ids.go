@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/queue"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -81,7 +82,7 @@ func (t *tail) rebuild(ctx context.Context, settle bool) error {
 			return err
 		case reads == maxTailReads:
 			return fmt.Errorf("another process keeps writing messages of the queue %q there: deduplication needs a single reader", t.queue)
-		case !sleep(ctx, quietTime-time.Since(started)):
+		case !retry.Sleep(ctx, quietTime-time.Since(started)):
 			return context.Cause(ctx)
 		}
 	}

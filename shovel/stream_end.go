@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warren/warren/internal/amqpconn"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/superstream"
 )
 
@@ -30,7 +32,7 @@ func (s *session) connectStream(ctx context.Context, cfg superstream.Config, end
 			s.end(err)
 		default:
 			s.track.enter(Starting, err)
-			signal(e.trouble)
+			amqpconn.Signal(e.trouble)
 		}
 		if user != nil {
 			user(event)
@@ -58,7 +60,7 @@ func (e *streamEnd) watch(ctx context.Context, track *tracker, recovered func() 
 			case <-ctx.Done():
 				return
 			}
-			for sleep(ctx, 50*time.Millisecond) {
+			for retry.Sleep(ctx, 50*time.Millisecond) {
 				if recovered() {
 					track.enter(Running, nil)
 					break

@@ -83,9 +83,7 @@ func (sh *Shovel) consumerConfig(left int64, unsettled *offsets) consumer.Config
 		Stream: sh.def.SrcSuperStream, Group: cmp.Or(sh.def.SrcConsumerName, sh.brokerName),
 		StopAtEnd: sh.def.SrcDeleteAfter == QueueLength, MaxMessages: max(left, 0), DrainTimeout: min(sh.opts.DrainTimeout, maxGroupDrain),
 	}
-	if adjust := sh.opts.Consumer; adjust != nil {
-		adjust(&cfg)
-	}
+	adjust(&cfg, sh.opts.Consumer)
 	user := cfg.BeforeCommit
 	cfg.ReuseBuffers, cfg.ManualCommit = false, false // A held message keeps its body.
 	cfg.BeforeCommit = func(ctx context.Context, partition string, offset int64) error {
@@ -147,7 +145,8 @@ func (o *offsets) abandon() { o.change(func() { o.abandoned = true }) }
 func (o *offsets) change(f func()) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if f(); o.changed != nil {
+	f()
+	if o.changed != nil {
 		close(o.changed)
 		o.changed = nil
 	}

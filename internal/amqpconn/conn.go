@@ -17,10 +17,15 @@ import (
 
 	"github.com/warren/warren/internal/buildinfo"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 )
 
-// ErrDial matches every error of [Dial].
-var ErrDial = errors.New("cannot connect")
+var (
+	// ErrDial matches every error of [Dial].
+	ErrDial = errors.New("cannot connect")
+	// ErrRenewal matches every error that OnTokenError is told of.
+	ErrRenewal = errors.New("renew the token")
+)
 
 // Options are what a dial needs besides its endpoint.
 type Options struct {
@@ -182,12 +187,7 @@ func (c *Conn) watch(opts Options) {
 // renewToken replaces the token halfway to its expiry. A failure, or a token
 // source that returns the old token, is tried again in half the time left.
 func (c *Conn) renewToken(opts Options, expiry time.Time) {
-	for !expiry.IsZero() {
-		select {
-		case <-time.After(max(time.Until(expiry)/2, 250*time.Millisecond)):
-		case <-c.life.Done():
-			return
-		}
+	for !expiry.IsZero() && retry.Sleep(c.life, max(time.Until(expiry)/2, 250*time.Millisecond)) {
 		token, next, err := opts.Token(c.life)
 		if err == nil && !next.Equal(expiry) {
 			err = c.amqp.UpdateSecret(token, "token renewed")
@@ -195,7 +195,7 @@ func (c *Conn) renewToken(opts Options, expiry time.Time) {
 		if err == nil {
 			expiry = next
 		} else if c.life.Err() == nil {
-			opts.OnTokenError(fmt.Errorf("renew the token: %w", err))
+			opts.OnTokenError(fmt.Errorf("%w: %w", ErrRenewal, err))
 		}
 	}
 }
@@ -250,6 +250,30 @@ func Await[T any](ctx context.Context, call func() (T, error)) (T, error) {
 	case <-ctx.Done():
 		var zero T
 		return zero, context.Cause(ctx)
+	}
+}
+
+// Take puts a token into a channel that serves as a lock or a semaphore. It
+// reports false if ctx ended while there was no room.
+func Take(ctx context.Context, tokens chan<- struct{}) bool {
+	select {
+	case tokens <- struct{}{}:
+		return true
+	default:
+	}
+	select {
+	case tokens <- struct{}{}:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// Signal wakes the reader of a channel with room for one token, without blocking.
+func Signal(wake chan<- struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
 	}
 }
 

@@ -17,6 +17,9 @@ import (
 	"time"
 )
 
+// DefaultHeartbeat is the Shovel plugin's.
+const DefaultHeartbeat = 10 * time.Second
+
 // An Endpoint says where and how to connect.
 type Endpoint struct {
 	Host           string
@@ -122,25 +125,14 @@ func (e *Endpoint) setParameter(name, value string) (err error) {
 
 // WithDefaults fills in what is unset.
 func (e Endpoint) WithDefaults() Endpoint {
-	if e.Host == "" {
-		e.Host = "localhost"
+	port := 5672
+	if e.Secure {
+		port = 5671
 	}
-	if e.Port == 0 {
-		if e.Port = 5672; e.Secure {
-			e.Port = 5671
-		}
-	}
-	if e.VHost == "" {
-		e.VHost = "/"
-	}
+	e.Host, e.Port, e.VHost = cmp.Or(e.Host, "localhost"), cmp.Or(e.Port, port), cmp.Or(e.VHost, "/")
+	e.Timeout, e.Heartbeat = cmp.Or(e.Timeout, 30*time.Second), cmp.Or(e.Heartbeat, DefaultHeartbeat)
 	if e.User == "" && e.Password == "" {
 		e.User, e.Password = "guest", "guest"
-	}
-	if e.Timeout == 0 {
-		e.Timeout = 30 * time.Second
-	}
-	if e.Heartbeat == 0 {
-		e.Heartbeat = 10 * time.Second
 	}
 	return e
 }
@@ -167,11 +159,7 @@ func (e Endpoint) TLSConfig() (*tls.Config, error) {
 	if e.TLS != nil {
 		cfg = e.TLS.Clone()
 	}
-	if e.ServerName != "" {
-		cfg.ServerName = e.ServerName
-	} else if cfg.ServerName == "" {
-		cfg.ServerName = e.Host
-	}
+	cfg.ServerName = cmp.Or(e.ServerName, cfg.ServerName, e.Host)
 	if e.CAFile != "" {
 		pem, err := os.ReadFile(e.CAFile)
 		if err != nil {

@@ -52,10 +52,7 @@ func (s *socket) Write(p []byte) (int, error) {
 		return len(p), nil
 	}
 	if len(s.backlog) == 0 {
-		select {
-		case s.wake <- struct{}{}:
-		default:
-		}
+		Signal(s.wake)
 	}
 	s.backlog = append(s.backlog, p...)
 	return len(p), nil

@@ -1,10 +1,10 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"time"
@@ -12,15 +12,17 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren/internal/amqpconn"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 )
 
 // closeTimeout bounds each closing handshake.
 const closeTimeout = 2 * time.Second
 
-// A link is a connection that is dialled again whenever it is found closed.
+// A redialer keeps a connection, and dials it again whenever it is found closed.
 // amqp091-go's own recovery is not used: it carries channels, and so their
 // delivery tags and confirms, from one connection over to the next.
-type link struct {
+type redialer struct {
 	cfg       Connection
 	endpoints []amqpconn.Endpoint
 	log       *slog.Logger
@@ -29,38 +31,36 @@ type link struct {
 	conn    *amqpconn.Conn
 }
 
-func newLink(cfg Connection, role string) (*link, error) {
+func newRedialer(cfg Connection, role string) (*redialer, error) {
 	endpoints, err := cfg.endpoints()
 	if err != nil {
 		return nil, configError(err)
 	}
 	fallback(&cfg.Name, filepath.Base(os.Args[0])+" ("+role+")")
 	fallback(&cfg.Logger, slog.New(slog.DiscardHandler))
-	return &link{cfg: cfg, endpoints: endpoints, log: cfg.Logger.With("connection", cfg.Name), dialing: make(chan struct{}, 1)}, nil
+	return &redialer{cfg: cfg, endpoints: endpoints, log: cfg.Logger.With("connection", cfg.Name), dialing: make(chan struct{}, 1)}, nil
 }
 
 // connect returns the open connection, or tries each endpoint once.
-func (l *link) connect(ctx context.Context) (*amqpconn.Conn, error) {
-	select {
-	case l.dialing <- struct{}{}:
-		defer func() { <-l.dialing }()
-	case <-ctx.Done():
+func (r *redialer) connect(ctx context.Context) (*amqpconn.Conn, error) {
+	if !amqpconn.Take(ctx, r.dialing) {
 		return nil, context.Cause(ctx)
 	}
-	if l.conn != nil && l.conn.Alive() {
-		return l.conn, nil
+	defer func() { <-r.dialing }()
+	if r.conn != nil && r.conn.Alive() {
+		return r.conn, nil
 	}
 	var failures []error
-	for _, e := range l.endpoints {
-		conn, err := amqpconn.Dial(ctx, e, l.options(e.String()))
+	for _, e := range r.endpoints {
+		conn, err := amqpconn.Dial(ctx, e, r.options(e.String()))
 		if err != nil {
 			failures = append(failures, classify(err))
 			continue
 		}
-		reconnect := l.conn != nil
-		l.conn = conn
-		l.log.Info("connected", "url", e.String(), "reconnect", reconnect)
-		if hook := l.cfg.Hooks.Connected; hook != nil {
+		reconnect := r.conn != nil
+		r.conn = conn
+		r.log.Info("connected", "url", e.String(), "reconnect", reconnect)
+		if hook := r.cfg.Hooks.Connected; hook != nil {
 			hook(e.String(), reconnect)
 		}
 		return conn, nil
@@ -68,35 +68,63 @@ func (l *link) connect(ctx context.Context) (*amqpconn.Conn, error) {
 	return nil, errors.Join(failures...)
 }
 
-func (l *link) options(url string) amqpconn.Options {
-	hooks := l.cfg.Hooks
+func (r *redialer) options(url string) amqpconn.Options {
+	hooks := r.cfg.Hooks
 	return amqpconn.Options{
-		Name: l.cfg.Name, Token: l.cfg.Token, OnTokenError: l.retrying,
+		Name: r.cfg.Name, Token: r.cfg.Token, OnTokenError: r.retrying,
 		OnBlocked: func(blocked bool, reason string) {
-			l.log.Warn("broker alarm", "blocked", blocked, "reason", reason)
+			r.log.Warn("broker alarm", "blocked", blocked, "reason", reason)
 			if hooks.Blocked != nil {
 				hooks.Blocked(blocked, reason)
 			}
 		},
 		OnLost: func(err error) {
-			l.log.Warn("connection lost", "url", url, "error", err)
+			r.log.Warn("connection lost", "url", url, "error", err)
 			if hooks.Disconnected != nil {
-				hooks.Disconnected(url, kindError{err, ErrDisconnected})
+				hooks.Disconnected(url, brokerError{err, ErrDisconnected})
 			}
 		},
 	}
 }
 
-func (l *link) retrying(err error) {
-	l.log.Warn("retrying", "error", err)
-	if hook := l.cfg.Hooks.Retrying; hook != nil {
+func (r *redialer) retrying(err error) {
+	r.log.Warn("retrying", "error", err)
+	if hook := r.cfg.Hooks.Retrying; hook != nil {
 		hook(err)
 	}
 }
 
-func (l *link) recovered() {
-	if hook := l.cfg.Hooks.Recovered; hook != nil {
-		hook()
+// keep is the one recovery loop. It runs use, and whenever that fails, calls open
+// until it works again. It returns use's error if that is not to be recovered from.
+//
+// opened is told the result of each attempt, and whether that is a refusal which
+// has lasted. It reports whether to go on.
+func (r *redialer) keep(ctx context.Context, use, open func() error, opened func(err error, lasting bool) bool) error {
+	pauses := retry.Backoff{First: 50 * time.Millisecond, Max: 5 * time.Second}
+	for {
+		began := time.Now()
+		err := use()
+		if err == nil || r.cfg.NoRecovery || errs.IsFinal(err) {
+			return err
+		}
+		if time.Since(began) > time.Second {
+			pauses.Reset()
+		}
+		for refusals := (errs.Refusals{Worked: true}); err != nil; {
+			if ctx.Err() == nil {
+				r.retrying(err)
+			}
+			if !retry.Sleep(ctx, cmp.Or(r.cfg.RecoveryInterval, pauses.Next())) {
+				return nil
+			}
+			err = open()
+			if ctx.Err() == nil && !opened(err, err != nil && refusals.Final(err, outage(err))) {
+				return nil
+			}
+		}
+		if hook := r.cfg.Hooks.Recovered; hook != nil {
+			hook()
+		}
 	}
 }
 
@@ -104,32 +132,12 @@ func (l *link) recovered() {
 // includes a refused login: see [errs.Refusals].
 func outage(err error) bool { return Retryable(err) || errors.Is(err, amqpconn.ErrDial) }
 
-// pause reports a failure and waits before the next attempt. It returns false
-// if ctx ended.
-func (l *link) pause(ctx context.Context, attempt int, failure error) bool {
-	if ctx.Err() != nil {
-		return false
-	}
-	l.retrying(failure)
-	delay := l.cfg.RecoveryInterval
-	if delay == 0 {
-		delay = min(50*time.Millisecond<<min(attempt, 7), 5*time.Second)
-		delay -= rand.N(delay / 2) // jitter
-	}
-	select {
-	case <-time.After(delay):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // close must not run concurrently with connect.
-func (l *link) close(ctx context.Context) {
-	if l.conn != nil {
+func (r *redialer) close(ctx context.Context) {
+	if r.conn != nil {
 		ctx, cancel := context.WithTimeout(ctx, closeTimeout)
 		defer cancel()
-		l.conn.Close(ctx)
+		r.conn.Close(ctx)
 	}
 }
 
@@ -143,7 +151,7 @@ type channel struct {
 func openChannel(conn *amqpconn.Conn) (*channel, error) {
 	ch, err := conn.Channel()
 	if errors.Is(err, amqp.ErrChannelMax) {
-		return nil, kindError{errors.New("no channel is left: raise ChannelMax to the number of queues"), ErrConflict}
+		return nil, errs.Errorf(ErrConflict, "no channel is left: raise ChannelMax to the number of queues")
 	} else if err != nil {
 		return nil, classify(err)
 	}
