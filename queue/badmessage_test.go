@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/warren/warren/codec"
+	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/queue"
 )
 
@@ -28,13 +29,13 @@ func badMessageRig(t *testing.T, args amqp.Table) (*rig, queue.Handler) {
 func TestBadMessageStopsAndStaysQueued(t *testing.T) {
 	r, decode := badMessageRig(t, amqp.Table{"x-queue-type": "quorum"})
 	j := r.read(from(queue.Source{Queue: "q"}), decode)
-	fails(t, j.wait(), nil, `queue "q"`, `field "user.age"`, "20 redeliveries")
-	if _, ok := errors.AsType[*codec.FieldError](j.err); !ok {
+	testutil.Fails(t, j.Wait(), nil, `queue "q"`, `field "user.age"`, "20 redeliveries")
+	if _, ok := errors.AsType[*codec.FieldError](j.Wait()); !ok {
 		t.Error("the field's error is not in the chain")
 	}
 	j.expect(good, bad)
 	r.WaitReady("q", 2)
-	equal(t, r.Drain("q"), bad, good)
+	testutil.Equal(t, r.Drain("q"), bad, good)
 }
 
 func TestBadMessageIsDeadLettered(t *testing.T) {
@@ -43,7 +44,7 @@ func TestBadMessageIsDeadLettered(t *testing.T) {
 	j := r.read(from(queue.Source{Queue: "q", OnBadMessage: queue.DeadLetter}), decode)
 	j.expect(good, bad, good)
 	j.stop()
-	equal(t, []any{string(r.Get("dead").Body), j.Stats(), r.Ready("q")}, bad, any(queue.ReaderStats{Handled: 2, DeadLettered: 1}), 0)
+	testutil.Equal(t, []any{string(r.Get("dead").Body), j.Stats(), r.Ready("q")}, bad, any(queue.ReaderStats{Handled: 2, DeadLettered: 1}), 0)
 }
 
 func TestBadMessageIsDroppedWithACount(t *testing.T) {
@@ -51,7 +52,7 @@ func TestBadMessageIsDroppedWithACount(t *testing.T) {
 	j := r.read(from(queue.Source{Queue: "q", OnBadMessage: queue.Drop}), decode)
 	j.expect(good, bad, good)
 	j.stop()
-	equal(t, []any{j.Stats(), r.Ready("q")}, any(queue.ReaderStats{Handled: 2, Dropped: 1}), 0)
+	testutil.Equal(t, []any{j.Stats(), r.Ready("q")}, any(queue.ReaderStats{Handled: 2, Dropped: 1}), 0)
 }
 
 func TestRequeuedMessageNeitherSpinsNorIsDropped(t *testing.T) {
@@ -59,16 +60,16 @@ func TestRequeuedMessageNeitherSpinsNorIsDropped(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			const delay, tries = 20 * time.Millisecond, 30 // Past a quorum queue's delivery limit.
 			r, decode := badMessageRig(t, amqp.Table{"x-queue-type": kind})
-			var times list[time.Time]
+			var times testutil.List[time.Time]
 			cfg := from(queue.Source{Queue: "q", OnBadMessage: queue.Requeue, RequeueDelay: delay})
-			cfg.Hooks.BadMessage = func(*queue.Delivery, queue.BadMessagePolicy, error) { times.add(time.Now()) }
+			cfg.Hooks.BadMessage = func(*queue.Delivery, queue.BadMessagePolicy, error) { times.Add(time.Now()) }
 			j := r.read(cfg, decode)
-			if at := times.wait(t, tries+1); at[tries].Sub(at[0]) < tries*delay {
+			if at := times.Wait(t, tries+1); at[tries].Sub(at[0]) < tries*delay {
 				t.Errorf("%d tries took only %v", tries, at[tries].Sub(at[0]))
 			}
 			j.stop()
 			r.WaitReady("q", 1)
-			equal(t, r.Drain("q"), bad)
+			testutil.Equal(t, r.Drain("q"), bad)
 		})
 	}
 }
@@ -88,9 +89,9 @@ func TestHeadersThatCannotBeReadStopTheReader(t *testing.T) {
 			if name == "large" {
 				r.conn.FrameMax = 8192
 			} else {
-				fails(t, r.publisher(queue.PublisherConfig{}).Publish(t.Context(), queue.Message{Properties: queue.Properties{Headers: headers}}), nil, "bad message")
+				testutil.Fails(t, r.publisher(queue.PublisherConfig{}).Publish(t.Context(), queue.Message{Properties: queue.Properties{Headers: headers}}), nil, "bad message")
 			}
-			fails(t, r.read(from(queue.Source{Queue: "q"}), nil).wait(), nil, `"q"`, "cannot be read", "stays")
+			testutil.Fails(t, r.read(from(queue.Source{Queue: "q"}), nil).Wait(), nil, `"q"`, "cannot be read", "stays")
 			r.WaitReady("q", 1)
 		})
 	}

@@ -23,8 +23,8 @@ func TestCheckpointAcknowledgesEachDeliveryOnce(t *testing.T) {
 	r := shared(t)
 	r.Queue("q", nil)
 	var saves atomic.Int32
-	var retries list[error]
-	r.conn.Hooks.Retrying = retries.add // A second ack of one tag would close the channel.
+	var retries testutil.List[error]
+	r.conn.Hooks.Retrying = retries.Add // A second ack of one tag would close the channel.
 	j := r.read(checkpointing(10, func(context.Context) error {
 		if saves.Add(1) == 2 {
 			return errBoom
@@ -37,30 +37,31 @@ func TestCheckpointAcknowledgesEachDeliveryOnce(t *testing.T) {
 	j.expect("a", "b")
 	r.Must(j.Checkpoint(t.Context()))
 	r.Must(j.Checkpoint(t.Context()))
-	equal(t, []int32{saves.Load()}, 1)
+	testutil.Equal(t, []int32{saves.Load()}, 1)
 
 	r.Put("q", "c")
 	j.expect("a", "b", "c")
-	fails(t, j.Checkpoint(t.Context()), errBoom)
-	fails(t, j.wait(), errBoom, "checkpoint")
+	testutil.Fails(t, j.Checkpoint(t.Context()), errBoom)
+	testutil.Fails(t, j.Wait(), errBoom, "checkpoint")
 	r.WaitReady("q", 1)
-	equal(t, r.Drain("q"), "c")
-	equal(t, retries.all())
+	testutil.Equal(t, r.Drain("q"), "c")
+	testutil.Equal(t, retries.All())
 }
 
 func TestCheckpointTriggers(t *testing.T) {
 	r := shared(t)
 	r.Queue("q", nil)
 	var pending int
-	var batches list[int]
+	var batches testutil.List[int]
 	cfg := checkpointing(4, func(context.Context) error {
-		batches.add(pending)
+		batches.Add(pending)
 		pending = 0
 		return nil
 	})
 	var reader atomic.Pointer[job]
 	handler := func(ctx context.Context, d *queue.Delivery) error {
-		if pending++; string(d.Body) == "5" {
+		pending++
+		if string(d.Body) == "5" {
 			return reader.Load().Checkpoint(ctx)
 		}
 		return nil
@@ -68,14 +69,14 @@ func TestCheckpointTriggers(t *testing.T) {
 	j := r.read(cfg, handler)
 	reader.Store(j)
 	r.Put("q", amqptest.Numbers(7)...)
-	j.seen.wait(t, 7)
+	j.seen.Wait(t, 7)
 	j.stop()
-	equal(t, batches.all(), 4, 2, 1) // The prefetch, the handler, the end.
+	testutil.Equal(t, batches.All(), 4, 2, 1) // The prefetch, the handler, the end.
 
 	cfg.CheckpointInterval = 20 * time.Millisecond
 	r.Put("q", "a")
 	r.read(cfg, handler)
-	equal(t, batches.wait(t, 4), 4, 2, 1, 1)
+	testutil.Equal(t, batches.Wait(t, 4), 4, 2, 1, 1)
 }
 
 func TestWindowIsSavedWithTheCheckpoint(t *testing.T) {
@@ -94,12 +95,12 @@ func TestWindowIsSavedWithTheCheckpoint(t *testing.T) {
 	})
 	cfg.Deduplicate, cfg.Window = queue.ByCorrelationID, window
 	ids("a", "b", "c", "fail")
-	fails(t, r.read(cfg, func(_ context.Context, d *queue.Delivery) error {
+	testutil.Fails(t, r.read(cfg, func(_ context.Context, d *queue.Delivery) error {
 		if d.CorrelationID == "fail" {
 			return errBoom
 		}
 		return nil
-	}).wait(), errBoom)
+	}).Wait(), errBoom)
 	if window.Contains("q", "c") {
 		t.Error("the window keeps an id that no checkpoint saved")
 	}
@@ -111,7 +112,7 @@ func TestWindowIsSavedWithTheCheckpoint(t *testing.T) {
 	j := r.read(cfg, nil)
 	j.expect("c", "fail", "d")
 	j.stop()
-	equal(t, []int64{j.Stats().Duplicates, int64(r.Ready("q"))}, 6, 0)
+	testutil.Equal(t, []int64{j.Stats().Duplicates, int64(r.Ready("q"))}, 6, 0)
 }
 
 func TestDuplicateOfAnUnsavedMessageWaitsForTheCheckpoint(t *testing.T) {
@@ -125,8 +126,8 @@ func TestDuplicateOfAnUnsavedMessageWaitsForTheCheckpoint(t *testing.T) {
 	j.expect("a")
 	p.Cut()
 	testutil.Eventually(t, "the redelivery", func() bool { return j.Stats().Duplicates == 1 })
-	j.cancel()
-	fails(t, j.wait(), errBoom)
+	j.Cancel()
+	testutil.Fails(t, j.Wait(), errBoom)
 	r.WaitReady("q", 1)
 }
 
@@ -139,5 +140,5 @@ func TestDeduplicationIsPerQueueAndNeedsAnID(t *testing.T) {
 	j := r.read(queue.ReaderConfig{Sources: []queue.Source{{Queue: "one"}, {Queue: "two"}}, Deduplicate: queue.ByMessageID}, nil)
 	j.expect("a", "a")
 	r.Put("two", "")
-	fails(t, j.wait(), nil, `queue "two"`, "no message-id")
+	testutil.Fails(t, j.Wait(), nil, `queue "two"`, "no message-id")
 }

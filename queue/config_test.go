@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/queue"
 )
 
@@ -33,7 +34,7 @@ func TestWrongConnectionsAreRefused(t *testing.T) {
 		"FailoverURLs[0]":                  {URL: "amqp://h", FailoverURLs: []string{"amqp://u:s3cret@h:0"}},
 	} {
 		err := c.Validate()
-		fails(t, err, queue.ErrConfig, want)
+		testutil.Fails(t, err, queue.ErrConfig, want)
 		if text := fmt.Sprintf("%v %+v %#v", err, c, queue.ReaderConfig{Connection: c}); strings.Contains(text, "s3cret") {
 			t.Errorf("the password shows in %s", text)
 		}
@@ -59,7 +60,7 @@ func TestWrongReadersAreRefused(t *testing.T) {
 	} {
 		s.Queue = "q"
 		_, err := queue.NewReader(from(s))
-		fails(t, err, queue.ErrConfig, want, `source "q"`)
+		testutil.Fails(t, err, queue.ErrConfig, want, `source "q"`)
 	}
 	q := []queue.Source{{Queue: "q"}}
 	for want, cfg := range map[string]queue.ReaderConfig{
@@ -69,7 +70,7 @@ func TestWrongReadersAreRefused(t *testing.T) {
 		"need each other": {Sources: q, Checkpoint: func(context.Context) error { return nil }},
 		"Deduplicate":     {Sources: q, Window: queue.NewWindow(1)},
 	} {
-		fails(t, cfg.Validate(), queue.ErrConfig, want)
+		testutil.Fails(t, cfg.Validate(), queue.ErrConfig, want)
 	}
 }
 
@@ -80,7 +81,7 @@ func TestWrongPublishersAreRefused(t *testing.T) {
 		"RoutingKey has 256 bytes": {RoutingKey: strings.Repeat("k", 256)},
 		"needs a Name":             {Declare: queue.Topology{Queues: []queue.Queue{{}}}},
 	} {
-		fails(t, cfg.Validate(), queue.ErrConfig, want)
+		testutil.Fails(t, cfg.Validate(), queue.ErrConfig, want)
 	}
 }
 
@@ -99,14 +100,15 @@ func TestWindowKeepsTheNewestIDs(t *testing.T) {
 		}
 		if i%77 == 0 {
 			saved, _ := w.MarshalBinary()
-			if w = queue.NewWindow(size); w.UnmarshalBinary(saved) != nil || w.Len() != len(model) {
+			w = queue.NewWindow(size)
+			if w.UnmarshalBinary(saved) != nil || w.Len() != len(model) {
 				t.Fatalf("step %d: restored %d ids of %d", i, w.Len(), len(model))
 			}
 		}
 	}
 	saved, _ := w.MarshalBinary()
-	fails(t, w.UnmarshalBinary(saved[:len(saved)-16]), nil, "damaged")
-	fails(t, w.UnmarshalBinary([]byte("WDW\x02....")), nil, "version 2")
+	testutil.Fails(t, w.UnmarshalBinary(saved[:len(saved)-16]), nil, "damaged")
+	testutil.Fails(t, w.UnmarshalBinary([]byte("WDW\x02....")), nil, "version 2")
 }
 
 func FuzzWindow(f *testing.F) {

@@ -31,7 +31,7 @@ func TestHostSettingsAndTuning(t *testing.T) {
 	r.Queue("q", nil)
 	large := strings.Repeat("x", 100_000)
 	r.Must(r.publisher(queue.PublisherConfig{RoutingKey: "q"}).Publish(t.Context(), body(large)))
-	equal(t, r.Drain("q"), large)
+	testutil.Equal(t, r.Drain("q"), large)
 
 	type connection struct {
 		Name       string `json:"user_provided_name"`
@@ -51,7 +51,7 @@ func TestRefusedLoginIsFinalAndHidesThePassword(t *testing.T) {
 	u, _ := url.Parse(r.URL)
 	u.User = url.UserPassword("nobody", "s3cret")
 	_, err := queue.Inspect(t.Context(), queue.Connection{URL: u.String()}, "q")
-	fails(t, err, superstream.ErrAuth, ": ACCESS_REFUSED - Login was refused", u.Host)
+	testutil.Fails(t, err, superstream.ErrAuth, ": ACCESS_REFUSED - Login was refused", u.Host)
 	if strings.Contains(err.Error(), "s3cret") || queue.Retryable(err) {
 		t.Errorf("%v shows the password or is retryable", err)
 	}
@@ -78,7 +78,7 @@ func TestTLS(t *testing.T) {
 		if _, err := queue.Inspect(t.Context(), c.conn, "q"); c.want == "" {
 			r.Must(err)
 		} else {
-			fails(t, err, nil, c.want)
+			testutil.Fails(t, err, nil, c.want)
 		}
 	}
 }
@@ -87,10 +87,10 @@ func TestStalledHandshakeObeysTimeoutAndContext(t *testing.T) {
 	r := shared(t)
 	r.proxied().Hold(brokertest.ToClient)
 	_, err := queue.Inspect(within(t, 50*time.Millisecond), r.conn, "q")
-	fails(t, err, context.DeadlineExceeded)
+	testutil.Fails(t, err, context.DeadlineExceeded)
 	r.conn.Timeout = 50 * time.Millisecond
 	_, err = queue.Inspect(t.Context(), r.conn, "q")
-	fails(t, err, queue.ErrDisconnected, "no answer in 50ms")
+	testutil.Fails(t, err, queue.ErrDisconnected, "no answer in 50ms")
 }
 
 func TestFailoverAndHooks(t *testing.T) {
@@ -98,18 +98,18 @@ func TestFailoverAndHooks(t *testing.T) {
 	r.Queue("q", nil)
 	first := r.proxied()
 	r.conn.FailoverURLs = []string{r.URL}
-	var events list[string]
+	var events testutil.List[string]
 	r.conn.Hooks = queue.ConnectionHooks{
 		Connected: func(url string, again bool) {
-			events.add("connected " + strconv.FormatBool(again) + " " + strconv.FormatBool(strings.Contains(url, first.Addr())))
+			events.Add("connected " + strconv.FormatBool(again) + " " + strconv.FormatBool(strings.Contains(url, first.Addr())))
 		},
-		Disconnected: func(string, error) { events.add("disconnected") },
+		Disconnected: func(string, error) { events.Add("disconnected") },
 	}
 	j := r.read(from(queue.Source{Queue: "q"}), nil)
 	r.WaitConsumers("q", 1)
 	first.Refuse(true)
 	first.Cut()
-	equal(t, events.wait(t, 3), "connected false true", "disconnected", "connected true false")
+	testutil.Equal(t, events.Wait(t, 3), "connected false true", "disconnected", "connected true false")
 	r.Put("q", "a")
 	j.expect("a")
 }
@@ -131,14 +131,14 @@ func TestRecoveryInterval(t *testing.T) {
 	r := shared(t)
 	r.Queue("q", nil)
 	p := r.proxied()
-	var attempts list[time.Time]
+	var attempts testutil.List[time.Time]
 	r.conn.RecoveryInterval = 200 * time.Millisecond
-	r.conn.Hooks.Retrying = func(error) { attempts.add(time.Now()) }
+	r.conn.Hooks.Retrying = func(error) { attempts.Add(time.Now()) }
 	r.read(from(queue.Source{Queue: "q"}), nil)
 	r.WaitConsumers("q", 1)
 	p.Refuse(true)
 	p.Cut()
-	if at := attempts.wait(t, 3); at[2].Sub(at[0]) < 2*r.conn.RecoveryInterval {
+	if at := attempts.Wait(t, 3); at[2].Sub(at[0]) < 2*r.conn.RecoveryInterval {
 		t.Errorf("three attempts within %v", at[2].Sub(at[0]))
 	}
 }
@@ -152,8 +152,8 @@ func TestNoRecovery(t *testing.T) {
 	r.Put("q", "a")
 	j.expect("a")
 	p.Cut()
-	fails(t, j.wait(), queue.ErrDisconnected, `queue "q"`)
-	fails(t, pub.Publish(t.Context(), body("x")), queue.ErrDisconnected)
+	testutil.Fails(t, j.Wait(), queue.ErrDisconnected, `queue "q"`)
+	testutil.Fails(t, pub.Publish(t.Context(), body("x")), queue.ErrDisconnected)
 	if p.Accepted() != 2 {
 		t.Errorf("%d connections were made", p.Accepted())
 	}
@@ -174,16 +174,16 @@ func TestTopologyIsRedeclaredUnlessTurnedOff(t *testing.T) {
 	r.Delete("once")
 	r.Delete("again")
 	p.Refuse(false)
-	fails(t, once.wait(), queue.ErrNotFound, `"once"`)
+	testutil.Fails(t, once.Wait(), queue.ErrNotFound, `"once"`)
 	r.Must(pub.Publish(t.Context(), body("a")))
-	equal(t, r.Drain("again"), "a")
+	testutil.Equal(t, r.Drain("again"), "a")
 }
 
 func TestTooFewChannels(t *testing.T) {
 	r := shared(t)
 	r.conn.ChannelMax = 1
 	declare := queue.Topology{Mode: queue.DeclareAll}
-	fails(t, r.read(from(queue.Source{Queue: "a", Declare: declare}, queue.Source{Queue: "b", Declare: declare}), nil).wait(), nil, "ChannelMax")
+	testutil.Fails(t, r.read(from(queue.Source{Queue: "a", Declare: declare}, queue.Source{Queue: "b", Declare: declare}), nil).Wait(), nil, "ChannelMax")
 }
 
 func TestDefaultNameAndLog(t *testing.T) {
@@ -191,12 +191,12 @@ func TestDefaultNameAndLog(t *testing.T) {
 	r.Queue("q", nil)
 	r.Put("q", "a", "a")
 	var log testutil.Buffer
-	var duplicates list[*queue.Delivery]
+	var duplicates testutil.List[*queue.Delivery]
 	r.conn.Logger = slog.New(slog.NewTextHandler(&log, nil))
 	cfg := from(queue.Source{Queue: "q"})
-	cfg.Deduplicate, cfg.Hooks.Duplicate = queue.ByMessageID, duplicates.add
+	cfg.Deduplicate, cfg.Hooks.Duplicate = queue.ByMessageID, duplicates.Add
 	r.read(cfg, nil)
-	duplicates.wait(t, 1)
+	duplicates.Wait(t, 1)
 	testutil.Eventually(t, "the broker to list the connection", func() bool {
 		var all []struct {
 			Properties struct {

@@ -42,7 +42,8 @@ func TestDeclaredObjects(t *testing.T) {
 		"exchanges/{vhost}/odd":   {Type: "fanout", AutoDelete: true, Internal: true, Arguments: map[string]any{"a": "b"}},
 	} {
 		var got object
-		if r.API("GET", path, nil, &got); !reflect.DeepEqual(got, want) {
+		r.API("GET", path, nil, &got)
+		if !reflect.DeepEqual(got, want) {
 			t.Errorf("%s is %+v, want %+v", path, got, want)
 		}
 	}
@@ -51,8 +52,8 @@ func TestDeclaredObjects(t *testing.T) {
 func TestDeclareModes(t *testing.T) {
 	r := shared(t)
 	topology := queue.Topology{Mode: queue.DeclarePassive, Queues: []queue.Queue{{Name: "q", MaxLength: 5}}, Exchanges: []queue.Exchange{{Name: "x"}}}
-	fails(t, r.read(from(queue.Source{Queue: "q"}), nil).wait(), queue.ErrNotFound, `queue "q"`)
-	fails(t, queue.Declare(t.Context(), r.conn, topology), queue.ErrNotFound, `exchange "x"`)
+	testutil.Fails(t, r.read(from(queue.Source{Queue: "q"}), nil).Wait(), queue.ErrNotFound, `queue "q"`)
+	testutil.Fails(t, queue.Declare(t.Context(), r.conn, topology), queue.ErrNotFound, `exchange "x"`)
 
 	topology.Mode = queue.DeclareMissing
 	r.Must(queue.Declare(t.Context(), r.conn, topology))
@@ -61,17 +62,18 @@ func TestDeclareModes(t *testing.T) {
 
 	p := r.proxied()
 	topology.Mode = queue.DeclareAll
-	err := r.read(from(queue.Source{Queue: "q", Declare: topology}), nil).wait()
-	if fails(t, err, queue.ErrConflict, `queue "q"`, "x-max-length"); p.Accepted() != 1 || queue.Retryable(err) {
+	err := r.read(from(queue.Source{Queue: "q", Declare: topology}), nil).Wait()
+	testutil.Fails(t, err, queue.ErrConflict, `queue "q"`, "x-max-length")
+	if p.Accepted() != 1 || queue.Retryable(err) {
 		t.Errorf("the conflict was tried %d times", p.Accepted())
 	}
 	topology.Exchanges[0].Type = queue.Direct
-	fails(t, queue.Declare(t.Context(), r.conn, topology), queue.ErrConflict, `exchange "x"`, "'type'")
+	testutil.Fails(t, queue.Declare(t.Context(), r.conn, topology), queue.ErrConflict, `exchange "x"`, "'type'")
 
 	user, err := r.broker.AddUser(t.Context(), brokertest.Permissions{Read: ".*"})
 	r.Must(err)
 	r.conn.URL = user.AMQPURL
-	fails(t, queue.Declare(t.Context(), r.conn, topology), queue.ErrAccessRefused)
+	testutil.Fails(t, queue.Declare(t.Context(), r.conn, topology), queue.ErrAccessRefused)
 	topology.Mode = queue.DeclarePassive
 	r.Put("q", "a")
 	r.read(from(queue.Source{Queue: "q", Declare: topology}), nil).expect("a")
@@ -86,7 +88,7 @@ func TestInspectAndDelete(t *testing.T) {
 	}
 	r.Must(queue.Delete(t.Context(), r.conn, "q"))
 	_, err := queue.Inspect(t.Context(), r.conn, "q")
-	fails(t, err, queue.ErrNotFound)
+	testutil.Fails(t, err, queue.ErrNotFound)
 }
 
 func TestExpiryAndDeadLettering(t *testing.T) {
@@ -116,14 +118,14 @@ func TestLimitsAndOverflow(t *testing.T) {
 	for name, refuses := range map[string]bool{"head": false, "bytes": false, "reject": true, "dlx": true} {
 		r.Put(name, "aa")
 		if err := p.Publish(t.Context(), queue.Message{RoutingKey: name, Body: []byte("bb")}); refuses {
-			fails(t, err, queue.ErrNacked)
-			equal(t, r.Drain(name), "aa")
+			testutil.Fails(t, err, queue.ErrNacked)
+			testutil.Equal(t, r.Drain(name), "aa")
 		} else {
 			r.Must(err)
-			equal(t, r.Drain(name), "bb")
+			testutil.Equal(t, r.Drain(name), "bb")
 		}
 	}
-	equal(t, r.Get("dead").Body, 'b', 'b')
+	testutil.Equal(t, r.Get("dead").Body, 'b', 'b')
 }
 
 func TestMaxPriority(t *testing.T) {
@@ -131,7 +133,7 @@ func TestMaxPriority(t *testing.T) {
 	r.declare(queue.Topology{Queues: []queue.Queue{{Name: "q", MaxPriority: 5}}})
 	r.Put("q", "low")
 	r.Must(r.publisher(queue.PublisherConfig{RoutingKey: "q", Priority: 5}).Publish(t.Context(), body("high")))
-	equal(t, r.Drain("q"), "high", "low")
+	testutil.Equal(t, r.Drain("q"), "high", "low")
 }
 
 func TestDeliveryLimit(t *testing.T) {
@@ -180,29 +182,29 @@ func TestExchangesAndBindings(t *testing.T) {
 			r.Publish(exchange, key, amqp.Publishing{Body: []byte(key), Headers: amqp.Table{"key": key}})
 		}
 	}
-	equal(t, r.Drain("topic"), "eu.a", "us.b", "eu.*")
-	equal(t, r.Drain("direct"), "eu.*")
-	equal(t, r.Drain("headers"), "us.b")
-	equal(t, r.Drain("rest"), "asia.c")
+	testutil.Equal(t, r.Drain("topic"), "eu.a", "us.b", "eu.*")
+	testutil.Equal(t, r.Drain("direct"), "eu.*")
+	testutil.Equal(t, r.Drain("headers"), "us.b")
+	testutil.Equal(t, r.Drain("rest"), "asia.c")
 }
 
 func TestExclusiveAndServerNamedQueuesReturnAfterReconnect(t *testing.T) {
 	r := shared(t)
 	p := r.proxied()
 	declare := queue.Topology{Mode: queue.DeclareAll, Queues: []queue.Queue{{Exclusive: true}}, Bindings: []queue.Binding{{Exchange: "amq.fanout"}}}
-	var names list[string]
+	var names testutil.List[string]
 	cfg := from(queue.Source{Declare: declare}, queue.Source{Queue: "mine", Declare: declare})
-	cfg.Hooks.Subscribed = names.add
+	cfg.Hooks.Subscribed = names.Add
 	j := r.read(cfg, nil)
-	before := names.wait(t, 2)[0]
+	before := names.Wait(t, 2)[0]
 	if _, visible := r.Inspect("mine"); visible {
 		t.Error("another connection can use the exclusive queue")
 	}
 	p.Cut()
-	names.wait(t, 4)
+	names.Wait(t, 4)
 	r.Publish("amq.fanout", "", amqp.Publishing{Body: []byte("a")})
 	j.expect("a", "a")
-	if seen := j.seen.all(); seen[0].Queue == seen[1].Queue || seen[0].Queue == before || seen[1].Queue == before {
+	if seen := j.seen.All(); seen[0].Queue == seen[1].Queue || seen[0].Queue == before || seen[1].Queue == before {
 		t.Errorf("the queues are %s and %s, and one was %s", seen[0].Queue, seen[1].Queue, before)
 	}
 }

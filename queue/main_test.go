@@ -2,10 +2,6 @@ package queue_test
 
 import (
 	"context"
-	"errors"
-	"slices"
-	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -58,11 +54,9 @@ func (r *rig) publisher(cfg queue.PublisherConfig) *queue.Publisher {
 // job is a running reader.
 type job struct {
 	*queue.Reader
-	t      *testing.T
-	cancel context.CancelFunc
-	done   chan struct{}
-	err    error
-	seen   list[*queue.Delivery]
+	*testutil.Task
+	t    *testing.T
+	seen testutil.List[*queue.Delivery]
 }
 
 // read runs a reader. Deliveries are recorded and then given to handle, if any.
@@ -71,37 +65,25 @@ func (r *rig) read(cfg queue.ReaderConfig, handle queue.Handler) *job {
 	cfg.Connection = r.conn
 	reader, err := queue.NewReader(cfg)
 	r.Must(err)
-	ctx, cancel := context.WithCancel(r.t.Context())
-	j := &job{Reader: reader, t: r.t, cancel: cancel, done: make(chan struct{})}
-	go func() {
-		defer close(j.done)
-		j.err = reader.Run(ctx, func(ctx context.Context, d *queue.Delivery) error {
-			if j.seen.add(d); handle == nil {
+	j := &job{Reader: reader, t: r.t}
+	j.Task = testutil.Go(r.t, func(ctx context.Context) error {
+		return reader.Run(ctx, func(ctx context.Context, d *queue.Delivery) error {
+			j.seen.Add(d)
+			if handle == nil {
 				return nil
 			}
 			return handle(ctx, d)
 		})
-	}()
-	r.t.Cleanup(func() { <-j.done })
+	})
 	return j
 }
 
 func from(sources ...queue.Source) queue.ReaderConfig { return queue.ReaderConfig{Sources: sources} }
 
-func (j *job) wait() error {
-	j.t.Helper()
-	select {
-	case <-j.done:
-	case <-time.After(testutil.Patience):
-		j.t.Fatal("the reader is still running")
-	}
-	return j.err
-}
-
 func (j *job) stop() {
 	j.t.Helper()
-	j.cancel()
-	if err := j.wait(); err != nil {
+	j.Cancel()
+	if err := j.Wait(); err != nil {
 		j.t.Fatal(err)
 	}
 }
@@ -110,54 +92,10 @@ func (j *job) stop() {
 func (j *job) expect(want ...string) {
 	j.t.Helper()
 	var got []string
-	for _, d := range j.seen.wait(j.t, len(want)) {
+	for _, d := range j.seen.Wait(j.t, len(want)) {
 		got = append(got, string(d.Body))
 	}
-	equal(j.t, got, want...)
-}
-
-// list is a slice that is safe for concurrent use.
-type list[T any] struct {
-	mu    sync.Mutex
-	items []T
-}
-
-func (l *list[T]) add(v T) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.items = append(l.items, v)
-}
-
-func (l *list[T]) all() []T {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.Clone(l.items)
-}
-
-func (l *list[T]) wait(t *testing.T, n int) []T {
-	t.Helper()
-	testutil.Eventually(t, "events", func() bool { return len(l.all()) >= n })
-	return l.all()
-}
-
-func equal[T comparable](t *testing.T, got []T, want ...T) {
-	t.Helper()
-	if !slices.Equal(got, want) {
-		t.Fatalf("got %v, want %v", got, want)
-	}
-}
-
-// fails checks an error's kind, if one is given, and its text.
-func fails(t *testing.T, err, kind error, mentions ...string) {
-	t.Helper()
-	if err == nil || (kind != nil && !errors.Is(err, kind)) {
-		t.Fatalf("got %v, want an error of the kind %v", err, kind)
-	}
-	for _, m := range mentions {
-		if !strings.Contains(err.Error(), m) {
-			t.Errorf("%q does not mention %q", err, m)
-		}
-	}
+	testutil.Equal(j.t, got, want...)
 }
 
 func within(t *testing.T, d time.Duration) context.Context {

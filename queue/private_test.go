@@ -46,10 +46,11 @@ func tokenRenewal(t *testing.T, r *rig, key *rsa.PrivateKey) {
 	const lifetime = 3 * time.Second
 	r.Queue("token", nil)
 	proxy := r.proxied()
-	var expiries list[time.Time]
+	var expiries testutil.List[time.Time]
 	r.conn = queue.Connection{URL: "amqp://" + proxy.Addr(), Token: func(context.Context) (string, time.Time, error) {
 		expiry := time.Now().Add(lifetime).Truncate(time.Second)
-		if expiries.add(expiry); len(expiries.all()) == 2 {
+		expiries.Add(expiry)
+		if len(expiries.All()) == 2 {
 			return "", time.Time{}, errBoom // A failed renewal is tried again.
 		}
 		token, err := jwt.NewWithClaims(jwt.SigningMethodRS256, jwt.MapClaims{
@@ -58,15 +59,16 @@ func tokenRenewal(t *testing.T, r *rig, key *rsa.PrivateKey) {
 		return token, expiry, err
 	}}
 	p := r.publisher(queue.PublisherConfig{RoutingKey: "token"})
-	testutil.Eventually(t, "a failed renewal", func() bool { return len(expiries.all()) >= 2 })
-	j, began, sent := r.read(from(queue.Source{Queue: "token"}), nil), time.Now(), 0
-	testutil.Eventually(t, "three lifetimes to pass", func() bool {
+	testutil.Eventually(t, "a failed renewal", func() bool { return len(expiries.All()) >= 2 })
+	j, sent := r.read(from(queue.Source{Queue: "token"}), nil), 0
+	testutil.Eventually(t, "a token from three lifetimes after the first", func() bool {
 		r.Must(p.Publish(t.Context(), body("a")))
 		sent++
-		j.seen.wait(t, sent)
-		return time.Since(began) > 3*lifetime
+		j.seen.Wait(t, sent)
+		issued := expiries.All()
+		return issued[len(issued)-1].Sub(issued[0]) > 3*lifetime
 	})
-	equal(t, []int{proxy.Accepted()}, 2)
+	testutil.Equal(t, []int{proxy.Accepted()}, 2)
 }
 
 func consumerTimeout(t *testing.T, r *rig) {
@@ -74,8 +76,8 @@ func consumerTimeout(t *testing.T, r *rig) {
 	r.Must(err) // The broker looks for late consumers once a minute otherwise.
 	r.Queue("slow", queue.Table{"x-queue-type": "quorum", "x-consumer-timeout": 300})
 	r.Put("slow", "a")
-	var retries list[error]
-	r.conn.Hooks.Retrying = retries.add
+	var retries testutil.List[error]
+	r.conn.Hooks.Retrying = retries.Add
 	j := r.read(from(queue.Source{Queue: "slow"}), func(ctx context.Context, d *queue.Delivery) error {
 		if !d.Redelivered {
 			<-ctx.Done()
@@ -84,7 +86,7 @@ func consumerTimeout(t *testing.T, r *rig) {
 	})
 	j.expect("a", "a")
 	j.stop()
-	fails(t, retries.all()[0], queue.ErrDisconnected, `queue "slow"`, "timed out")
+	testutil.Fails(t, retries.All()[0], queue.ErrDisconnected, `queue "slow"`, "timed out")
 }
 
 // transientDenied has the setting that is the default from RabbitMQ 4.3.
@@ -92,7 +94,7 @@ func transientDenied(t *testing.T, r *rig) {
 	_, err := r.broker.Node(0).Ctl(t.Context(), "rabbitmqctl", "eval", "application:set_env(rabbit, permit_deprecated_features, #{transient_nonexcl_queues => false}).")
 	r.Must(err)
 	err = queue.Declare(t.Context(), r.conn, queue.Topology{Mode: queue.DeclareAll, Queues: []queue.Queue{{Name: "transient", Transient: true}}})
-	fails(t, err, queue.ErrConflict, "make it durable")
+	testutil.Fails(t, err, queue.ErrConflict, "make it durable")
 }
 
 func alarm(t *testing.T, r *rig) {
@@ -105,18 +107,18 @@ func alarm(t *testing.T, r *rig) {
 	}
 	p, closing := r.publisher(queue.PublisherConfig{RoutingKey: "alarm"}), r.publisher(queue.PublisherConfig{RoutingKey: "nowhere"})
 	r.Must(r.broker.Node(0).SetMemoryAlarm(t.Context(), true))
-	var results list[error]
-	r.Must(errors.Join(p.PublishAsync(t.Context(), body("a"), results.add), closing.PublishAsync(t.Context(), body("a"), nil)))
+	var results testutil.List[error]
+	r.Must(errors.Join(p.PublishAsync(t.Context(), body("a"), results.Add), closing.PublishAsync(t.Context(), body("a"), nil)))
 	testutil.Eventually(t, "the broker to block both", func() bool { return blocked.Load() == 2 })
 
 	err := p.Publish(within(t, 50*time.Millisecond), body("never"))
-	fails(t, err, queue.ErrBlocked, "not sent", "memory")
-	fails(t, err, context.DeadlineExceeded)
-	fails(t, closing.Close(within(t, 50*time.Millisecond)), queue.ErrBlocked)
+	testutil.Fails(t, err, queue.ErrBlocked, "not sent", "memory")
+	testutil.Fails(t, err, context.DeadlineExceeded)
+	testutil.Fails(t, closing.Close(within(t, 50*time.Millisecond)), queue.ErrBlocked)
 
 	r.Must(r.broker.Node(0).SetMemoryAlarm(t.Context(), false))
 	r.Must(p.Publish(t.Context(), body("b")))
-	equal(t, r.Drain("alarm"), "a", "b")
+	testutil.Equal(t, r.Drain("alarm"), "a", "b")
 }
 
 func restart(t *testing.T, r *rig) {
@@ -129,10 +131,10 @@ func restart(t *testing.T, r *rig) {
 	r.WaitConsumers("live", 1)
 
 	r.Must(r.broker.Node(0).Stop(t.Context()))
-	fails(t, p.Publish(within(t, 50*time.Millisecond), body("never")), queue.ErrDisconnected, "not sent")
+	testutil.Fails(t, p.Publish(within(t, 50*time.Millisecond), body("never")), queue.ErrDisconnected, "not sent")
 	r.Must(r.broker.Node(0).Start(t.Context()))
 
 	r.Must(p.Publish(t.Context(), queue.Message{RoutingKey: "live", Body: []byte("a")}))
 	j.expect("a")
-	equal(t, r.Drain("kept"), "persistent")
+	testutil.Equal(t, r.Drain("kept"), "persistent")
 }

@@ -62,7 +62,8 @@ func NewPublisher(ctx context.Context, cfg PublisherConfig) (*Publisher, error) 
 	for _, wrap := range slices.Backward(cfg.Middleware) {
 		p.send = wrap(p.send)
 	}
-	if p.out, err = p.open(ctx, cfg.Declare); err != nil {
+	p.out, err = p.open(ctx, cfg.Declare)
+	if err != nil {
 		l.close(ctx)
 		return nil, err
 	}

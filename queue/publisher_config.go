@@ -142,7 +142,8 @@ func (c *PublisherConfig) fill(m *Message) {
 // prepare converts the headers, and returns the size of the properties' frame.
 // It refuses what would close the channel under every message in flight.
 func (m *Message) prepare() (size int, err error) {
-	if m.Headers, size, err = wireTable(m.Headers); err != nil {
+	m.Headers, size, err = wireTable(m.Headers)
+	if err != nil {
 		return 0, fmt.Errorf("header %w", err)
 	}
 	if m.Expiration != "" {

@@ -28,7 +28,7 @@ func TestProperties(t *testing.T) {
 
 	r.Must(queue.NewTyped(r.publisher(queue.PublisherConfig{RoutingKey: "q"}), codec.JSON[int]()).Publish(t.Context(), queue.Message{}, 7))
 	d := r.Get("q")
-	equal(t, []any{string(d.Body), d.ContentType, d.DeliveryMode, time.Since(d.Timestamp) < time.Minute, d.MessageId}, "7", "application/json", any(uint8(2)), true, "")
+	testutil.Equal(t, []any{string(d.Body), d.ContentType, d.DeliveryMode, time.Since(d.Timestamp) < time.Minute, d.MessageId}, "7", "application/json", any(uint8(2)), true, "")
 
 	p := r.publisher(queue.PublisherConfig{
 		Exchange: "amq.direct", RoutingKey: "k", Transient: true, NoTimestamp: true, GenerateMessageID: true, Expiration: time.Minute,
@@ -37,7 +37,7 @@ func TestProperties(t *testing.T) {
 	mine := queue.Table{"both": 1 << 40, "nested": map[string]any{"list": []string{"x"}}}
 	r.Must(p.Publish(t.Context(), queue.Message{Properties: queue.Properties{Headers: mine}}))
 	d = r.Get("q")
-	equal(t, []string{d.Exchange, d.RoutingKey, d.Expiration, d.ContentType, d.CorrelationId, d.ReplyTo, d.Type, d.AppId},
+	testutil.Equal(t, []string{d.Exchange, d.RoutingKey, d.Expiration, d.ContentType, d.CorrelationId, d.ReplyTo, d.Type, d.AppId},
 		"amq.direct", "k", "60000", "a/b", "c", "r", "t", "app")
 	want := amqp.Table{"static": "s", "both": int64(1 << 40), "nested": amqp.Table{"list": []any{"x"}}}
 	if d.DeliveryMode == 2 || !d.Timestamp.IsZero() || d.Priority != 3 || !reflect.DeepEqual(d.Headers, want) || len(mine) != 2 {
@@ -64,10 +64,10 @@ func TestBadMessagesLeaveTheConnectionAlone(t *testing.T) {
 		"32 levels":               {Headers: cycle},
 		"whole milliseconds":      {Expiration: "1s"},
 	} {
-		fails(t, p.Publish(t.Context(), queue.Message{Properties: props}), nil, want)
+		testutil.Fails(t, p.Publish(t.Context(), queue.Message{Properties: props}), nil, want)
 	}
 	r.Must(p.Publish(t.Context(), body("a")))
-	equal(t, []int{proxy.Accepted(), r.Ready("q")}, 1, 1)
+	testutil.Equal(t, []int{proxy.Accepted(), r.Ready("q")}, 1, 1)
 }
 
 func TestConfirmModes(t *testing.T) {
@@ -82,13 +82,13 @@ func TestConfirmModes(t *testing.T) {
 			r.Must(p.Publish(t.Context(), body("a")))
 		}
 		if mode != queue.ConfirmOff {
-			fails(t, p.Publish(within(t, 100*time.Millisecond), body("a")), queue.ErrUnconfirmed)
+			testutil.Fails(t, p.Publish(within(t, 100*time.Millisecond), body("a")), queue.ErrUnconfirmed)
 			unwaited++
 		}
 		proxy.Release(brokertest.ToClient)
 		r.Must(p.Close(t.Context()))
 		r.WaitReady(name, unwaited)
-		fails(t, p.Publish(t.Context(), body("a")), superstream.ErrClosed, "the publisher is closed")
+		testutil.Fails(t, p.Publish(t.Context(), body("a")), superstream.ErrClosed, "the publisher is closed")
 		r.Must(p.Close(t.Context()))
 	}
 }
@@ -103,12 +103,12 @@ func TestBatchReportsWhatWasNotConfirmed(t *testing.T) {
 		r.Must(err)
 		err = p.Publish(t.Context(), queue.Message{Body: buf})
 	}
-	fails(t, err, queue.ErrNacked, "2 messages")
+	testutil.Fails(t, err, queue.ErrNacked, "2 messages")
 	batch, _ := errors.AsType[*queue.BatchError](err)
-	equal(t, []string{string(batch.Failures[0].Message.Body), string(batch.Failures[1].Message.Body)}, "2", "3")
+	testutil.Equal(t, []string{string(batch.Failures[0].Message.Body), string(batch.Failures[1].Message.Body)}, "2", "3")
 
 	r.Must(p.Publish(t.Context(), body("4")))
-	fails(t, p.Close(t.Context()), queue.ErrNacked, "1 messages")
+	testutil.Fails(t, p.Close(t.Context()), queue.ErrNacked, "1 messages")
 }
 
 // Messages that differ only in a header are stored, nacked and returned in turn,
@@ -123,17 +123,17 @@ func TestEachMessageGetsItsOwnResult(t *testing.T) {
 		},
 	})
 	p := r.publisher(queue.PublisherConfig{Exchange: "amq.headers", Mandatory: true})
-	var results list[error]
+	var results testutil.List[error]
 	for i := range 3000 {
-		r.Must(p.PublishAsync(t.Context(), queue.Message{Properties: queue.Properties{Headers: queue.Table{"to": i % 3}}}, results.add))
+		r.Must(p.PublishAsync(t.Context(), queue.Message{Properties: queue.Properties{Headers: queue.Table{"to": i % 3}}}, results.Add))
 	}
 	r.Must(p.Flush(t.Context()))
-	for i, err := range results.all() {
+	for i, err := range results.All() {
 		if want := []error{nil, queue.ErrNacked, queue.ErrUnroutable}[i%3]; !errors.Is(err, want) {
 			t.Fatalf("message %d: got %v, want %v", i, err, want)
 		}
 	}
-	equal(t, []int{len(results.all()), r.Ready("open")}, 3000, 1000)
+	testutil.Equal(t, []int{len(results.All()), r.Ready("open")}, 3000, 1000)
 	r.Must(r.publisher(queue.PublisherConfig{RoutingKey: "nowhere"}).Publish(t.Context(), body("not mandatory")))
 }
 
@@ -143,21 +143,22 @@ func TestMessagesCutOffBeforeTheirConfirm(t *testing.T) {
 	proxy := r.proxied()
 	p := r.publisher(queue.PublisherConfig{RoutingKey: "q", MaxInFlight: 3})
 	proxy.Hold(brokertest.ToClient)
-	var results list[error]
+	var results testutil.List[error]
 	for range 3 {
-		r.Must(p.PublishAsync(t.Context(), body("a"), results.add))
+		r.Must(p.PublishAsync(t.Context(), body("a"), results.Add))
 	}
-	fails(t, p.PublishAsync(within(t, 20*time.Millisecond), body("over"), results.add), context.DeadlineExceeded, "not sent")
+	testutil.Fails(t, p.PublishAsync(within(t, 20*time.Millisecond), body("over"), results.Add), context.DeadlineExceeded, "not sent")
 	r.WaitReady("q", 3)
 	proxy.Cut()
 	proxy.Release(brokertest.ToClient)
-	for _, err := range results.wait(t, 3) {
-		if fails(t, err, queue.ErrUnconfirmed); !queue.Retryable(err) {
+	for _, err := range results.Wait(t, 3) {
+		testutil.Fails(t, err, queue.ErrUnconfirmed)
+		if !queue.Retryable(err) {
 			t.Errorf("%v is not retryable", err)
 		}
 	}
 	r.Must(p.Publish(t.Context(), body("b")))
-	equal(t, r.Drain("q"), "a", "a", "a", "b")
+	testutil.Equal(t, r.Drain("q"), "a", "a", "a", "b")
 }
 
 func TestLateConfirmIsNotCreditedToAnotherMessage(t *testing.T) {
@@ -166,16 +167,16 @@ func TestLateConfirmIsNotCreditedToAnotherMessage(t *testing.T) {
 	proxy := r.proxied()
 	p := r.publisher(queue.PublisherConfig{RoutingKey: "q", ConfirmTimeout: time.Second})
 	proxy.Hold(brokertest.ToClient)
-	fails(t, p.Publish(t.Context(), body("stored")), queue.ErrUnconfirmed, "timed out after 1s")
-	var results list[error]
-	r.Must(p.PublishAsync(t.Context(), body("refused"), results.add))
+	testutil.Fails(t, p.Publish(t.Context(), body("stored")), queue.ErrUnconfirmed, "timed out after 1s")
+	var results testutil.List[error]
+	r.Must(p.PublishAsync(t.Context(), body("refused"), results.Add))
 	proxy.Release(brokertest.ToClient)
-	fails(t, results.wait(t, 1)[0], queue.ErrNacked)
+	testutil.Fails(t, results.Wait(t, 1)[0], queue.ErrNacked)
 
 	proxy.Hold(brokertest.ToClient)
-	r.Must(p.PublishAsync(t.Context(), body("abandoned"), results.add))
-	fails(t, p.Close(within(t, 20*time.Millisecond)), queue.ErrUnconfirmed)
-	fails(t, results.all()[1], queue.ErrUnconfirmed)
+	r.Must(p.PublishAsync(t.Context(), body("abandoned"), results.Add))
+	testutil.Fails(t, p.Close(within(t, 20*time.Millisecond)), queue.ErrUnconfirmed)
+	testutil.Fails(t, results.All()[1], queue.ErrUnconfirmed)
 }
 
 func TestChannelErrorFailsTheMessageAndThePublisherGoesOn(t *testing.T) {
@@ -183,7 +184,7 @@ func TestChannelErrorFailsTheMessageAndThePublisherGoesOn(t *testing.T) {
 	r.Queue("q", nil)
 	for _, mode := range []queue.ConfirmMode{queue.ConfirmSync, queue.ConfirmOff} {
 		p := r.publisher(queue.PublisherConfig{RoutingKey: "q", Confirm: mode})
-		fails(t, errors.Join(p.Publish(t.Context(), queue.Message{Exchange: "missing"}), p.Flush(t.Context())), queue.ErrNotFound, "missing")
+		testutil.Fails(t, errors.Join(p.Publish(t.Context(), queue.Message{Exchange: "missing"}), p.Flush(t.Context())), queue.ErrNotFound, "missing")
 		r.Must(errors.Join(p.Publish(t.Context(), body("a")), p.Flush(t.Context())))
 	}
 	r.WaitReady("q", 2)
@@ -196,12 +197,13 @@ func TestStalledSocketBoundsTheBacklog(t *testing.T) {
 	proxy.Hold(brokertest.ToServer)
 	var err error
 	for sent, m := 0, (queue.Message{Body: make([]byte, 1<<20)}); err == nil; sent++ {
-		if err = p.Publish(t.Context(), m); sent > 200 {
+		err = p.Publish(t.Context(), m)
+		if sent > 200 {
 			t.Fatal("200 MiB went into a stalled socket")
 		}
 	}
-	fails(t, err, context.DeadlineExceeded, "not sent")
-	fails(t, p.Close(within(t, 20*time.Millisecond)), queue.ErrUnconfirmed)
+	testutil.Fails(t, err, context.DeadlineExceeded, "not sent")
+	testutil.Fails(t, p.Close(within(t, 20*time.Millisecond)), queue.ErrUnconfirmed)
 }
 
 func TestConcurrentPublishersAcrossCuts(t *testing.T) {
@@ -209,13 +211,13 @@ func TestConcurrentPublishersAcrossCuts(t *testing.T) {
 	r.Queue("q", nil)
 	proxy := r.proxied()
 	p := r.publisher(queue.PublisherConfig{RoutingKey: "q", Mandatory: true})
-	var confirmed list[string]
+	var confirmed testutil.List[string]
 	var senders sync.WaitGroup
 	for g := range 16 {
 		senders.Go(func() {
 			for i, n := range amqptest.Numbers(100) {
 				if id := strconv.Itoa(g) + "-" + n; p.Publish(t.Context(), body(id)) == nil {
-					confirmed.add(id)
+					confirmed.Add(id)
 				}
 				if g == 0 && i%30 == 15 {
 					proxy.Cut()
@@ -230,12 +232,12 @@ func TestConcurrentPublishersAcrossCuts(t *testing.T) {
 	for _, id := range r.Drain("q") {
 		stored[id]++
 	}
-	for _, id := range confirmed.all() {
+	for _, id := range confirmed.All() {
 		if stored[id] != 1 {
 			t.Fatalf("%s was confirmed, and is stored %d times", id, stored[id])
 		}
 	}
-	if n := len(confirmed.all()); n < 1600-3*16 {
+	if n := len(confirmed.All()); n < 1600-3*16 {
 		t.Errorf("only %d were confirmed", n)
 	}
 }
@@ -268,7 +270,7 @@ func TestUnconfirmedFlushStillWaitsAfterATimeout(t *testing.T) {
 	proxy.Hold(brokertest.ToServer)
 	r.Must(p.Publish(t.Context(), body("a")))
 	for range 2 {
-		fails(t, p.Flush(within(t, 20*time.Millisecond)), queue.ErrUnconfirmed)
+		testutil.Fails(t, p.Flush(within(t, 20*time.Millisecond)), queue.ErrUnconfirmed)
 	}
 	proxy.Release(brokertest.ToServer)
 	r.Must(errors.Join(p.Publish(t.Context(), body("b")), p.Flush(t.Context())))
@@ -277,5 +279,5 @@ func TestUnconfirmedFlushStillWaitsAfterATimeout(t *testing.T) {
 
 func TestAMessageWithNoAddressIsRefused(t *testing.T) {
 	p := shared(t).publisher(queue.PublisherConfig{})
-	fails(t, p.Publish(t.Context(), body("a")), queue.ErrUnroutable, "RoutingKey")
+	testutil.Fails(t, p.Publish(t.Context(), body("a")), queue.ErrUnroutable, "RoutingKey")
 }

@@ -24,21 +24,21 @@ func TestManyQueuesEachWithItsCodecAndTable(t *testing.T) {
 	at := time.Unix(1_700_000_000, 0)
 	r.Publish("", "numbers", amqp.Publishing{Body: []byte("7"), Timestamp: at, AppId: "app", Headers: amqp.Table{"h": "v"}})
 	r.Put("words", "seven")
-	var numbers list[int]
+	var numbers testutil.List[int]
 	j := r.read(from(
 		queue.Source{Queue: "numbers", Table: "n", Handler: queue.Decode(codec.JSON[int](), func(_ context.Context, n int, d *queue.Delivery) error {
 			if d.Table != "n" || d.Queue != "numbers" || !d.Timestamp.Equal(at) || d.AppID != "app" || d.Headers["h"] != "v" {
 				t.Errorf("got %+v", d)
 			}
-			numbers.add(n)
+			numbers.Add(n)
 			return nil
 		})},
 		queue.Source{Queue: "words"},
 	), nil)
-	equal(t, numbers.wait(t, 1), 7)
+	testutil.Equal(t, numbers.Wait(t, 1), 7)
 	j.expect("seven")
 	j.stop()
-	equal(t, []any{j.seen.all()[0].Table, j.Stats().Handled, r.Ready("numbers"), r.Ready("words")}, "words", any(int64(2)), 0, 0)
+	testutil.Equal(t, []any{j.seen.All()[0].Table, j.Stats().Handled, r.Ready("numbers"), r.Ready("words")}, "words", any(int64(2)), 0, 0)
 }
 
 func TestAckModesWhenTheHandlerFails(t *testing.T) {
@@ -48,14 +48,14 @@ func TestAckModesWhenTheHandlerFails(t *testing.T) {
 		r.Queue(name, nil)
 		r.Put(name, "a", "b", "c")
 		cfg := queue.ReaderConfig{Sources: []queue.Source{{Queue: name}}, Ack: mode, DrainTimeout: 50 * time.Millisecond}
-		fails(t, r.read(cfg, func(_ context.Context, d *queue.Delivery) error {
+		testutil.Fails(t, r.read(cfg, func(_ context.Context, d *queue.Delivery) error {
 			if string(d.Body) == "b" {
 				return errBoom
 			}
 			return nil
-		}).wait(), errBoom, name)
+		}).Wait(), errBoom, name)
 		r.WaitReady(name, len(left))
-		equal(t, r.Drain(name), left...)
+		testutil.Equal(t, r.Drain(name), left...)
 	}
 }
 
@@ -67,11 +67,11 @@ func TestPrefetch(t *testing.T) {
 		r.Queue(s.Queue, nil)
 		r.Put(s.Queue, amqptest.Numbers(1030)...)
 	}
-	r.read(cfg, nil).seen.wait(t, 1024+3+2)
-	equal(t, []int{r.Ready("default"), r.Ready("three"), r.Ready("global")}, 6, 1027, 1028)
+	r.read(cfg, nil).seen.Wait(t, 1024+3+2)
+	testutil.Equal(t, []int{r.Ready("default"), r.Ready("three"), r.Ready("global")}, 6, 1027, 1028)
 
 	r.Queue("quorum", amqp.Table{"x-queue-type": "quorum"})
-	fails(t, r.read(from(queue.Source{Queue: "quorum", GlobalPrefetch: true}), nil).wait(), queue.ErrConflict, "global qos")
+	testutil.Fails(t, r.read(from(queue.Source{Queue: "quorum", GlobalPrefetch: true}), nil).Wait(), queue.ErrConflict, "global qos")
 }
 
 func TestConsumerOptions(t *testing.T) {
@@ -90,7 +90,7 @@ func TestConsumerOptions(t *testing.T) {
 	r.Queue("mine", nil)
 	r.read(from(queue.Source{Queue: "mine", Exclusive: true}), nil)
 	r.WaitConsumers("mine", 1)
-	fails(t, r.read(from(queue.Source{Queue: "mine"}), nil).wait(), nil, "exclusive use")
+	testutil.Fails(t, r.read(from(queue.Source{Queue: "mine"}), nil).Wait(), nil, "exclusive use")
 }
 
 func TestIdleTimeoutLeavesOutHandlingAndOutages(t *testing.T) {
@@ -98,8 +98,8 @@ func TestIdleTimeoutLeavesOutHandlingAndOutages(t *testing.T) {
 	r.Queue("q", nil)
 	r.Put("q", "a", "b")
 	p := r.proxied()
-	var retries list[error]
-	r.conn.RecoveryInterval, r.conn.Hooks.Retrying = 100*time.Millisecond, retries.add
+	var retries testutil.List[error]
+	r.conn.RecoveryInterval, r.conn.Hooks.Retrying = 100*time.Millisecond, retries.Add
 	j := r.read(queue.ReaderConfig{Sources: []queue.Source{{Queue: "q", Prefetch: 1}}, IdleTimeout: 400 * time.Millisecond},
 		func(ctx context.Context, d *queue.Delivery) error {
 			if string(d.Body) == "a" {
@@ -112,9 +112,9 @@ func TestIdleTimeoutLeavesOutHandlingAndOutages(t *testing.T) {
 			}
 			return nil
 		})
-	retries.wait(t, 7)
+	retries.Wait(t, 7)
 	p.Refuse(false)
-	fails(t, j.wait(), queue.ErrIdle)
+	testutil.Fails(t, j.Wait(), queue.ErrIdle)
 	j.expect("a", "b", "b")
 }
 
@@ -127,11 +127,11 @@ func TestOldTagsAreNeverUsedAfterAReconnect(t *testing.T) {
 	j.expect("a", "b", "c")
 	p.Cut()
 	j.expect("a", "b", "c", "a", "b", "c")
-	seen := j.seen.all()
-	equal(t, []bool{seen[0].Ack(), seen[2].Reject(false), seen[4].Ack(), seen[4].Ack()}, false, false, true, false)
+	seen := j.seen.All()
+	testutil.Equal(t, []bool{seen[0].Ack(), seen[2].Reject(false), seen[4].Ack(), seen[4].Ack()}, false, false, true, false)
 	j.stop()
 	r.WaitReady("q", 2)
-	equal(t, r.Drain("q"), "a", "c")
+	testutil.Equal(t, r.Drain("q"), "a", "c")
 }
 
 func TestNothingIsLostAcrossCuts(t *testing.T) {
@@ -143,14 +143,15 @@ func TestNothingIsLostAcrossCuts(t *testing.T) {
 	var got []string
 	j := r.read(queue.ReaderConfig{Sources: []queue.Source{{Queue: "q", Prefetch: 100}}, Deduplicate: queue.ByMessageID},
 		func(_ context.Context, d *queue.Delivery) error {
-			if got = append(got, string(d.Body)); len(got)%700 == 0 {
+			got = append(got, string(d.Body))
+			if len(got)%700 == 0 {
 				p.Cut()
 			}
 			return nil
 		})
-	j.seen.wait(t, len(want))
+	j.seen.Wait(t, len(want))
 	j.stop()
-	equal(t, got, want...)
+	testutil.Equal(t, got, want...)
 	if j.Stats().Duplicates == 0 || r.Ready("q") != 0 {
 		t.Errorf("%+v, and %d are left", j.Stats(), r.Ready("q"))
 	}
@@ -160,8 +161,8 @@ func TestCancelledConsumer(t *testing.T) {
 	r := shared(t)
 	r.Queue("gone", nil)
 	r.Queue("other", nil)
-	var retries list[error]
-	r.conn.Hooks.Retrying = retries.add
+	var retries testutil.List[error]
+	r.conn.Hooks.Retrying = retries.Add
 	alone := r.read(from(queue.Source{Queue: "gone"}), nil)
 	j := r.read(from(queue.Source{Queue: "gone"}, queue.Source{Queue: "other"}, queue.Source{Queue: "made", Declare: queue.Topology{Mode: queue.DeclareAll}}), nil)
 	r.WaitConsumers("gone", 2)
@@ -170,18 +171,18 @@ func TestCancelledConsumer(t *testing.T) {
 	r.Delete("made")
 	r.WaitConsumers("made", 1)
 	r.Delete("gone")
-	fails(t, alone.wait(), queue.ErrNotFound, `queue "gone"`)
+	testutil.Fails(t, alone.Wait(), queue.ErrNotFound, `queue "gone"`)
 
 	// Consuming a missing queue is a channel error, which the others outlive.
 	testutil.Eventually(t, "the reason", func() bool {
-		return len(slices.DeleteFunc(retries.all(), func(err error) bool { return !errors.Is(err, queue.ErrNotFound) })) >= 2
+		return len(slices.DeleteFunc(retries.All(), func(err error) bool { return !errors.Is(err, queue.ErrNotFound) })) >= 2
 	})
 	r.Put("other", "a")
 	j.expect("a")
 	r.Put("made", "b")
 	j.expect("a", "b")
-	j.cancel()
-	fails(t, j.wait(), queue.ErrNotFound, `queue "gone"`)
+	j.Cancel()
+	testutil.Fails(t, j.Wait(), queue.ErrNotFound, `queue "gone"`)
 }
 
 func TestHandlerSlowerThanTheHeartbeat(t *testing.T) {
@@ -198,7 +199,7 @@ func TestHandlerSlowerThanTheHeartbeat(t *testing.T) {
 	})
 	j.expect("slow", "next")
 	j.stop()
-	equal(t, []int{p.Accepted(), r.Ready("q")}, 1, 0)
+	testutil.Equal(t, []int{p.Accepted(), r.Ready("q")}, 1, 0)
 }
 
 func TestStoppingDrainsTheHandler(t *testing.T) {
@@ -216,35 +217,35 @@ func TestStoppingDrainsTheHandler(t *testing.T) {
 	}
 	j := r.read(queue.ReaderConfig{Sources: []queue.Source{{Queue: "q"}}, DrainTimeout: 20 * time.Millisecond}, handler)
 	j.expect("a")
-	j.cancel()
-	fails(t, j.wait(), context.Canceled, "drain timeout")
+	j.Cancel()
+	testutil.Fails(t, j.Wait(), context.Canceled, "drain timeout")
 	r.WaitReady("q", 2)
 
 	j = r.read(from(queue.Source{Queue: "q"}), handler)
 	j.expect("a")
-	j.cancel()
+	j.Cancel()
 	close(release)
-	r.Must(j.wait())
+	r.Must(j.Wait())
 	r.WaitReady("q", 1)
-	equal(t, r.Drain("q"), "b")
+	testutil.Equal(t, r.Drain("q"), "b")
 }
 
 func TestMiddlewareCarriesAContextThroughHeaders(t *testing.T) {
 	type key struct{}
 	r := shared(t)
 	r.Queue("q", nil)
-	var results list[error]
+	var results testutil.List[error]
 	p := r.publisher(queue.PublisherConfig{RoutingKey: "q", Middleware: []queue.SendMiddleware{func(next queue.SendFunc) queue.SendFunc {
 		return func(ctx context.Context, m *queue.Message, done func(error)) error {
 			m.Headers["trace"] = ctx.Value(key{})
 			return next(ctx, m, func(err error) {
-				results.add(err)
+				results.Add(err)
 				done(err)
 			})
 		}
 	}}})
 	r.Must(p.Publish(context.WithValue(t.Context(), key{}, "t-1"), body("a")))
-	equal(t, results.all(), nil)
+	testutil.Equal(t, results.All(), nil)
 
 	cfg := from(queue.Source{Queue: "q"})
 	for _, suffix := range []string{" outer", " inner"} {
@@ -255,10 +256,10 @@ func TestMiddlewareCarriesAContextThroughHeaders(t *testing.T) {
 			}
 		})
 	}
-	var traces list[any]
+	var traces testutil.List[any]
 	r.read(cfg, func(ctx context.Context, _ *queue.Delivery) error {
-		traces.add(ctx.Value(key{}))
+		traces.Add(ctx.Value(key{}))
 		return nil
 	})
-	equal(t, traces.wait(t, 1), "t-1 outer inner")
+	testutil.Equal(t, traces.Wait(t, 1), "t-1 outer inner")
 }

@@ -26,7 +26,7 @@ func TestARestartLoopCostsOnlyTheMessageAtFault(t *testing.T) {
 			r := shared(t)
 			r.Queue("q", amqp.Table{"x-queue-type": "quorum", "x-delivery-limit": 4})
 			r.Put("q", amqptest.Numbers(300)...)
-			var handled list[string]
+			var handled testutil.List[string]
 			cfg := from(queue.Source{Queue: "q", Prefetch: 100})
 			cfg.IdleTimeout = 500 * time.Millisecond
 			for err := errBoom; errors.Is(err, errBoom); r.WaitConsumers("q", 0) {
@@ -34,11 +34,11 @@ func TestARestartLoopCostsOnlyTheMessageAtFault(t *testing.T) {
 					if d.MessageID == bad {
 						return errBoom
 					}
-					handled.add(d.MessageID)
+					handled.Add(d.MessageID)
 					return nil
-				}).wait()
+				}).Wait()
 			}
-			equal(t, []int{len(slices.Compact(slices.Sorted(slices.Values(handled.all()))))}, 299)
+			testutil.Equal(t, []int{len(slices.Compact(slices.Sorted(slices.Values(handled.All()))))}, 299)
 		})
 	}
 }
@@ -49,7 +49,7 @@ func TestOneRestartKeepsAQuorumQueuesOrder(t *testing.T) {
 	r.Put("q", amqptest.Numbers(50)...)
 	cfg := from(queue.Source{Queue: "q", ConsumerTag: "mine"})
 	for range 2 {
-		fails(t, r.read(cfg, func(context.Context, *queue.Delivery) error { return errBoom }).wait(), errBoom)
+		testutil.Fails(t, r.read(cfg, func(context.Context, *queue.Delivery) error { return errBoom }).Wait(), errBoom)
 		r.WaitReady("q", 50)
 	}
 	r.read(cfg, nil).expect(amqptest.Numbers(50)...)
@@ -66,7 +66,7 @@ func TestARequeuedMessageThatCameBackOftenHoldsUpNoOther(t *testing.T) {
 		return nil
 	}
 	for range 3 {
-		fails(t, r.read(from(queue.Source{Queue: "q"}), refuse).wait(), errBoom)
+		testutil.Fails(t, r.read(from(queue.Source{Queue: "q"}), refuse).Wait(), errBoom)
 		r.WaitReady("q", 1)
 	}
 	r.Put("q", "a", "b")
@@ -77,9 +77,9 @@ func TestAPanicEndsTheRunAndKeepsTheMessage(t *testing.T) {
 	r := shared(t)
 	r.Queue("q", nil)
 	r.Put("q", "a")
-	fails(t, r.read(from(queue.Source{Queue: "q"}), func(context.Context, *queue.Delivery) error { panic(errBoom) }).wait(), errBoom, "panic", `queue "q"`)
+	testutil.Fails(t, r.read(from(queue.Source{Queue: "q"}), func(context.Context, *queue.Delivery) error { panic(errBoom) }).Wait(), errBoom, "panic", `queue "q"`)
 	r.WaitReady("q", 1)
-	fails(t, r.read(checkpointing(1, func(context.Context) error { panic(errBoom) }), nil).wait(), errBoom, "checkpoint: panic")
+	testutil.Fails(t, r.read(checkpointing(1, func(context.Context) error { panic(errBoom) }), nil).Wait(), errBoom, "checkpoint: panic")
 	r.WaitReady("q", 1)
 }
 
@@ -89,18 +89,18 @@ func TestAStreamIsReadOnFromWhereItWasLost(t *testing.T) {
 			r := shared(t)
 			r.Queue("q", amqp.Table{"x-queue-type": "stream"})
 			proxy, all := r.proxied(), amqptest.Numbers(30)
-			var subscribed list[string]
+			var subscribed testutil.List[string]
 			cfg := from(queue.Source{Queue: "q", Arguments: args})
-			cfg.Ack, cfg.Hooks.Subscribed = queue.AckOnDelivery, subscribed.add
+			cfg.Ack, cfg.Hooks.Subscribed = queue.AckOnDelivery, subscribed.Add
 			j := r.read(cfg, nil)
-			subscribed.wait(t, 1)
+			subscribed.Wait(t, 1)
 			r.Put("q", all[:10]...)
 			j.expect(all[:10]...)
 			proxy.Refuse(true)
 			proxy.Cut()
 			r.Put("q", all[10:20]...)
 			proxy.Refuse(false)
-			subscribed.wait(t, 2)
+			subscribed.Wait(t, 2)
 			r.Put("q", all[20:]...)
 			j.expect(all...)
 		})
@@ -113,17 +113,17 @@ func TestARefusedLoginIsNotFinalForWhatHasWorked(t *testing.T) {
 	user, err := r.broker.AddUser(t.Context(), brokertest.Permissions{Configure: ".*", Write: ".*", Read: ".*"})
 	r.Must(err)
 	proxy, _ := r.Proxy()
-	var refusals list[error]
+	var refusals testutil.List[error]
 	r.conn = queue.Connection{URL: proxy.URL(user.AMQPURL), Hooks: queue.ConnectionHooks{Retrying: func(err error) {
 		if errors.Is(err, queue.ErrAccessRefused) {
-			refusals.add(err)
+			refusals.Add(err)
 		}
 	}}}
 	j, p := r.read(from(queue.Source{Queue: "q"}), nil), r.publisher(queue.PublisherConfig{RoutingKey: "q"})
 	r.WaitConsumers("q", 1)
 	r.Permit(user.Name)
 	proxy.Cut()
-	refusals.wait(t, 6)
+	refusals.Wait(t, 6)
 	r.Permit(user.Name, ".*", ".*", ".*")
 	r.Must(p.Publish(t.Context(), body("a")))
 	j.expect("a")
@@ -142,7 +142,7 @@ func TestTheHeartbeatIsTenSeconds(t *testing.T) {
 		r.API("GET", "vhosts/{vhost}/connections", nil, &all)
 		return len(all) > 0 && all[0].Timeout > 0
 	})
-	equal(t, all, connection{"beating", 10})
+	testutil.Equal(t, all, connection{"beating", 10})
 }
 
 // From RabbitMQ 4.2.6, checking that a queue exists needs a permission that
@@ -154,7 +154,7 @@ func TestAnAccountThatMayNotCheckItsQueue(t *testing.T) {
 	r.Must(err)
 	r.conn.URL = refusingChecks(t, user.AMQPURL)
 	check := queue.Topology{Mode: queue.DeclarePassive, Queues: []queue.Queue{{Name: "q"}}}
-	fails(t, queue.Declare(t.Context(), r.conn, check), queue.ErrAccessRefused, "configure")
+	testutil.Fails(t, queue.Declare(t.Context(), r.conn, check), queue.ErrAccessRefused, "configure")
 	r.Must(r.publisher(queue.PublisherConfig{RoutingKey: "q", Declare: check}).Publish(t.Context(), body("a")))
 	r.read(from(queue.Source{Queue: "q", Declare: check}), nil).expect("a")
 }
@@ -206,14 +206,14 @@ func TestAPublisherReturnsWhenARefusalIsLifted(t *testing.T) {
 	r.Queue("q", nil)
 	proxy := r.proxied()
 	r.conn.RecoveryInterval = 100 * time.Millisecond
-	var retries list[error]
-	r.conn.Hooks.Retrying = retries.add
+	var retries testutil.List[error]
+	r.conn.Hooks.Retrying = retries.Add
 	p := r.publisher(queue.PublisherConfig{RoutingKey: "q", Declare: queue.Topology{Mode: queue.DeclarePassive, Queues: []queue.Queue{{Name: "q"}}}})
 	r.Delete("q")
 	proxy.Cut()
-	retries.wait(t, 1)
-	fails(t, p.Publish(t.Context(), body("a")), queue.ErrNotFound)
+	retries.Wait(t, 1)
+	testutil.Fails(t, p.Publish(t.Context(), body("a")), queue.ErrNotFound)
 	r.Queue("q", nil)
 	testutil.Eventually(t, "a message to pass", func() bool { return p.Publish(t.Context(), body("b")) == nil })
-	equal(t, r.Drain("q"), "b")
+	testutil.Equal(t, r.Drain("q"), "b")
 }

@@ -85,7 +85,8 @@ func (p *Publisher) tryPut(ctx context.Context, m *Message, size int, f *inFligh
 			fmt.Errorf("its headers and properties take about %d bytes, over the frame maximum of %d", size, out.conn.FrameMax()),
 		})
 	}
-	if f.confirm, err = out.PublishWithDeferredConfirm(m.Exchange, m.RoutingKey, p.cfg.Mandatory, false, m.publishing()); err != nil {
+	f.confirm, err = out.PublishWithDeferredConfirm(m.Exchange, m.RoutingKey, p.cfg.Mandatory, false, m.publishing())
+	if err != nil {
 		// The message was checked, so the channel is gone, and it took at most a
 		// part of the message.
 		return waitFor(changed), nil

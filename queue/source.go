@@ -96,7 +96,8 @@ func (s *source) open(d *declarer, name string, resume any) (sub *subscription, 
 	own, _ := s.own()
 	sub = &subscription{queue: name, kind: own.kind()}
 	if s.Declare.Mode != DeclareAll || sub.kind == VHostDefault {
-		if sub.kind, err = d.typeOf(name); err != nil {
+		sub.kind, err = d.typeOf(name)
+		if err != nil {
 			return nil, about("consume queue", name, err)
 		}
 	}
@@ -105,7 +106,8 @@ func (s *source) open(d *declarer, name string, resume any) (sub *subscription, 
 			return nil, about("queue", name, err)
 		}
 	}
-	if sub.probation, err = s.probationFor(d, name, sub.kind); err != nil {
+	sub.probation, err = s.probationFor(d, name, sub.kind)
+	if err != nil {
 		return nil, about("consume queue", name, err)
 	}
 	first := s.Source

@@ -49,7 +49,8 @@ func (t *Typed[T]) PublishAsync(ctx context.Context, m Message, v T, done func(e
 }
 
 func (t *Typed[T]) encode(m *Message, v T) (err error) {
-	if m.Body, err = t.codec.Append(nil, v); err != nil {
+	m.Body, err = t.codec.Append(nil, v)
+	if err != nil {
 		return fmt.Errorf("queue: encode: %w", err)
 	}
 	fallback(&m.ContentType, t.publisher.cfg.ContentType)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/queue"
 	"github.com/warren/warren/shovel"
 )
@@ -46,7 +47,8 @@ func TestWrongDefinitionsAreRefusedByName(t *testing.T) {
 		"dest-queue is over 255":              {"dest-queue": strings.Repeat("é", 128)},
 	} {
 		_, err := shovel.ParseDefinition(offline.with(more).json())
-		if fails(t, err, shovel.ErrConfig, mention); strings.Contains(err.Error(), "s3cret") {
+		testutil.Fails(t, err, shovel.ErrConfig, mention)
+		if strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("%v shows the password", err)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/warren/warren/codec"
 	"github.com/warren/warren/codec/protobuf"
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/amqptest"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/queue"
@@ -107,19 +108,19 @@ func TestBadMessagesOnTheWayIntoAStream(t *testing.T) {
 	cfg := r.ingestion()
 	cfg.Reader.IdleTimeout = 200 * time.Millisecond
 	cfg.Reader.Sources[0].Handler = queue.Decode(codec.JSON[struct{ N int }](), func(context.Context, struct{ N int }, *queue.Delivery) error { return nil })
-	fails(t, r.ingest(cfg).wait(), nil, `queue "src"`, `field "`, "stays in the queue")
+	testutil.Fails(t, r.ingest(cfg).Wait(), nil, `queue "src"`, `field "`, "stays in the queue")
 	r.WaitReady("src", 3)
 
 	cfg.Reader.Sources[0].OnBadMessage = queue.Drop
 	j := r.ingest(cfg)
-	fails(t, j.wait(), queue.ErrIdle)
+	testutil.Fails(t, j.Wait(), queue.ErrIdle)
 	is(t, "an idle ingestion's state", j.Status().State, shovel.Stopped)
-	equal(t, bodies(r.stored("s")), `{"n":1}`, `{"n":3}`)
+	testutil.Equal(t, bodies(r.stored("s")), `{"n":1}`, `{"n":3}`)
 }
 
 func TestIngestionThatCannotStart(t *testing.T) {
 	r := shared(t)
-	fails(t, r.ingest(r.ingestion()).wait(), superstream.ErrNotFound, `"s"`)
+	testutil.Fails(t, r.ingest(r.ingestion()).Wait(), superstream.ErrNotFound, `"s"`)
 	for mention, spoil := range map[string]func(*shovel.IngestConfig){
 		"Stream":      func(c *shovel.IngestConfig) { c.Producer.Stream = "" },
 		"Ack":         func(c *shovel.IngestConfig) { c.Reader.Ack = queue.AckOnDelivery },
@@ -130,7 +131,7 @@ func TestIngestionThatCannotStart(t *testing.T) {
 		cfg := r.ingestion()
 		spoil(&cfg)
 		_, err := shovel.NewIngest(cfg)
-		fails(t, err, shovel.ErrConfig, mention)
+		testutil.Fails(t, err, shovel.ErrConfig, mention)
 	}
 }
 
@@ -157,10 +158,10 @@ func readBothWays[T any](t *testing.T, c codec.Codec[T], v T) {
 	r.Must(err)
 	r.Must(errors.Join(queue.NewTyped(p, c).Publish(ctx, queue.Message{}, v), p.Close(ctx)))
 
-	var read list[T]
+	var read testutil.List[T]
 	cfg := r.ingestion()
 	cfg.Reader.Sources[0].Handler = queue.Decode(c, func(_ context.Context, v T, _ *queue.Delivery) error {
-		read.add(v)
+		read.Add(v)
 		return nil
 	})
 	r.ingest(cfg).forwarded(1).stop()
@@ -171,13 +172,13 @@ func readBothWays[T any](t *testing.T, c codec.Codec[T], v T) {
 		reader, err := consumer.New(cluster, consumer.Config{Stream: "s", StopAtEnd: true})
 		r.Must(err)
 		return reader.Run(ctx, consumer.Decode(c, func(_ context.Context, v T, _ *superstream.Delivery) error {
-			read.add(v)
+			read.Add(v)
 			return nil
 		}))
 	})
 	want, _ := json.Marshal(v)
-	is(t, "the count read", len(read.all()), 3)
-	for _, v := range read.all() {
+	is(t, "the count read", len(read.All()), 3)
+	for _, v := range read.All() {
 		got, _ := json.Marshal(v)
 		is(t, "the record", string(got), string(want))
 	}

@@ -46,7 +46,8 @@ var mover = testutil.NewRole("mover", func(args []string) error {
 	var s *shovel.Shovel
 	seen, hit := 0, 0
 	fate := observe(func() {
-		switch seen++; {
+		seen++
+		switch {
 		case l.After == 0 || seen < l.After:
 		case l.Crawl && s.Status().Error == "":
 			if seen == l.After {
@@ -171,6 +172,6 @@ func TestKills(t *testing.T) {
 		is(t, "the count forwarded", j.says(shovel.Running, "memory").Status().Forwarded, 0)
 		src.Must(b.Node(1).SetMemoryAlarm(t.Context(), false))
 		j.forwarded(10).stop()
-		equal(t, dest.Drain("dest"), amqptest.Numbers(10)...)
+		testutil.Equal(t, dest.Drain("dest"), amqptest.Numbers(10)...)
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/shovel"
 )
 
@@ -107,5 +108,5 @@ func TestOnlyLoopbackGoesWithoutCredentials(t *testing.T) {
 	}
 	is(t, "the error", shovel.ListenConfig{Addr: ":1", Username: "u", Password: "p"}.Validate(), nil)
 	_, err := newManager(t, shovel.ManagerConfig{}).Listen(t.Context(), shovel.ListenConfig{Addr: "127.0.0.1:0", Username: "u"})
-	fails(t, err, shovel.ErrConfig, "password")
+	testutil.Fails(t, err, shovel.ErrConfig, "password")
 }

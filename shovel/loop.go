@@ -114,11 +114,13 @@ func (sh *Shovel) openEnd(ctx context.Context, uris []string, stream string) (e 
 	}
 	cfg := sh.cluster(uris, "check")
 	cfg.Hooks = superstream.Hooks{}
-	if e.cluster, err = superstream.Connect(ctx, cfg); err != nil {
+	e.cluster, err = superstream.Connect(ctx, cfg)
+	if err != nil {
 		return e, err
 	}
 	found, err := topology.Discover(ctx, e.cluster, stream)
-	if e.partitions = found.Names(); err != nil {
+	e.partitions = found.Names()
+	if err != nil {
 		e.close()
 	}
 	return e, err

@@ -7,11 +7,8 @@ import (
 	"fmt"
 	"maps"
 	"net"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
 	"github.com/warren/warren/brokertest"
 	"github.com/warren/warren/consumer"
@@ -157,16 +154,16 @@ func keyed(first, end int) (all []superstream.Message) {
 // stored returns all that a stream holds, in order within each partition.
 func (r *rig) stored(stream string) []superstream.Delivery {
 	r.t.Helper()
-	var all list[superstream.Delivery]
+	var all testutil.List[superstream.Delivery]
 	r.withCluster(func(cluster *superstream.Cluster) error {
 		c, err := consumer.New(cluster, consumer.Config{Stream: stream, StopAtEnd: true})
 		r.Must(err)
 		return c.Run(r.t.Context(), func(_ context.Context, d *superstream.Delivery) error {
-			all.add(*d)
+			all.Add(*d)
 			return nil
 		})
 	})
-	return all.all()
+	return all.All()
 }
 
 func bodies(all []superstream.Delivery) (out []string) {
@@ -179,10 +176,8 @@ func bodies(all []superstream.Delivery) (out []string) {
 // job is a running shovel.
 type job struct {
 	*shovel.Shovel
-	t      *testing.T
-	cancel context.CancelFunc
-	done   chan struct{}
-	err    error
+	*testutil.Task
+	t *testing.T
 }
 
 func (r *rig) run(def keys) *job {
@@ -193,18 +188,12 @@ func (r *rig) run(def keys) *job {
 }
 
 func start(t *testing.T, s *shovel.Shovel) *job {
-	ctx, cancel := context.WithCancel(t.Context())
-	j := &job{Shovel: s, t: t, cancel: cancel, done: make(chan struct{})}
-	go func() {
-		defer close(j.done)
-		j.err = s.Run(ctx)
-	}()
 	t.Cleanup(func() {
-		if <-j.done; t.Failed() {
+		if t.Failed() {
 			t.Logf("%+v", s.Status())
 		}
 	})
-	return j
+	return &job{Shovel: s, Task: testutil.Go(t, s.Run), t: t}
 }
 
 func (j *job) until(what string, cond func(shovel.Status) bool) *job {
@@ -234,20 +223,10 @@ func (j *job) says(state shovel.State, why string) *job {
 	return j.until(why, func(s shovel.Status) bool { return s.State == state && strings.Contains(s.Error, why) })
 }
 
-func (j *job) wait() error {
-	j.t.Helper()
-	select {
-	case <-j.done:
-	case <-time.After(testutil.Patience):
-		j.t.Fatal("the shovel is still running")
-	}
-	return j.err
-}
-
 // ends waits for the shovel to stop by itself.
 func (j *job) ends() shovel.Status {
 	j.t.Helper()
-	if err := j.wait(); err != nil || j.Status().State != shovel.Stopped {
+	if err := j.Wait(); err != nil || j.Status().State != shovel.Stopped {
 		j.t.Fatalf("it is %s: %v", j.Status().State, err)
 	}
 	return j.Status()
@@ -255,33 +234,8 @@ func (j *job) ends() shovel.Status {
 
 func (j *job) stop() shovel.Status {
 	j.t.Helper()
-	j.cancel()
+	j.Cancel()
 	return j.ends()
-}
-
-// list is a slice that is safe for concurrent use.
-type list[T any] struct {
-	mu    sync.Mutex
-	items []T
-}
-
-func (l *list[T]) add(v T) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.items = append(l.items, v)
-}
-
-func (l *list[T]) all() []T {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.Clone(l.items)
-}
-
-func equal[T comparable](t *testing.T, got []T, want ...T) {
-	t.Helper()
-	if !slices.Equal(got, want) {
-		t.Fatalf("got %.60v (%d), want %.60v (%d)", got, len(got), want, len(want))
-	}
 }
 
 func is[T comparable](t *testing.T, what string, got, want T) {
@@ -316,18 +270,5 @@ func noneLost(t *testing.T, got []string, n int) {
 	t.Helper()
 	if lost, _ := tally(got, n); lost != 0 {
 		t.Fatalf("of %d, %d are lost", n, lost)
-	}
-}
-
-// fails checks an error's kind, if one is given, and its text.
-func fails(t *testing.T, err, kind error, mentions ...string) {
-	t.Helper()
-	if err == nil || (kind != nil && !errors.Is(err, kind)) {
-		t.Fatalf("got %v, want an error of the kind %v", err, kind)
-	}
-	for _, m := range mentions {
-		if !strings.Contains(err.Error(), m) {
-			t.Errorf("%q does not mention %q", err, m)
-		}
 	}
 }

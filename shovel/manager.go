@@ -140,12 +140,14 @@ func (m *Manager) install(key id, e *entry) {
 		if e.shovel != nil && e.shovel.Run(ctx) == nil && ctx.Err() == nil && !e.static {
 			m.finish(e)
 		}
-		if <-ctx.Done(); e.shovel != nil && errors.Is(context.Cause(ctx), errDeleted) {
+		<-ctx.Done()
+		if e.shovel != nil && errors.Is(context.Cause(ctx), errDeleted) {
 			e.shovel.cleanUp()
 		}
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if close(e.gone); m.last[key] == e.gone {
+		close(e.gone)
+		if m.last[key] == e.gone {
 			delete(m.last, key)
 		}
 	})
@@ -214,7 +216,8 @@ func (m *Manager) Delete(ctx context.Context, vhost, name string) error {
 func (m *Manager) change(key id, e *entry) (old *entry, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	switch old = m.entries[key]; {
+	old = m.entries[key]
+	switch {
 	case m.closed:
 		return nil, errManagerClosed
 	case old != nil && old.static:
@@ -225,7 +228,8 @@ func (m *Manager) change(key id, e *entry) (old *entry, err error) {
 		return nil, invalid(fmt.Errorf("there are %d shovels already, which is the limit", maxShovels))
 	}
 	next := maps.Clone(m.entries)
-	if next[key] = e; e == nil {
+	next[key] = e
+	if e == nil {
 		delete(next, key)
 	}
 	if err := m.save(next); err != nil {
@@ -262,7 +266,8 @@ func (m *Manager) SetStatic(ctx context.Context, defs map[string]Definition) err
 	for _, name := range slices.Sorted(maps.Keys(defs)) {
 		key := id{"/", name}
 		var err error
-		if wanted[key], err = m.newEntry(key, defs[name], true); err != nil {
+		wanted[key], err = m.newEntry(key, defs[name], true)
+		if err != nil {
 			return fmt.Errorf("shovel %q: %w", name, err)
 		}
 	}

@@ -80,7 +80,7 @@ func TestDeletingAShovelThatNeverConnected(t *testing.T) {
 	defer cancel()
 	is(t, "the error", m.Delete(ctx, "/", "gone"), nil)
 	m.shows("kept starting")
-	fails(t, m.Delete(ctx, "/", "gone"), queue.ErrNotFound, `"gone" was not found`)
+	testutil.Fails(t, m.Delete(ctx, "/", "gone"), queue.ErrNotFound, `"gone" was not found`)
 	m.Close()
 	newManager(t, cfg).shows("kept starting")
 }
@@ -108,7 +108,7 @@ func TestStateFileIsVersioned(t *testing.T) {
 		cfg := stateFile(t)
 		is(t, "the error", os.WriteFile(cfg.StateFile, []byte(content), 0o600), nil)
 		_, err := shovel.NewManager(cfg)
-		fails(t, err, nil, mention)
+		testutil.Fails(t, err, nil, mention)
 		after, _ := os.ReadFile(cfg.StateFile)
 		is(t, "the file", string(after), content)
 	}
@@ -139,7 +139,7 @@ func TestStateFileIsPrivateAndAlwaysWhole(t *testing.T) {
 
 	is(t, "the error", os.RemoveAll(filepath.Dir(cfg.StateFile)), nil)
 	_, err := m.Put(t.Context(), "/", "unsaved", def.parse(t))
-	fails(t, err, os.ErrNotExist, "state file")
+	testutil.Fails(t, err, os.ErrNotExist, "state file")
 	m.shows("a starting")
 }
 
@@ -165,7 +165,7 @@ func TestReplacingARunningShovel(t *testing.T) {
 	r.WaitReady("dest", n)
 	m.Close()
 	is(t, "the most that ran at once", most.Load(), 1)
-	equal(t, r.Drain("dest"), amqptest.Numbers(n)...)
+	testutil.Equal(t, r.Drain("dest"), amqptest.Numbers(n)...)
 	is(t, "the source's length", r.Ready("src"), 0)
 }
 
@@ -200,9 +200,9 @@ func TestStaticShovels(t *testing.T) {
 	m.shows("changed running", "dynamic running", "kept running", "removed running")
 	since := m.Status()[2].Since
 
-	fails(t, m.SetStatic(t.Context(), map[string]shovel.Definition{"bad": {}}), shovel.ErrConfig, `"bad"`)
-	fails(t, m.SetStatic(t.Context(), map[string]shovel.Definition{"dynamic": def("a")}), shovel.ErrConflict)
-	fails(t, m.Delete(t.Context(), "/", "kept"), shovel.ErrConflict)
+	testutil.Fails(t, m.SetStatic(t.Context(), map[string]shovel.Definition{"bad": {}}), shovel.ErrConfig, `"bad"`)
+	testutil.Fails(t, m.SetStatic(t.Context(), map[string]shovel.Definition{"dynamic": def("a")}), shovel.ErrConflict)
+	testutil.Fails(t, m.Delete(t.Context(), "/", "kept"), shovel.ErrConflict)
 	r.Must(m.SetStatic(t.Context(), map[string]shovel.Definition{"changed": def("d"), "kept": def("b")}))
 	m.shows("changed running", "dynamic running", "kept running")
 	is(t, "the unchanged one's start", m.Status()[2].Since, since)
@@ -210,7 +210,7 @@ func TestStaticShovels(t *testing.T) {
 		r.WaitConsumers(name, n)
 	}
 	m.Close()
-	fails(t, m.Delete(t.Context(), "/", "dynamic"), shovel.ErrClosed)
+	testutil.Fails(t, m.Delete(t.Context(), "/", "dynamic"), shovel.ErrClosed)
 	newManager(t, cfg).shows("dynamic running")
 }
 
@@ -222,7 +222,7 @@ func TestStateFileHasOneManager(t *testing.T) {
 	first := newManager(t, cfg)
 	first.put("kept", unreachable(t))
 	_, err := shovel.NewManager(cfg)
-	fails(t, err, nil, "state.json", "in use")
+	testutil.Fails(t, err, nil, "state.json", "in use")
 	first.Close()
 	newManager(t, cfg).shows("kept starting")
 }

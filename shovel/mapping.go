@@ -204,7 +204,8 @@ func toQueue(d *superstream.Delivery) (queue.Message, error) {
 	}
 	// Only a message that came from AMQP 0-9-1 or 1.0 says whether it is durable.
 	if key, routed := p.Annotations[routingKeyAnnotation]; routed {
-		if m.Exchange, m.RoutingKey = shortText(p.Annotations[exchangeAnnotation]), shortText(key); !p.Durable {
+		m.Exchange, m.RoutingKey = shortText(p.Annotations[exchangeAnnotation]), shortText(key)
+		if !p.Durable {
 			m.DeliveryMode = 1
 		}
 	}

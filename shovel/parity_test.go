@@ -143,7 +143,7 @@ func TestMapsIntoAStreamAsTheBrokerDoes(t *testing.T) {
 	r.Publish("amq.topic", "orders.eu", samples()...)
 	r.run(r.intoStream(untilDrained)).ends()
 	got, want := r.stored("s"), r.stored("direct")
-	equal(t, bodies(got), bodies(want)...)
+	testutil.Equal(t, bodies(got), bodies(want)...)
 	for i := range want {
 		ours, err := got[i].Properties()
 		r.Must(err)
@@ -185,7 +185,8 @@ func TestMapsOutOfAStreamAsTheBrokerDoes(t *testing.T) {
 	brokers, err := r.Channel().Consume("s", "", false, false, false, false, amqp.Table{"x-stream-offset": "first"})
 	r.Must(err)
 	content := func(d amqp.Delivery) amqp.Publishing {
-		if delete(d.Headers, "x-stream-offset"); len(d.Headers) == 0 {
+		delete(d.Headers, "x-stream-offset")
+		if len(d.Headers) == 0 {
 			d.Headers = nil
 		}
 		return amqp.Publishing{
@@ -215,7 +216,7 @@ func TestNestedHeadersSurviveAStream(t *testing.T) {
 	r.run(r.intoStream(untilDrained)).ends()
 	r.run(r.fromStream(untilDrained)).ends()
 	got := r.Get("dest").Headers
-	equal(t, slices.Sorted(maps.Keys(got)), "list", "table", "x-key")
+	testutil.Equal(t, slices.Sorted(maps.Keys(got)), "list", "table", "x-key")
 	delete(got, "x-key")
 	same(t, got, headers)
 }

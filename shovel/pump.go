@@ -131,7 +131,8 @@ func (p *pump) runSession(parent context.Context) (err error) {
 	ctx, end := context.WithCancelCause(parent)
 	defer end(nil)
 	s := &session{pump: p, end: end, stopped: ctx.Done()}
-	if s.dest, err = p.open(ctx, s); err != nil {
+	s.dest, err = p.open(ctx, s)
+	if err != nil {
 		return err
 	}
 	end(p.read(ctx, s))

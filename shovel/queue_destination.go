@@ -58,7 +58,8 @@ func (sh *Shovel) openQueue(ctx context.Context, s *session) (_ destination, err
 		session: s, def: sh.def, stamp: newStamp(sh.def, s.track), refused: map[route]error{}, interrupt: func() {},
 		gate: make(chan struct{}, 1), trouble: make(chan struct{}, 1), ended: make(chan struct{}),
 	}
-	if d.publisher, err = queue.NewPublisher(ctx, d.config(sh.connection(sh.def.DestURI, "destination"))); err != nil {
+	d.publisher, err = queue.NewPublisher(ctx, d.config(sh.connection(sh.def.DestURI, "destination")))
+	if err != nil {
 		return nil, fmt.Errorf("destination: %w", err)
 	}
 	go d.resendLoop(ctx)
@@ -141,7 +142,10 @@ func (d *queueDestination) send(ctx context.Context, p parcel, done func(outcome
 	o := &outgoing{ctx: context.WithoutCancel(ctx), done: done}
 	if p.queue != nil {
 		o.message = p.queue.Message
-	} else if o.message, err = toQueue(p.stream); err != nil {
+	} else {
+		o.message, err = toQueue(p.stream)
+	}
+	if err != nil {
 		return &queue.BadMessageError{Err: err}
 	}
 	if d.def.DestQueue != "" {

@@ -31,7 +31,7 @@ func TestARestartLoopCostsOnlyTheMessageAtFault(t *testing.T) {
 	r.Put("quorum", bodies...)
 	def := r.intoStream(untilDrained.with(keys{"src-queue": "quorum", "dest-key": "field:id"}))
 	for range 21 {
-		fails(t, r.run(def).wait(), nil, `"id"`)
+		testutil.Fails(t, r.run(def).Wait(), nil, `"id"`)
 	}
 	r.run(def).ends()
 	is(t, "the count stored", len(r.stored("s")), len(bodies))
@@ -46,7 +46,7 @@ func TestStoppingIsNoFailureForAPolicyToSkip(t *testing.T) {
 	proxy.Hold(brokertest.ToClient)
 	r.produce("s", keyed(0, 50)...)
 	r.WaitReady("dest", 5)
-	j.cancel()
+	j.Cancel()
 	proxy.Release(brokertest.ToClient)
 	j.ends()
 	r.run(r.fromStream(untilDrained)).ends()
@@ -67,7 +67,7 @@ func TestAStreamIsRefusedAsASourceQueue(t *testing.T) {
 		r.run(r.queues(keys{"src-queue": "new", "src-queue-args": keys{"x-queue-type": "stream"}})),
 		r.ingest(ingestion),
 	} {
-		fails(t, j.wait(), shovel.ErrConfig, "src-super-stream")
+		testutil.Fails(t, j.Wait(), shovel.ErrConfig, "src-super-stream")
 	}
 	is(t, "the destination's length", r.Ready("dest"), 0)
 }
@@ -83,9 +83,9 @@ func TestIDsThatAreNotTextPassThroughStreams(t *testing.T) {
 	r.run(r.intoStream(untilDrained.with(keys{"dest-super-stream": "next"}))).ends()
 	r.run(r.fromStream(untilDrained.with(keys{"src-super-stream": "next"}))).ends()
 	d := r.Get("dest")
-	equal(t, []string{string(d.Body), d.CorrelationId, d.MessageId, d.Type, d.AppId}, "whole", id, id, id, id)
+	testutil.Equal(t, []string{string(d.Body), d.CorrelationId, d.MessageId, d.Type, d.AppId}, "whole", id, id, id, id)
 	d = r.Get("dest")
-	equal(t, []any{string(d.Body), d.Headers["x-correlation-id"], d.Type, d.AppId, d.ContentType, d.Headers[id]}, "whole", id, id, id, id, id)
+	testutil.Equal(t, []any{string(d.Body), d.Headers["x-correlation-id"], d.Type, d.AppId, d.ContentType, d.Headers[id]}, "whole", id, id, id, id, id)
 }
 
 func TestAValueBodyIsStoredAsIfSentStraightToTheStream(t *testing.T) {
@@ -123,7 +123,7 @@ func TestAValueBodyIsStoredAsIfSentStraightToTheStream(t *testing.T) {
 		}
 		return all
 	}
-	equal(t, sections("s"), sections("direct")...)
+	testutil.Equal(t, sections("s"), sections("direct")...)
 }
 
 func TestQueuesAreOfTheVirtualHostsDefaultType(t *testing.T) {
@@ -137,7 +137,7 @@ func TestQueuesAreOfTheVirtualHostsDefaultType(t *testing.T) {
 	for _, q := range all {
 		types = append(types, q.Name[:1]+" "+q.Type)
 	}
-	equal(t, types, "a quorum", "b quorum", "c classic", "d classic", "s classic", "w quorum")
+	testutil.Equal(t, types, "a quorum", "b quorum", "c classic", "d classic", "s classic", "w quorum")
 }
 
 func TestStreamToQueueResumesWhenBothEndsAreLost(t *testing.T) {
@@ -200,9 +200,9 @@ func TestBytesThatAreNoMessageTerminate(t *testing.T) {
 	}
 	r.withClusterAs(spoiling, producing(t, "s", superstream.Message{Body: []byte(spoiled)}))
 	j := r.run(r.fromStream(nil))
-	fails(t, j.wait(), superstream.ErrMalformed, "offset 1")
+	testutil.Fails(t, j.Wait(), superstream.ErrMalformed, "offset 1")
 	is(t, "the state", j.Status().State, shovel.Terminated)
-	equal(t, r.Drain("dest"), "0")
+	testutil.Equal(t, r.Drain("dest"), "0")
 }
 
 const spoiled = "not AMQP 1.0"
@@ -233,7 +233,7 @@ func TestOrderIsKeptWhileAFormerConsumerLingers(t *testing.T) {
 	j.until("it to be back", func(s shovel.Status) bool { return s.Forwarded > 0 || other.Accepted() > 3 })
 	far.Cut()
 	j.forwarded(30).stop()
-	equal(t, r.Drain("dest"), amqptest.Numbers(30)...)
+	testutil.Equal(t, r.Drain("dest"), amqptest.Numbers(30)...)
 }
 
 func TestNoMessageOvertakesOneThatIsHeld(t *testing.T) {
@@ -244,5 +244,5 @@ func TestNoMessageOvertakesOneThatIsHeld(t *testing.T) {
 	r.Bind("dest", "amq.fanout", "")
 	r.Put("src", "1")
 	j.forwarded(2)
-	equal(t, r.Drain("dest"), "0", "1")
+	testutil.Equal(t, r.Drain("dest"), "0", "1")
 }

@@ -93,7 +93,8 @@ func readParameter(body io.Reader) (Definition, error) {
 	if err != nil {
 		return Definition{}, invalid(err)
 	}
-	if n = n.Member("value"); n == nil {
+	n = n.Member("value")
+	if n == nil {
 		return Definition{}, invalid(errors.New(`the body must be {"value": {the definition}}`))
 	}
 	var def Definition

@@ -73,15 +73,15 @@ func TestConfirmsArePipelined(t *testing.T) {
 	}
 	proxy.Release(brokertest.ToClient)
 	j.forwarded(80).stop()
-	equal(t, r.Drain("dest"), amqptest.Numbers(80)...)
+	testutil.Equal(t, r.Drain("dest"), amqptest.Numbers(80)...)
 	is(t, "the source's length", r.Ready("src"), 0)
 }
 
 func TestStates(t *testing.T) {
 	t.Run("starting while the source is down, then running, then stopped", func(t *testing.T) {
 		r := shared(t)
-		var states list[shovel.State]
-		r.opts.OnState = func(s shovel.Status) { states.add(s.State) }
+		var states testutil.List[shovel.State]
+		r.opts.OnState = func(s shovel.Status) { states.Add(s.State) }
 		proxy, url := r.Proxy()
 		proxy.Refuse(true)
 		r.Put("src", "0")
@@ -89,9 +89,9 @@ func TestStates(t *testing.T) {
 		proxy.Refuse(false)
 		j.forwarded(1)
 		proxy.Cut()
-		testutil.Eventually(t, "a reconnect", func() bool { return len(states.all()) == 3 })
+		testutil.Eventually(t, "a reconnect", func() bool { return len(states.All()) == 3 })
 		j.stop()
-		equal(t, states.all(), shovel.Running, shovel.Starting, shovel.Running, shovel.Stopped)
+		testutil.Equal(t, states.All(), shovel.Running, shovel.Starting, shovel.Running, shovel.Stopped)
 	})
 	t.Run("terminated without a reconnect delay", func(t *testing.T) {
 		for _, end := range []string{"src-uri", "dest-uri"} {
@@ -101,7 +101,7 @@ func TestStates(t *testing.T) {
 				j := r.run(r.queues(keys{end: url, "reconnect-delay": 0})).running()
 				accepted := proxy.Accepted()
 				proxy.Cut()
-				fails(t, j.wait(), queue.ErrDisconnected)
+				testutil.Fails(t, j.Wait(), queue.ErrDisconnected)
 				is(t, "the state", j.Status().State, shovel.Terminated)
 				is(t, "the connections", proxy.Accepted(), accepted)
 			})
@@ -113,7 +113,7 @@ func TestStates(t *testing.T) {
 		proxy.Refuse(true)
 		began := time.Now()
 		j := r.run(r.queues(keys{"dest-uri": url, "max-reconnects": 3, "reconnect-delay": 0.1}))
-		fails(t, j.wait(), queue.ErrDisconnected, "after 3 reconnects", "destination")
+		testutil.Fails(t, j.Wait(), queue.ErrDisconnected, "after 3 reconnects", "destination")
 		if s := j.Status(); s.State != shovel.Terminated || s.Reconnects != 3 || proxy.Accepted() != 4 || time.Since(began) < 300*time.Millisecond {
 			t.Fatalf("%d connections in %v", proxy.Accepted(), time.Since(began))
 		}
@@ -172,7 +172,7 @@ func TestMessageStaysAtTheSource(t *testing.T) {
 			j = r.run(r.queues(def)).until("the failure", func(s shovel.Status) bool { return s.Error != "" })
 			mend()
 			is(t, "the count held", j.forwarded(1).stop().Held, 0)
-			equal(t, r.Drain("dest"), "0")
+			testutil.Equal(t, r.Drain("dest"), "0")
 			is(t, "the source's length", r.Ready("src"), 0)
 		})
 	}
@@ -198,7 +198,7 @@ func TestAMessageThatTheBrokerRefusesTerminates(t *testing.T) {
 	r := shared(t)
 	r.Put("src", "0")
 	j := r.run(r.queues(keys{"dest-publish-properties": keys{"user_id": "someone-else"}}))
-	fails(t, j.wait(), queue.ErrConflict, "user_id")
+	testutil.Fails(t, j.Wait(), queue.ErrConflict, "user_id")
 	r.WaitReady("src", 1)
 }
 
@@ -240,7 +240,7 @@ func TestDeleteAfter(t *testing.T) {
 		r.Put("src", amqptest.Numbers(50)...)
 		r.run(r.queues(keys{"src-delete-after": 0})).ends()
 		r.run(r.queues(keys{"src-delete-after": 20, "src-prefetch-count": 8})).ends()
-		equal(t, r.Drain("dest"), amqptest.Numbers(20)...)
+		testutil.Equal(t, r.Drain("dest"), amqptest.Numbers(20)...)
 		r.WaitReady("src", 30)
 	})
 	t.Run("an empty queue", func(t *testing.T) {
@@ -273,14 +273,14 @@ func TestDeleteAfter(t *testing.T) {
 		r.WaitReady("dest", 100)
 		r.Put("src", "later")
 		select {
-		case <-j.done:
+		case <-j.Done:
 			t.Fatal("it ended before the confirms")
 		case <-time.After(time.Second): // longer than it takes to find a queue empty
 		}
 		proxy.Release(brokertest.ToClient)
 		is(t, "the count forwarded", j.ends().Forwarded, 100)
 		r.WaitReady("src", 1)
-		equal(t, r.Drain("src"), "later")
+		testutil.Equal(t, r.Drain("src"), "later")
 	})
 }
 
@@ -298,14 +298,14 @@ func TestExchangeSourceKeepsItsBacklog(t *testing.T) {
 	j.forwarded(1).stop()
 	publish("orders.us", "while stopped")
 	r.run(def).forwarded(1)
-	equal(t, r.Drain("dest"), "while disconnected", "while stopped")
+	testutil.Equal(t, r.Drain("dest"), "while disconnected", "while stopped")
 }
 
 func TestDeclaring(t *testing.T) {
 	r := shared(t)
 	def := r.queues(keys{"src-queue": "a", "dest-queue": "b"})
 	for _, end := range []string{"dest", "src"} {
-		fails(t, r.run(def.with(keys{end + "-predeclared": true, "reconnect-delay": 0, "dest-queue-args": keys{"x-queue-type": "quorum"}})).wait(), queue.ErrNotFound)
+		testutil.Fails(t, r.run(def.with(keys{end + "-predeclared": true, "reconnect-delay": 0, "dest-queue-args": keys{"x-queue-type": "quorum"}})).Wait(), queue.ErrNotFound)
 	}
 	r.run(def.with(keys{"src-queue-args": keys{"x-max-length": 7}, "src-consumer-args": keys{"x-priority": 3}, "src-consumer-name": "mover"})).running()
 	r.Queue("a", amqp.Table{"x-max-length": 7}) // Other arguments would be refused.
@@ -337,14 +337,14 @@ func TestLoopUnderAnotherAddressIsRefused(t *testing.T) {
 		"out of a partition":      r.intoStream(keys{"src-queue": "s-0"}),
 		"between streams":         r.intoStream(keys{"src-uri": r.streamURL, "src-queue": nil, "src-super-stream": "s-0"}),
 	} {
-		if j := r.run(def); !errors.Is(j.wait(), shovel.ErrLoop) || j.Status().Forwarded != 0 {
-			t.Errorf("%s: %v", name, j.err)
+		if j := r.run(def); !errors.Is(j.Wait(), shovel.ErrLoop) || j.Status().Forwarded != 0 {
+			t.Errorf("%s: %v", name, j.Wait())
 		}
 	}
 
 	elsewhere := on(t, brokertest.Shared(t), 0)
 	r.run(r.queues(keys{"dest-uri": elsewhere.URL, "dest-queue": "src"})).forwarded(1)
-	equal(t, elsewhere.Drain("src"), "0")
+	testutil.Equal(t, elsewhere.Drain("src"), "0")
 }
 
 func TestAMessageWhoseOwnExchangeIsMissing(t *testing.T) {
@@ -361,7 +361,7 @@ func TestAMessageWhoseOwnExchangeIsMissing(t *testing.T) {
 	r.Must(r.Channel().ExchangeDelete("gone", false, false))
 
 	j := r.run(r.queues(keys{"dest-queue": nil, "dest-exchange-key": "out", "max-reconnects": 8}))
-	fails(t, j.wait(), queue.ErrNotFound, "after 8 reconnects", "gone")
+	testutil.Fails(t, j.Wait(), queue.ErrNotFound, "after 8 reconnects", "gone")
 	if got := r.Drain("dest"); len(got) < 1 || len(got) > 2 {
 		t.Errorf("the destination has %v, want the first message with one repeat at most", got)
 	}

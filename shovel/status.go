@@ -112,7 +112,8 @@ func (t *tracker) enter(state State, err error) {
 		if state == Running {
 			t.failures, t.hasRun = 0, true
 		}
-		if changed = s.State != state; changed {
+		changed = s.State != state
+		if changed {
 			s.State, s.Since = state, time.Now()
 		}
 	})

@@ -133,7 +133,8 @@ func (t *tail) collect(_ context.Context, d *superstream.Delivery) error {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.found = append(t.found, storedID{idText(id), d.Timestamp}); len(t.found) >= 2*t.size {
+	t.found = append(t.found, storedID{idText(id), d.Timestamp})
+	if len(t.found) >= 2*t.size {
 		t.keepNewest()
 	}
 	return nil

@@ -35,13 +35,15 @@ func (d Definition) routing() partition.Strategy {
 
 func (d *streamDestination) connect(ctx context.Context, s *session, cluster superstream.Config, cfg producer.Config) (err error) {
 	d.session = s
-	if d.cluster, err = s.connectStream(ctx, cluster, "destination", func(s *Status, url string) { s.DestURI = url }); err != nil {
+	d.cluster, err = s.connectStream(ctx, cluster, "destination", func(s *Status, url string) { s.DestURI = url })
+	if err != nil {
 		return fmt.Errorf("destination: %w", err)
 	}
 	if cfg.DeliveryTimeout == 0 {
 		cfg.DeliveryTimeout = -1 // The source keeps the message for as long as it takes.
 	}
-	if d.producer, err = producer.New(ctx, d.cluster.Cluster, cfg); err != nil {
+	d.producer, err = producer.New(ctx, d.cluster.Cluster, cfg)
+	if err != nil {
 		d.cluster.close()
 		return fmt.Errorf("destination: %w", err)
 	}
@@ -108,7 +110,8 @@ func (d *streamDestination) message(p parcel) (msg superstream.Message, err erro
 	// its partition, so that it keeps its order.
 	if !d.ownKey || !msg.Keyed() {
 		view := queue.Delivery{}
-		if view.Message, err = toQueue(p.stream); err != nil {
+		view.Message, err = toQueue(p.stream)
+		if err != nil {
 			return msg, err
 		}
 		msg.Key, err = d.key(unwrapped(&view))

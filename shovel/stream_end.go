@@ -39,7 +39,8 @@ func (s *session) connectStream(ctx context.Context, cfg superstream.Config, end
 		}
 	}
 	var err error
-	if e.Cluster, err = superstream.Connect(ctx, cfg); err != nil {
+	e.Cluster, err = superstream.Connect(ctx, cfg)
+	if err != nil {
 		return nil, err
 	}
 	if len(cfg.URLs) > 0 {

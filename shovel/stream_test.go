@@ -13,6 +13,7 @@ import (
 	official "github.com/rabbitmq/rabbitmq-stream-go-client/pkg/stream"
 
 	"github.com/warren/warren/brokertest"
+	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/amqptest"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/queue"
@@ -61,19 +62,19 @@ func TestRoutingByBindingKey(t *testing.T) {
 	})
 	r.Put("src", "us", "eu", "mars")
 	j := r.run(r.intoStream(keys{"dest-routing": "key", "dest-key": "property:message-id"}))
-	fails(t, j.wait(), nil, "mars", "stays in the queue")
-	equal(t, bodies(r.stored("s-eu")), "eu")
-	equal(t, bodies(r.stored("s-us")), "us")
-	equal(t, r.Drain("src"), "mars")
+	testutil.Fails(t, j.Wait(), nil, "mars", "stays in the queue")
+	testutil.Equal(t, bodies(r.stored("s-eu")), "eu")
+	testutil.Equal(t, bodies(r.stored("s-us")), "us")
+	testutil.Equal(t, r.Drain("src"), "mars")
 }
 
 func TestAMessageWithoutItsKeyTerminates(t *testing.T) {
 	r := shared(t)
 	r.stream("s", 2)
 	r.Put("src", `{"id":1}`, `{}`, `{"id":3}`)
-	fails(t, r.run(r.intoStream(keys{"dest-key": "field:id"})).wait(), nil, `queue "src"`, `"id"`)
+	testutil.Fails(t, r.run(r.intoStream(keys{"dest-key": "field:id"})).Wait(), nil, `queue "src"`, `"id"`)
 	r.WaitReady("src", 2)
-	equal(t, bodies(r.stored("s")), `{"id":1}`)
+	testutil.Equal(t, bodies(r.stored("s")), `{"id":1}`)
 }
 
 func TestQueueWaitsForTheStreamsConfirm(t *testing.T) {
@@ -106,7 +107,7 @@ func TestStreamDestinationGoesDownAndReturns(t *testing.T) {
 	j.says(shovel.Starting, "destination: ")
 	proxy.Refuse(false)
 	j.forwarded(100).running().stop()
-	equal(t, bodies(r.stored("s")), amqptest.Numbers(100)...)
+	testutil.Equal(t, bodies(r.stored("s")), amqptest.Numbers(100)...)
 }
 
 func TestStreamsThatAppearLater(t *testing.T) {
@@ -116,7 +117,7 @@ func TestStreamsThatAppearLater(t *testing.T) {
 	r.stream("s", 2)
 	in.forwarded(1)
 	out.forwarded(1)
-	equal(t, r.Drain("dest"), "0")
+	testutil.Equal(t, r.Drain("dest"), "0")
 }
 
 func TestStreamSourceContinuesFromItsStoredOffset(t *testing.T) {
@@ -220,7 +221,7 @@ func TestContextAndTraceHeadersPassThrough(t *testing.T) {
 	const parent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 	r := shared(t)
 	r.stream("s", 2)
-	var spans list[any]
+	var spans testutil.List[any]
 	r.opts.Reader = func(cfg *queue.ReaderConfig) {
 		cfg.Middleware = append(cfg.Middleware, func(next queue.Handler) queue.Handler {
 			return func(ctx context.Context, d *queue.Delivery) error {
@@ -230,13 +231,13 @@ func TestContextAndTraceHeadersPassThrough(t *testing.T) {
 	}
 	r.opts.Producer = func(cfg *producer.Config) {
 		cfg.Middleware = append(cfg.Middleware, func(ctx context.Context, m *superstream.Message) (func(producer.Result), error) {
-			spans.add(ctx.Value(spanKey{}))
-			spans.add(m.Properties.Headers["traceparent"])
+			spans.Add(ctx.Value(spanKey{}))
+			spans.Add(m.Properties.Headers["traceparent"])
 			return nil, nil
 		})
 	}
 	r.Publish("", "src", amqp.Publishing{Headers: amqp.Table{"traceparent": parent}})
 	r.run(r.intoStream(untilDrained)).ends()
 	r.run(r.fromStream(untilDrained)).ends()
-	equal(t, append(spans.all(), r.Get("dest").Headers["traceparent"]), parent, parent, parent)
+	testutil.Equal(t, append(spans.All(), r.Get("dest").Headers["traceparent"]), parent, parent, parent)
 }

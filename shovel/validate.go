@@ -47,7 +47,8 @@ func locate(uri string) (p place, err error) {
 	default:
 		return p, errors.New("a URI must start with amqp://, amqps://, rabbitmq-stream:// or rabbitmq-stream+tls://")
 	}
-	if p.host = strings.ToLower(p.host); p.host == "127.0.0.1" || p.host == net.IPv6loopback.String() {
+	p.host = strings.ToLower(p.host)
+	if p.host == "127.0.0.1" || p.host == net.IPv6loopback.String() {
 		p.host = "localhost"
 	}
 	return p, nil
@@ -63,7 +64,8 @@ func locateEnd(end string, uris []string, protocol string) (places []place, err 
 		if err != nil {
 			return nil, fmt.Errorf("%s-uri: %w", end, err)
 		}
-		if places = append(places, p); p.stream != places[0].stream {
+		places = append(places, p)
+		if p.stream != places[0].stream {
 			return nil, fmt.Errorf("%s-uri mixes AMQP and stream URIs", end)
 		}
 	}

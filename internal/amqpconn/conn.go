@@ -70,7 +70,8 @@ func Dial(ctx context.Context, e Endpoint, opts Options) (_ *Conn, err error) {
 	}()
 	var expiry time.Time
 	if opts.Token != nil {
-		if e.Password, expiry, err = opts.Token(ctx); err != nil {
+		e.Password, expiry, err = opts.Token(ctx)
+		if err != nil {
 			return nil, fmt.Errorf("get a token: %w", err)
 		}
 	}

@@ -50,7 +50,8 @@ func ParseURL(raw string) (Endpoint, error) {
 	}
 	e := Endpoint{Host: u.Hostname(), VHost: strings.TrimPrefix(u.Path, "/"), Secure: u.Scheme == "amqps"}
 	if u.Port() != "" {
-		if e.Port, err = strconv.Atoi(u.Port()); err != nil || e.Port < 1 || e.Port > math.MaxUint16 {
+		e.Port, err = strconv.Atoi(u.Port())
+		if err != nil || e.Port < 1 || e.Port > math.MaxUint16 {
 			return Endpoint{}, errors.New("the URL's port must be from 1 to 65535")
 		}
 	}
@@ -109,7 +110,8 @@ func (e *Endpoint) setParameter(name, value string) (err error) {
 	case "server_name_indication":
 		e.ServerName = value
 	case "auth_mechanism":
-		if e.External = strings.EqualFold(value, "external"); !e.External && !strings.EqualFold(value, "plain") {
+		e.External = strings.EqualFold(value, "external")
+		if !e.External && !strings.EqualFold(value, "plain") {
 			return errors.New("must be plain or external")
 		}
 	case "verify":
@@ -165,7 +167,8 @@ func (e Endpoint) TLSConfig() (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("CA file: %w", err)
 		}
-		if cfg.RootCAs = x509.NewCertPool(); !cfg.RootCAs.AppendCertsFromPEM(pem) {
+		cfg.RootCAs = x509.NewCertPool()
+		if !cfg.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("CA file %s holds no PEM certificate", e.CAFile)
 		}
 	}
