@@ -96,6 +96,13 @@ linters:
             - { pkg: github.com/warren/warren/internal/bufpool, desc: programs use the public API }
             - { pkg: github.com/warren/warren/internal/conn, desc: programs use the public API }
             - { pkg: github.com/warren/warren/internal/wire, desc: programs use the public API }
+        # The command's parts share only package cli.
+        command:
+          files: ["**/cmd/warren/internal/**", "!$test"]
+          deny:
+            - { pkg: github.com/warren/warren/cmd/warren/internal/streams, desc: only main imports the command's parts }
+            - { pkg: github.com/warren/warren/cmd/warren/internal/queues, desc: only main imports the command's parts }
+            - { pkg: github.com/warren/warren/cmd/warren/internal/shovels, desc: only main imports the command's parts }
         test-only:
           files: ["$all", "!$test", "!**/examples/**", "!**/benchmarks/**", "!**/brokertest/**", "!**/internal/testutil/**"]
           deny:
