@@ -34,6 +34,7 @@ func TestPrivateBroker(t *testing.T) {
 	b := brokertest.New(t, brokertest.Config{Plugins: []string{"rabbitmq_auth_backend_oauth2"}, Conf: []string{
 		"auth_backends.1 = internal", "auth_backends.2 = rabbit_auth_backend_oauth2",
 		"auth_oauth2.resource_server_id = rabbitmq", "auth_oauth2.default_key = k", "auth_oauth2.signing_keys.k = " + keyFile,
+		"deprecated_features.permit.transient_nonexcl_queues = false", // The default from RabbitMQ 4.3.
 	}})
 	t.Run("token renewal", func(t *testing.T) { tokenRenewal(t, on(t, b), key) })
 	t.Run("consumer timeout", func(t *testing.T) { consumerTimeout(t, on(t, b)) })
@@ -89,11 +90,8 @@ func consumerTimeout(t *testing.T, r *rig) {
 	testutil.Fails(t, retries.All()[0], queue.ErrDisconnected, `queue "slow"`, "timed out")
 }
 
-// transientDenied has the setting that is the default from RabbitMQ 4.3.
 func transientDenied(t *testing.T, r *rig) {
-	_, err := r.broker.Node(0).Ctl(t.Context(), "rabbitmqctl", "eval", "application:set_env(rabbit, permit_deprecated_features, #{transient_nonexcl_queues => false}).")
-	r.Must(err)
-	err = queue.Declare(t.Context(), r.conn, queue.Topology{Mode: queue.DeclareAll, Queues: []queue.Queue{{Name: "transient", Transient: true}}})
+	err := queue.Declare(t.Context(), r.conn, queue.Topology{Mode: queue.DeclareAll, Queues: []queue.Queue{{Name: "transient", Transient: true}}})
 	testutil.Fails(t, err, queue.ErrConflict, "make it durable")
 }
 
