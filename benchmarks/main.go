@@ -4,137 +4,24 @@ package main
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"maps"
 	"os"
 	"os/signal"
-	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
-	"time"
 
-	"github.com/spf13/cobra"
+	"github.com/warren/warren/benchmarks/internal/chaos"
+	"github.com/warren/warren/benchmarks/internal/figures"
+	"github.com/warren/warren/benchmarks/internal/rig"
+	"github.com/warren/warren/benchmarks/internal/soak"
+	"github.com/warren/warren/benchmarks/internal/throughput"
 )
 
 func main() {
-	serveIfWorker()
+	rig.ServeIfWorker()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal skips the cleaning up
-	if command().ExecuteContext(ctx) != nil {
+	cmd := throughput.Command()
+	cmd.AddCommand(figures.Command(), chaos.Command(), soak.Command())
+	if cmd.ExecuteContext(ctx) != nil {
 		os.Exit(1)
-	}
-}
-
-func command() *cobra.Command {
-	var (
-		h     harness
-		smoke bool
-	)
-	cmd := &cobra.Command{
-		Use:   "benchmarks [SUITE | SCENARIO | all]...",
-		Short: "Compare Warren with the official client and with a client that does no work",
-		Example: `  go run ./benchmarks                      # the headline table
-  go run ./benchmarks size --out results   # a suite, with JSON, benchstat's format and charts
-  go run ./benchmarks publish/size=100 --clients warren --profile --out results`,
-		Args:              cobra.ArbitraryArgs,
-		SilenceUsage:      true,
-		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
-		RunE: func(cmd *cobra.Command, names []string) error {
-			if smoke {
-				h.runs, h.duration, h.scale = 1, 200*time.Millisecond, 0.02
-			}
-			if len(names) == 0 {
-				names = []string{"headline"}
-			}
-			return h.main(cmd, names)
-		},
-	}
-	flags := cmd.Flags()
-	flags.StringSliceVar(&h.urls, "url", nil, "use this cluster, in which only new streams are touched, and start no broker")
-	flags.StringVar(&h.amqpURL, "amqp-url", "", "with --url: its AMQP 0-9-1 URL, for the queue scenarios")
-	flags.StringVar(&h.managementURL, "management-url", "", "with --url: its management URL, for the shovel scenarios")
-	flags.StringVar(&h.caFile, "tls-ca", "", "with a TLS --url: PEM file of the authorities to trust")
-	flags.IntVar(&h.runs, "runs", 5, "runs of each contender")
-	flags.DurationVar(&h.duration, "duration", 1500*time.Millisecond, "length of a run")
-	flags.Float64Var(&h.scale, "scale", 1, "multiplies the fixed amounts: stored messages, and the length of stalls")
-	flags.StringSliceVar(&h.clients, "clients", nil, "run only these contenders, such as warren,peer,ceiling")
-	flags.StringVar(&h.out, "out", "", "directory for results.txt, results.json, results.bench and SVG charts")
-	flags.BoolVar(&h.profile, "profile", false, "write CPU and heap profiles of each contender's last run to --out")
-	flags.BoolVar(&smoke, "smoke", false, "one tiny run of each, to check that all works; the figures mean nothing")
-	cmd.AddCommand(listCommand(), reportCommand(), chaosCommand(), soakCommand())
-	return cmd
-}
-
-func (h *harness) main(cmd *cobra.Command, names []string) error {
-	chosen, err := selectScenarios(names)
-	switch {
-	case err != nil:
-		return err
-	case h.runs < 1 || h.duration <= 0 || !(h.scale > 0):
-		return errors.New("--runs, --duration and --scale must be above zero")
-	case h.profile && h.out == "":
-		return errors.New("--profile needs --out")
-	}
-	if err := makeOut(h.out); err != nil {
-		return err
-	}
-	h.progress = cmd.ErrOrStderr()
-	r, err := h.run(cmd.Context(), chosen)
-	if len(r.Results) == 0 {
-		if err == nil {
-			err = errors.New("every scenario was left out")
-		}
-		return err
-	}
-	r.Command = fmt.Sprintf("go run ./benchmarks %s --runs %d --duration %v --scale %v", strings.Join(names, " "), h.runs, h.duration, h.scale)
-	if len(h.clients) > 0 {
-		r.Command += " --clients " + strings.Join(h.clients, ",")
-	}
-	err = errors.Join(err, r.Table(cmd.OutOrStdout()))
-	if h.out != "" {
-		err = errors.Join(err, save(h.out, r))
-	}
-	for _, result := range r.Results {
-		for _, e := range result.Entries {
-			if e.Error != "" {
-				err = errors.Join(err, fmt.Errorf("%s: %s failed", result.Scenario, e.Contender))
-			}
-		}
-	}
-	return err
-}
-
-// makeOut fails before the long work, not after it.
-func makeOut(dir string) error {
-	if dir == "" {
-		return nil
-	}
-	return os.MkdirAll(dir, 0o755)
-}
-
-// logIn names a log in the output directory, if there is one.
-func logIn(dir, name string) string {
-	if dir == "" {
-		return ""
-	}
-	return filepath.Join(dir, name)
-}
-
-func listCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "list", Short: "List the suites and their scenarios", Args: cobra.NoArgs,
-		Run: func(cmd *cobra.Command, _ []string) {
-			suites := map[string][]string{}
-			for _, s := range scenarios {
-				for _, suite := range s.suites {
-					suites[suite] = append(suites[suite], s.name)
-				}
-			}
-			for _, suite := range slices.Sorted(maps.Keys(suites)) {
-				fmt.Fprintf(cmd.OutOrStdout(), "%s\n  %s\n", suite, strings.Join(suites[suite], "\n  "))
-			}
-		},
 	}
 }

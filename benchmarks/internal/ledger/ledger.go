@@ -119,7 +119,8 @@ func Check(stored [][]uint32, events []Event, faults []Fault) Verdict {
 	for _, numbers := range stored {
 		for _, number := range numbers {
 			f := of(number)
-			if f.stored++; f.stored == 1 && storing.late(number) {
+			f.stored++
+			if f.stored == 1 && storing.late(number) {
 				f.disordered = true
 			}
 		}
@@ -134,7 +135,8 @@ func Check(stored [][]uint32, events []Event, faults []Fault) Verdict {
 		case Failed:
 			f.failed = true
 		case Handled:
-			if f.handled++; f.handled == 1 && handling.late(e.Number) {
+			f.handled++
+			if f.handled == 1 && handling.late(e.Number) {
 				f.disordered = true
 			}
 		case Closing:

@@ -89,7 +89,8 @@ func (all *Links) Read(ends []int64, f func(stream int, c Chunk) error) error {
 			if c.First > ends[stream] || failure != nil {
 				return
 			}
-			if failure = f(stream, c); c.First+int64(c.Records) > ends[stream] {
+			failure = f(stream, c)
+			if c.First+int64(c.Records) > ends[stream] {
 				open--
 			} else {
 				grant(c.subscription, 1)

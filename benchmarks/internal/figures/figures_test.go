@@ -1,0 +1,79 @@
+package figures
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/warren/warren/benchmarks/internal/chaos"
+	"github.com/warren/warren/benchmarks/internal/ledger"
+	"github.com/warren/warren/benchmarks/internal/report"
+	"github.com/warren/warren/benchmarks/internal/rig"
+	"github.com/warren/warren/benchmarks/internal/rig/rigtest"
+	"github.com/warren/warren/benchmarks/internal/soak"
+	"github.com/warren/warren/benchmarks/internal/throughput"
+)
+
+func TestEverySuiteHasASection(t *testing.T) {
+	for _, s := range throughput.Scenarios {
+		for _, suite := range s.Suites {
+			if suite != "headline" && suite != "targets" && !slices.ContainsFunc(sections, func(s section) bool { return slices.Contains(s.suites, suite) }) {
+				t.Errorf("%s is in the suite %q, which the page would leave out", s.Name, suite)
+			}
+		}
+	}
+}
+
+func TestReportRewritesOnlyItsPartOfThePage(t *testing.T) {
+	dir := t.TempDir()
+	save := func(name string, value any) {
+		path := filepath.Join(dir, name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			t.Fatal(err)
+		}
+		if err := rig.WriteJSON(path, value); err != nil {
+			t.Fatal(err)
+		}
+	}
+	run := func(day int, rate float64) report.Report {
+		entry := func(name string, rate float64) report.Entry {
+			return report.Entry{Contender: name, Samples: []report.Sample{{Metrics: map[report.Metric]float64{report.Rate: rate}}}}
+		}
+		return report.Report{Format: report.Format, Started: time.Date(2000, 1, day, 0, 0, 0, 0, time.UTC), Results: []report.Result{{
+			Scenario: throughput.HeadlinePublish, Entries: []report.Entry{entry(rig.NameWarren, rate), entry(rig.NamePeer, 200e3)}, Targets: []report.Outcome{{Target: "3x"}},
+		}}}
+	}
+	save("a/results.json", run(2, 500e3))
+	save("b/results.json", run(1, 900e3))
+	save("chaos.json", chaos.Report{Format: report.Format, Faults: []string{"cut"}, Clients: []chaos.Outcome{{Client: rig.NameWarren, Verdict: ledger.Verdict{Lost: 7}}}})
+	save("soak.json", soak.Report{Format: report.Format, Readings: make([]soak.Vitals, soak.MinReadings), Error: "a gap"})
+	page := filepath.Join(dir, "page.md")
+	if err := os.WriteFile(page, []byte("before\n"+figuresBegin+"stale\n"+figuresEnd+"after\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := rigtest.Run(t, Command(), dir, "--page", page); err != nil {
+		t.Fatal(err)
+	}
+	data, _ := os.ReadFile(page)
+	got := string(data)
+	for _, want := range []string{"before\n" + figuresBegin, "| 500k/s | 200k/s (2.50x) |", "| 3x | **missed** |", "| lost | 7 |", "a gap", figuresEnd + "after\n"} {
+		if !strings.Contains(got, want) {
+			t.Errorf("no %q in:\n%s", want, got)
+		}
+	}
+	if strings.Contains(got, "stale") || strings.Contains(got, "900k") {
+		t.Errorf("old figures are left:\n%s", got)
+	}
+	for _, chart := range []string{"headline", "size", "soak"} {
+		if _, err := os.Stat(filepath.Join(dir, "charts", chart+".svg")); err != nil {
+			t.Error(err)
+		}
+	}
+	save("b/results.json", report.Report{Format: report.Format + 1})
+	if _, err := rigtest.Run(t, Command(), dir, "--page", page); err == nil || !strings.Contains(err.Error(), "format") {
+		t.Errorf("another format: %v", err)
+	}
+}

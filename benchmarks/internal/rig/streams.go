@@ -1,0 +1,106 @@
+package rig
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/warren/warren/benchmarks/internal/raw"
+)
+
+// stored describes a super stream's content, as the raw client found it.
+type stored struct {
+	Counts []int64 // messages in each partition
+	Ends   []int64 // each partition's last offset
+	Chunks int64
+	Bytes  int64
+}
+
+func (s stored) Total() (n int64) {
+	for _, count := range s.Counts {
+		n += count
+	}
+	return n
+}
+
+func (s stored) String() string {
+	return fmt.Sprintf("%d messages stored in chunks of %.0f (%.0f kB) on average", s.Total(),
+		float64(s.Total())/float64(s.Chunks), float64(s.Bytes)/float64(s.Chunks)/1e3)
+}
+
+// WithSeed calls f with a raw connection to the job's first URL.
+func (j Job) WithSeed(ctx context.Context, f func(*raw.Conn) error) error {
+	target, err := j.Target()
+	if err != nil {
+		return err
+	}
+	c, err := target.Dial(ctx, "")
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return f(c)
+}
+
+// Links connects the raw client to the leaders of the job's super stream.
+func (j Job) Links(ctx context.Context, partitions int) (*raw.Links, error) {
+	target, err := j.Target()
+	if err != nil {
+		return nil, err
+	}
+	return target.Connect(ctx, raw.Partitions(j.Name, partitions))
+}
+
+// CreateStream makes the super stream s.Name, to be deleted with the stage.
+func (s *Stage) CreateStream(ctx context.Context, partitions int, arguments ...string) error {
+	// Were this interrupted, the stream might exist and never be deleted.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), RunTimeout)
+	defer cancel()
+	if err := s.WithSeed(ctx, func(c *raw.Conn) error { return c.Create(s.Name, partitions, arguments...) }); err != nil {
+		return fmt.Errorf("create %s: %w", s.Name, err)
+	}
+	j := s.Job
+	s.Cleanup(func(ctx context.Context) error {
+		if err := j.WithSeed(ctx, func(c *raw.Conn) error { return c.Delete(j.Name) }); err != nil {
+			return fmt.Errorf("delete %s: %w", j.Name, err)
+		}
+		return nil
+	})
+	return nil
+}
+
+// ReadAll calls f with every chunk of the job's super stream.
+func (j Job) ReadAll(ctx context.Context, partitions int, f func(partition int, c raw.Chunk) error) (ends []int64, err error) {
+	probes, err := j.Links(ctx, partitions)
+	if err != nil {
+		return nil, err
+	}
+	ends, err = probes.Ends()
+	probes.Close()
+	if err != nil {
+		return nil, err
+	}
+	links, err := j.Links(ctx, partitions)
+	if err != nil {
+		return nil, err
+	}
+	defer links.Close()
+	return ends, links.Read(ends, f)
+}
+
+// Survey counts the job's super stream, and fails unless it has want messages.
+func (j Job) Survey(ctx context.Context, partitions int, want int64) (s stored, err error) {
+	s.Counts = make([]int64, partitions)
+	var chunks, size atomic.Int64
+	s.Ends, err = j.ReadAll(ctx, partitions, func(partition int, c raw.Chunk) error {
+		s.Counts[partition] += int64(c.Records)
+		chunks.Add(1)
+		size.Add(int64(len(c.Data)))
+		return nil
+	})
+	s.Chunks, s.Bytes = chunks.Load(), size.Load()
+	if err == nil && s.Total() != want {
+		err = fmt.Errorf("%d messages were confirmed, but %d are stored", want, s.Total())
+	}
+	return s, err
+}

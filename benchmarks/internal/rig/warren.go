@@ -1,0 +1,83 @@
+package rig
+
+import (
+	"cmp"
+	"context"
+	"net"
+
+	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/producer"
+	"github.com/warren/warren/superstream"
+)
+
+// Warren is Warren with its defaults, and so with all of its guarantees.
+type Warren struct {
+	Cluster *superstream.Cluster
+	reuse   bool
+}
+
+// ConnectWarren lets adjust, if it is not nil, change the configuration.
+func ConnectWarren(ctx context.Context, j Job, adjust func(*superstream.Config)) (Warren, error) {
+	config, err := j.tlsConfig()
+	if err != nil {
+		return Warren{}, err
+	}
+	cfg := superstream.Config{URLs: j.URLs, TLS: config, Logger: j.Logger()}
+	if len(j.Detours) > 0 {
+		cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, cmp.Or(j.Detours[address], address))
+		}
+	}
+	if adjust != nil {
+		adjust(&cfg)
+	}
+	cluster, err := superstream.Connect(ctx, cfg)
+	return Warren{cluster, j.Contender == NameReuse}, err
+}
+
+// Close disconnects.
+func (w Warren) Close() { w.Cluster.Close() }
+
+type warrenSender struct{ p *producer.Producer }
+
+// Producer implements [Client].
+func (w Warren) Producer(ctx context.Context, stream string, o Sending) (Sender, error) {
+	cfg := producer.Config{Stream: stream}
+	if o.Compression != "" {
+		cfg.SubEntrySize = SubEntrySize
+		if err := cfg.Compression.UnmarshalText([]byte(o.Compression)); err != nil {
+			return nil, err
+		}
+	}
+	p, err := producer.New(ctx, w.Cluster, cfg)
+	return warrenSender{p}, err
+}
+
+func (s warrenSender) Send(ctx context.Context, key string, body []byte, done func(string, error)) error {
+	if done == nil {
+		return s.p.Send(ctx, superstream.Message{Key: key, Body: body})
+	}
+	return s.p.SendAsync(ctx, superstream.Message{Key: key, Body: body}, func(r producer.Result) { done(r.Partition, r.Err) })
+}
+
+func (s warrenSender) SendWait(ctx context.Context, key string, body []byte) error {
+	return s.p.SendWait(ctx, superstream.Message{Key: key, Body: body})
+}
+
+func (s warrenSender) Flush(ctx context.Context) error { return s.p.Flush(ctx) }
+
+// Consume implements [Client].
+func (w Warren) Consume(ctx context.Context, stream string, o Reading, handle func(string, []byte)) error {
+	cfg := consumer.Config{Stream: stream, Group: o.Group, ReuseBuffers: w.reuse}
+	if o.Assigned != nil {
+		cfg.OnAssigned = func(_ context.Context, e superstream.PartitionEvent) error { o.Assigned(e.Partition); return nil }
+	}
+	c, err := consumer.New(w.Cluster, cfg)
+	if err != nil {
+		return err
+	}
+	return c.Run(ctx, func(_ context.Context, d *superstream.Delivery) error {
+		handle(d.Partition, d.Body)
+		return nil
+	})
+}

@@ -1,0 +1,168 @@
+package throughput
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warren/warren/benchmarks/internal/report"
+	"github.com/warren/warren/benchmarks/internal/rig"
+)
+
+// timed sends j.Rate messages a second for j.Duration, after a tenth of that to
+// warm up. A timed message's body starts with when it was due, as nanoseconds
+// since epoch. If confirms is set, it records the time to each confirm.
+func (l load) timed(ctx context.Context, s rig.Sender, j rig.Job, m *meter, epoch time.Time, confirms bool) (n int, err error) {
+	keys, bodies := rig.MakeKeys(), rig.MakeBodies(l.size)
+	warmUp, total := timedCounts(j)
+	rig.Pace(j.Rate, rig.Nap, func(i int, due time.Time) bool {
+		if i == 0 {
+			m.start()
+		}
+		var (
+			stamp time.Duration
+			done  func(string, error)
+		)
+		if i >= warmUp {
+			stamp = due.Sub(epoch)
+			if confirms {
+				done = func(string, error) { m.observe(time.Since(due)) }
+			}
+		}
+		body := slices.Clone(bodies[i&(len(bodies)-1)])
+		binary.BigEndian.PutUint64(body, uint64(stamp))
+		err = s.Send(ctx, keys[i&(rig.KeyCount-1)], body, done)
+		return err == nil && i+1 < total
+	})
+	if err != nil {
+		return 0, err
+	}
+	return total, s.Flush(ctx)
+}
+
+func timedCounts(j rig.Job) (warmUp, total int) {
+	n := max(1, int(float64(j.Rate)*j.Duration.Seconds()))
+	return n / 10, n/10 + n
+}
+
+func (l load) confirmLatency(ctx context.Context, c rig.Client, j rig.Job, m *meter) error {
+	s, err := c.Producer(ctx, j.Name, rig.Sending{})
+	if err != nil {
+		return err
+	}
+	n, err := l.timed(ctx, s, j, m, time.Now(), true)
+	m.stop(int64(n))
+	return err
+}
+
+// endToEnd times each message to its handler, in the sender's process, so that
+// one clock serves both.
+func (l load) endToEnd(ctx context.Context, c rig.Client, j rig.Job, m *meter) error {
+	s, err := c.Producer(ctx, j.Name, rig.Sending{})
+	if err != nil {
+		return err
+	}
+	_, total := timedCounts(j)
+	group, ctx := errgroup.WithContext(ctx)
+	consuming, stop := context.WithCancel(ctx)
+	defer stop()
+
+	var (
+		epoch      = time.Now()
+		seen       = make([]bool, l.partitions)
+		subscribed atomic.Int64
+		handled    atomic.Int64
+		all        = make(chan struct{})
+		everyHeard = make(chan struct{})
+	)
+	group.Go(func() error {
+		return c.Consume(consuming, j.Name, rig.Reading{}, func(partition string, body []byte) {
+			if i := rig.PartitionIndex(partition); len(body) == 1 {
+				if !seen[i] && subscribed.Add(1) == int64(l.partitions) {
+					close(everyHeard)
+				}
+				seen[i] = true
+				return
+			}
+			if due := time.Duration(binary.BigEndian.Uint64(body)); due > 0 {
+				m.observe(time.Since(epoch) - due)
+			}
+			if handled.Add(1) == int64(total) {
+				close(all)
+			}
+		})
+	})
+	group.Go(func() error {
+		defer stop()
+		// Greetings of one byte show when every partition is subscribed.
+		for _, key := range rig.MakeKeys()[:greetings] {
+			if err := s.Send(ctx, key, []byte{0}, nil); err != nil {
+				return err
+			}
+		}
+		if err := await(ctx, everyHeard); err != nil {
+			return err
+		}
+		if _, err := l.timed(ctx, s, j, m, epoch, false); err != nil {
+			return err
+		}
+		err := await(ctx, all)
+		m.stop(int64(total))
+		return err
+	})
+	return group.Wait()
+}
+
+// greetings is enough keys to reach each of a few partitions.
+const greetings = 64
+
+func await(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// halfPeer stands for half of the peer's top rate, which is measured first.
+const halfPeer = 0
+
+func (l load) confirming(name string, rate int, suites ...string) *Scenario {
+	return publishesTo(l.partitions, &Scenario{
+		Name: name, Suites: suites, prepare: atRate(rate), contenders: using(l.confirmLatency, rig.NameWarren, rig.NamePeer),
+	})
+}
+
+func (l load) delivering(name string, rate int, suites ...string) *Scenario {
+	s := publishesTo(l.partitions, &Scenario{
+		Name: name, Suites: suites, prepare: atRate(rate), contenders: using(l.endToEnd, rig.NameWarren, rig.NamePeer),
+	})
+	counted := s.after
+	s.after = func(ctx context.Context, run *rig.Stage, sample report.Sample) error {
+		sample.Messages += greetings
+		return counted(ctx, run, sample)
+	}
+	return s
+}
+
+func atRate(rate int) func(context.Context, *rig.Stage) error {
+	return func(ctx context.Context, s *rig.Stage) error {
+		s.Rate = rate
+		if rate != halfPeer {
+			return nil
+		}
+		trial := &rig.Stage{Job: s.Job, Broker: s.Broker}
+		trial.Scenario, trial.Contender = HeadlinePublish, rig.NamePeer
+		sample, err := runOnce(ctx, findScenario(HeadlinePublish), trial)
+		s.Rate = max(1, int(sample.Metrics[report.Rate]/2))
+		s.Note = fmt.Sprintf("at %d messages a second", s.Rate)
+		return errors.Join(err, trial.Strike(ctx))
+	}
+}

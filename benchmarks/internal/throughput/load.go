@@ -1,0 +1,235 @@
+package throughput
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warren/warren/benchmarks/internal/raw"
+	"github.com/warren/warren/benchmarks/internal/rig"
+)
+
+const (
+	// A publishing run ends early at maxRunBytes, to spare the disk.
+	maxRunBytes = 1 << 30
+	// Consumers read storedMessages, or storedBytes if that is less.
+	storedMessages = 2_000_000
+	storedBytes    = 500 << 20
+)
+
+// load is the shape of some traffic.
+type load struct {
+	size, partitions int
+	senders          int    // goroutines
+	wait             bool   // each waits for its message's confirm
+	compression      string // as in sending
+	group            bool
+	keyed            bool // stored messages hold their keys
+	// messages, if not zero, is how many to publish or store, however long it takes.
+	messages int
+}
+
+// allowance says when a publishing run is over. It is safe for concurrent use.
+type allowance struct {
+	left atomic.Int64
+	over atomic.Bool
+}
+
+func (l load) allowance(j rig.Job) *allowance {
+	a := new(allowance)
+	if l.messages > 0 {
+		a.left.Store(int64(j.Scaled(l.messages)))
+		return a
+	}
+	a.left.Store(int64(maxRunBytes / l.size))
+	time.AfterFunc(j.Duration, func() { a.over.Store(true) })
+	return a
+}
+
+// more takes n messages from the allowance, unless it was used up.
+func (a *allowance) more(n int) bool { return !a.over.Load() && a.left.Add(int64(-n)) > int64(-n) }
+
+func (l load) publish(ctx context.Context, c rig.Client, j rig.Job, m *meter) error {
+	s, err := c.Producer(ctx, j.Name, rig.Sending{Compression: l.compression})
+	if err != nil {
+		return err
+	}
+	keys, bodies := rig.MakeKeys(), rig.MakeBodies(l.size)
+	step := 64 // messages between looks at the shared allowance
+	if l.wait || l.size > 1000 {
+		step = 1
+	}
+	var (
+		sent    atomic.Int64
+		senders errgroup.Group
+	)
+	m.start()
+	allowed := l.allowance(j)
+	for g := range l.senders {
+		senders.Go(func() (err error) {
+			for i := g * 977; allowed.more(step); sent.Add(int64(step)) {
+				for range step {
+					i++
+					if key, body := keys[i&(rig.KeyCount-1)], bodies[i&(len(bodies)-1)]; l.wait {
+						err = s.SendWait(ctx, key, body)
+					} else {
+						err = s.Send(ctx, key, body, nil)
+					}
+					if err != nil {
+						return err
+					}
+				}
+			}
+			return nil
+		})
+	}
+	if err := senders.Wait(); err != nil {
+		return err
+	}
+	err = s.Flush(ctx)
+	m.stop(sent.Load())
+	return err
+}
+
+func (l load) publishRaw(ctx context.Context, j rig.Job, m *meter) error {
+	links, err := j.Links(ctx, l.partitions)
+	if err != nil {
+		return err
+	}
+	defer links.Close()
+	subEntry := 1
+	if l.compression != "" {
+		subEntry = rig.SubEntrySize
+	}
+	publish, err := links.Publisher(rig.MakeBodies(l.size), subEntry)
+	if err != nil {
+		return err
+	}
+	m.start()
+	n, err := publish(l.allowance(j).more)
+	m.stop(n)
+	return err
+}
+
+// fill stores the messages that all consumers of a scenario read. The raw
+// client writes them, unless they are to be compressed or keyed.
+func (l load) fill(ctx context.Context, s *rig.Stage) (err error) {
+	if err := s.CreateStream(ctx, l.partitions); err != nil {
+		return err
+	}
+	if l.messages == 0 {
+		l.messages = min(storedMessages, storedBytes/l.size)
+	}
+	write := l.publishRaw
+	if l.compression != "" || l.keyed {
+		write = using(l.publish, rig.NameWarren)[0].run
+	}
+	var m meter
+	if err := write(ctx, s.Job, &m); err != nil {
+		return err
+	}
+	s.Stored, err = s.Survey(ctx, l.partitions, m.messages)
+	s.Note = s.Stored.String()
+	return err
+}
+
+// consume reads all that is stored, again and again until the time is up.
+func (l load) consume(ctx context.Context, c rig.Client, j rig.Job, m *meter) error {
+	for m.elapsed < j.Duration {
+		if err := l.readOnce(ctx, c, j, m, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// readOnce subscribes and counts each partition's messages. If first is not
+// nil, it is called with each partition's first one.
+func (l load) readOnce(ctx context.Context, c rig.Client, j rig.Job, m *meter, first func()) error {
+	tallies := make([]struct {
+		messages, bytes int64
+		_               [112]byte // partitions are handled on different cores
+	}, l.partitions)
+	var o rig.Reading
+	if l.group {
+		o.Group = rig.UniqueName()
+	}
+	var open atomic.Int64
+	for _, n := range j.Stored.Counts {
+		open.Add(min(n, 1))
+	}
+	ctx, finish := context.WithCancel(ctx)
+	defer finish()
+	m.start()
+	err := c.Consume(ctx, j.Name, o, func(partition string, body []byte) {
+		i := rig.PartitionIndex(partition)
+		t := &tallies[i]
+		t.messages++
+		t.bytes += int64(len(body))
+		if t.messages == 1 && first != nil {
+			first()
+		}
+		if t.messages == j.Stored.Counts[i] && open.Add(-1) == 0 {
+			m.stop(j.Stored.Total())
+			finish()
+		}
+	})
+	for i, want := range j.Stored.Counts {
+		if t := tallies[i]; err == nil && (t.messages != want || t.bytes != want*int64(l.size)) {
+			err = fmt.Errorf("partition %d holds %d messages of %d bytes, but %d with %d in all were handled", i, want, l.size, t.messages, t.bytes)
+		}
+	}
+	return err
+}
+
+// consumeRaw walks the entries of each chunk, and checks nothing.
+func (l load) consumeRaw(ctx context.Context, j rig.Job, m *meter) error {
+	for m.elapsed < j.Duration {
+		links, err := j.Links(ctx, l.partitions)
+		if err != nil {
+			return err
+		}
+		var total atomic.Int64
+		m.start()
+		err = links.Read(j.Stored.Ends, func(_ int, c raw.Chunk) error {
+			var n int64
+			err := c.Messages(func([]byte) { n++ })
+			total.Add(n)
+			return err
+		})
+		m.stop(total.Load())
+		links.Close()
+		if err != nil {
+			return err
+		}
+		if total.Load() != j.Stored.Total() {
+			return fmt.Errorf("%d messages are stored, but %d were read", j.Stored.Total(), total.Load())
+		}
+	}
+	return nil
+}
+
+func (l load) publishing(name string, suites ...string) *Scenario {
+	s := publishesTo(l.partitions, &Scenario{Name: name, Suites: suites, contenders: using(l.publish, rig.NameWarren, rig.NamePeer)})
+	if !l.wait && (l.compression == "" || l.compression == "none") {
+		s.contenders = append(s.contenders, contender{rig.NameCeiling, l.publishRaw})
+	}
+	if l.compression != "" {
+		s.prepare = func(_ context.Context, s *rig.Stage) error {
+			s.Note = "the peer has no sub-entries on super streams, so it sends plain ones"
+			return nil
+		}
+	}
+	return s
+}
+
+func (l load) consuming(name string, suites ...string) *Scenario {
+	s := &Scenario{Name: name, Suites: suites, prepare: l.fill, contenders: using(l.consume, rig.NameWarren, rig.NameReuse, rig.NamePeer)}
+	if l.compression == "" {
+		s.contenders = append(s.contenders, contender{rig.NameCeiling, l.consumeRaw})
+	}
+	return s
+}

@@ -1,0 +1,122 @@
+package throughput
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/warren/warren/benchmarks/internal/report"
+	"github.com/warren/warren/benchmarks/internal/rig"
+	"github.com/warren/warren/brokertest"
+)
+
+// A Scenario is one piece of work that contenders are compared on. A file adds
+// its own by calling register from init.
+type Scenario struct {
+	// Name is unique and has no spaces, such as "publish/size=100".
+	Name string
+	// Suites are the sets that it belongs to, for the command line and charts.
+	Suites []string
+	// contenders take turns, each run in a new process. Ratios are the first's.
+	contenders []contender
+	targets    []target
+	// runs, if not zero, replaces --runs.
+	runs int
+
+	// broker is what the harness starts. A scenario that sets it, or has
+	// needsOwnBroker, is left out under --url.
+	broker         brokertest.Config
+	needsOwnBroker bool
+	// needsAMQP leaves the scenario out under --url without --amqp-url.
+	needsAMQP bool
+
+	// prepare runs in the harness once, and before ahead of each run. Both are
+	// optional. What they put in the stage's job reaches the contender.
+	prepare, before func(context.Context, *rig.Stage) error
+	// after, if set, checks a run's sample against the broker.
+	after func(context.Context, *rig.Stage, report.Sample) error
+}
+
+// A contender does the work in a worker process. It connects, calls m.start,
+// works for about job.Duration, checks its count, and calls m.stop.
+type contender struct {
+	name string
+	run  func(ctx context.Context, j rig.Job, m *meter) error
+}
+
+// A target is a goal that the table reports as met or missed.
+type target struct {
+	text string
+	met  func(report.Result) bool
+}
+
+// Scenarios holds all that are registered.
+var Scenarios []*Scenario
+
+// register adds a scenario. Adding a name again only adds to its suites.
+func register(s *Scenario) {
+	if known := findScenario(s.Name); known != nil {
+		known.Suites = append(known.Suites, s.Suites...)
+		return
+	}
+	Scenarios = append(Scenarios, s)
+}
+
+func findScenario(name string) *Scenario {
+	if i := slices.IndexFunc(Scenarios, func(s *Scenario) bool { return s.Name == name }); i >= 0 {
+		return Scenarios[i]
+	}
+	return nil
+}
+
+// Select returns those in the named suites, or whose name is or starts
+// with the given parts.
+func Select(names []string) ([]*Scenario, error) {
+	var chosen []*Scenario
+	for _, name := range names {
+		found := false
+		for _, s := range Scenarios {
+			if name == "all" || slices.Contains(s.Suites, name) || strings.HasPrefix(s.Name+"/", name+"/") {
+				found = true
+				if !slices.Contains(chosen, s) {
+					chosen = append(chosen, s)
+				}
+			}
+		}
+		if !found {
+			return nil, fmt.Errorf("no suite or scenario is named %q; the list command shows them", name)
+		}
+	}
+	return chosen, nil
+}
+
+// using makes contenders of the named clients, which all do the same work.
+func using(work func(context.Context, rig.Client, rig.Job, *meter) error, names ...string) []contender {
+	var all []contender
+	for _, name := range names {
+		all = append(all, contender{name, func(ctx context.Context, j rig.Job, m *meter) error {
+			c, err := rig.Connect(ctx, j)
+			if err != nil {
+				return err
+			}
+			defer c.Close()
+			return work(ctx, c, j, m)
+		}})
+	}
+	return all
+}
+
+// publishesTo gives each run of s a new super stream, and checks afterwards
+// that it holds exactly the messages that were counted.
+func publishesTo(partitions int, s *Scenario) *Scenario {
+	s.before = func(ctx context.Context, run *rig.Stage) error {
+		run.Rename()
+		return run.CreateStream(ctx, partitions)
+	}
+	s.after = func(ctx context.Context, run *rig.Stage, sample report.Sample) error {
+		_, err := run.Survey(ctx, partitions, sample.Messages)
+		return err
+	}
+	return s
+}
