@@ -21,6 +21,13 @@ var ErrMismatch = errors.New("the stream exists with other settings")
 // together: with a timestamp, they name a directory on each node.
 const maxPath = 255 - len("__1234567890123456789")
 
+// How long a half-made super stream may show no change before its making counts
+// as over. Whoever asked for it decides first, so that it can tidy up.
+const (
+	ownPatience   = 2 * time.Second
+	rivalPatience = 10 * time.Second
+)
+
 // Declare creates what spec describes. If it exists with the same partitions
 // and retention, that is fine; otherwise the error matches [ErrMismatch] and
 // nothing is changed. Leaders are spread over the cluster's nodes. Several
@@ -65,20 +72,25 @@ type declaration struct {
 	streams, keys []string
 }
 
-// create makes the super stream, or waits for whoever else is making it. When
-// two requests cross, the broker can undo both, and so each is tried again.
+// create makes the super stream, or waits for whoever else is making it.
+//
+// When two requests cross, the broker refuses one and deletes the exchange. The
+// other makes all its streams, and then loses its connection over the first
+// binding. Its sender clears those streams away, and both try again.
 func (d declaration) create(ctx context.Context) error {
 	const maxTries = 6
-	pause := retry.Backoff{First: 100 * time.Millisecond, Max: time.Second}
+	pause := retry.Backoff{First: 200 * time.Millisecond, Max: time.Second}
 	for tries := 1; ; tries++ {
-		_, err := conn.Retry(ctx, d.pool, func() (struct{}, error) {
-			return struct{}{}, d.pool.Aside(ctx, len(d.streams), func(c *conn.Conn) error {
-				return c.CreateSuperStream(ctx, d.spec.Name, d.streams, d.keys, d.spec.spellings()[0])
-			})
+		before, err := d.look(ctx)
+		if err != nil {
+			return err
+		}
+		err = d.pool.Aside(ctx, len(d.streams), func(c *conn.Conn) error {
+			return c.CreateSuperStream(ctx, d.spec.Name, d.streams, d.keys, d.spec.spellings()[0])
 		})
 		switch {
 		case conn.HasCode(err, wire.StreamExists):
-			seen, err := d.awaitRival(ctx)
+			seen, err := d.awaitRival(ctx, rivalPatience)
 			if err != nil {
 				return err
 			}
@@ -87,13 +99,38 @@ func (d declaration) create(ctx context.Context) error {
 			}
 		case conn.HasCode(err, wire.PreconditionFailed):
 			return fmt.Errorf("%w: the broker's log has the reason, such as a limit on queues or partitions", err)
-		case !conn.HasCode(err, wire.InternalError) || tries == maxTries:
+		case !superstream.Retryable(err) || tries == maxTries:
 			return err
+		case before.nothing() && !conn.HasCode(err, wire.InternalError):
+			if err := d.clearOrphans(ctx); err != nil {
+				return err
+			}
 		}
 		if !pause.Wait(ctx) {
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// clearOrphans deletes the streams of a request that broke off, if it made them
+// all and their exchange is gone. It leaves any that has been written to.
+func (d declaration) clearOrphans(ctx context.Context) error {
+	seen, err := d.awaitRival(ctx, ownPatience)
+	if err != nil || seen.exchange || seen.streams < len(d.streams) {
+		return err
+	}
+	return d.pool.WithControl(ctx, func(c *conn.Conn) error {
+		for _, stream := range d.streams {
+			held, err := d.pool.Seek(ctx, stream, wire.OffsetSpec{Type: wire.OffsetLast})
+			if err == nil && held.Chunk.End() <= 0 {
+				err = c.Delete(ctx, stream)
+			}
+			if err != nil && !errors.Is(err, superstream.ErrNotFound) {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // progress is how much of a super stream exists. The broker makes the exchange,
@@ -122,7 +159,7 @@ func (d declaration) look(ctx context.Context) (p progress, err error) {
 }
 
 // awaitRival waits for as long as the super stream is being made or undone.
-func (d declaration) awaitRival(ctx context.Context) (progress, error) {
+func (d declaration) awaitRival(ctx context.Context, stall time.Duration) (progress, error) {
 	pause := retry.Backoff{First: 50 * time.Millisecond, Max: 500 * time.Millisecond}
 	var last progress
 	for changed := time.Now(); ; {
@@ -130,7 +167,7 @@ func (d declaration) awaitRival(ctx context.Context) (progress, error) {
 		if now.streams != last.streams || len(now.bound) != len(last.bound) {
 			changed, last = time.Now(), now
 		}
-		patience := 10 * time.Second
+		patience := stall
 		if len(now.bound) > 0 && len(now.bound) == now.streams { // It looks whole, though smaller.
 			patience = time.Second
 		}

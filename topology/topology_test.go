@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/warren/warren/brokertest"
 	"github.com/warren/warren/internal/testutil"
+	"github.com/warren/warren/internal/testutil/amqptest"
 	"github.com/warren/warren/internal/testutil/streamtest"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/partition"
@@ -142,6 +144,26 @@ func TestInstancesDeclareManyPartitionsAtOnce(t *testing.T) {
 		t.Errorf("got %d partitions, with error %v", len(s.Partitions), err)
 	}
 	e.Must(topology.Delete(e.Ctx, e.With(superstream.Config{Heartbeat: time.Second}).Cluster, "s"))
+}
+
+// The broker deletes the exchange when it refuses the later of two requests that cross.
+func TestDeclaringSurvivesTheLossOfItsExchange(t *testing.T) {
+	e := streamtest.Shared(t)
+	channel := amqptest.New(t, e.Broker, 0).Channel()
+	spec := topology.Spec{Name: "s", Partitions: 40}
+	ended := make(chan error, 2)
+	declare := func(instance *streamtest.Env) { ended <- topology.Declare(e.Ctx, instance.Cluster, spec) }
+	go declare(e.With(superstream.Config{}))
+	testutil.Eventually(t, "the first partition", func() bool {
+		_, err := topology.Discover(e.Ctx, e.Cluster, "s-0")
+		return err == nil
+	})
+	e.Must(channel.ExchangeDelete("s", false, false))
+	go declare(e)
+	e.Must(errors.Join(<-ended, <-ended))
+	if s, err := topology.Discover(e.Ctx, e.Cluster, "s"); err != nil || len(s.Partitions) != spec.Partitions {
+		t.Errorf("got %d partitions, with error %v", len(s.Partitions), err)
+	}
 }
 
 func TestNamesThatTheBrokerCannotStoreAreRefused(t *testing.T) {
