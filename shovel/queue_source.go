@@ -46,8 +46,9 @@ func (p *pump) awaitPredecessor(ctx context.Context, conn queue.Connection, name
 		info, err := queue.Inspect(ctx, conn, name)
 		if queue.Retryable(err) {
 			return err
+		} else if err != nil && known {
+			return nil // It is the reader's to mend or report.
 		}
-		// Any other error is the reader's to mend or report.
 		if info.Consumers <= peers || time.Now().After(deadline) || !pause.Wait(ctx) {
 			p.peers = with(p.peers, name, info.Consumers)
 			return nil
@@ -167,6 +168,7 @@ func (sh *Shovel) readQueue(ctx context.Context, s *session) error {
 		if err := s.readQueues(ctx, cfg, &left); !draining || !errors.Is(err, queue.ErrIdle) {
 			return err
 		}
+		delete(s.peers, source.Queue) // That consumer left in good order.
 	}
 }
 
