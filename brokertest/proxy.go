@@ -24,7 +24,7 @@ const (
 	ToClient
 )
 
-// A link buffers at most proxyQueue reads of proxyRead bytes each way: enough
+// A relay buffers at most proxyQueue reads of proxyRead bytes each way: enough
 // that a delay does not limit throughput.
 const (
 	proxyRead  = 64 << 10
@@ -43,16 +43,16 @@ type Proxy struct {
 
 	mu       sync.Mutex
 	changed  *sync.Cond // any field below, or a link's flags
-	links    map[*link]struct{}
+	links    map[*relay]struct{}
 	held     [2]bool
 	silent   bool
 	refusing bool
 	closed   bool
 }
 
-// link is a client's connection and ours to the target. Its flags are guarded
+// relay is a client's connection and ours to the target. Its flags are guarded
 // by the proxy's mutex.
-type link struct {
+type relay struct {
 	client, server *net.TCPConn
 	silenced       bool // for good: it may have lost bytes
 	closed         bool
@@ -88,7 +88,7 @@ func listenProxy() (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Proxy{listener: listener, cancel: func() {}, links: map[*link]struct{}{}}
+	p := &Proxy{listener: listener, cancel: func() {}, links: map[*relay]struct{}{}}
 	p.changed = sync.NewCond(&p.mu)
 	return p, nil
 }
@@ -138,7 +138,7 @@ func (p *Proxy) Silence() {
 	})
 }
 
-// Restore ends Silence for new links. A link that was silenced has lost bytes,
+// Restore ends Silence for new links. A relay that was silenced has lost bytes,
 // so it stays silent until one of its ends closes it. Silence followed at once
 // by Restore therefore silences just the links that are open.
 func (p *Proxy) Restore() { p.update(func() { p.silent = false }) }
@@ -183,7 +183,7 @@ func (p *Proxy) Close() error {
 }
 
 // drop closes a link. The caller holds the mutex, and broadcasts.
-func (p *Proxy) drop(l *link) {
+func (p *Proxy) drop(l *relay) {
 	l.closed = true
 	delete(p.links, l)
 	_ = l.client.Close()
@@ -218,7 +218,7 @@ func (p *Proxy) connect(ctx context.Context, client *net.TCPConn, targets []stri
 	if refusing {
 		return false
 	}
-	l := &link{client: client}
+	l := &relay{client: client}
 	for i := 0; l.server == nil; i++ {
 		if i == len(targets) {
 			return false
@@ -242,7 +242,7 @@ func (p *Proxy) connect(ctx context.Context, client *net.TCPConn, targets []stri
 
 // pump forwards one direction. The end of its input travels behind the data,
 // and then closes the link.
-func (p *Proxy) pump(l *link, d Direction, from, to *net.TCPConn) {
+func (p *Proxy) pump(l *relay, d Direction, from, to *net.TCPConn) {
 	queue := make(chan segment, proxyQueue)
 	p.workers.Go(func() {
 		defer close(queue)

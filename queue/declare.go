@@ -15,10 +15,7 @@ func Declare(ctx context.Context, conn Connection, t Topology) error {
 	if cmp.Or(t.Mode, DeclareNone) == DeclareNone {
 		return errs.Invalid("queue: the topology's Mode is none, so there is nothing to do: set it to DeclareAll")
 	}
-	if err := t.validate(false); err != nil {
-		return configError(err)
-	}
-	_, err := once(ctx, conn, func(ch *channel) (*channel, error) {
+	_, err := once(ctx, conn, t, func(ch *channel) (*channel, error) {
 		d := declarer{ch: ch, strict: true}
 		return nil, d.apply(t)
 	})
@@ -35,10 +32,7 @@ type Info struct {
 
 // Inspect connects and reports on a queue. A missing one is [ErrNotFound].
 func Inspect(ctx context.Context, conn Connection, name string) (Info, error) {
-	if err := (Topology{Mode: DeclarePassive, Queues: []Queue{{Name: name}}}).validate(false); err != nil {
-		return Info{}, configError(err)
-	}
-	return once(ctx, conn, func(ch *channel) (Info, error) {
+	return once(ctx, conn, named(name), func(ch *channel) (Info, error) {
 		q, err := ch.QueueDeclarePassive(name, false, false, false, false, nil)
 		return Info{Ready: q.Messages, Consumers: q.Consumers}, about("queue", name, classify(err))
 	})
@@ -46,18 +40,22 @@ func Inspect(ctx context.Context, conn Connection, name string) (Info, error) {
 
 // Delete connects and deletes a queue with its messages, if it exists.
 func Delete(ctx context.Context, conn Connection, name string) error {
-	if err := (Topology{Mode: DeclarePassive, Queues: []Queue{{Name: name}}}).validate(false); err != nil {
-		return configError(err)
-	}
-	_, err := once(ctx, conn, func(ch *channel) (int, error) {
+	_, err := once(ctx, conn, named(name), func(ch *channel) (int, error) {
 		n, err := ch.QueueDelete(name, false, false, false)
 		return n, about("delete queue", name, classify(err))
 	})
 	return err
 }
 
-// once runs a call on a connection of its own.
-func once[T any](ctx context.Context, cfg Connection, call func(*channel) (T, error)) (zero T, _ error) {
+func named(queue string) Topology {
+	return Topology{Mode: DeclarePassive, Queues: []Queue{{Name: queue}}}
+}
+
+// once checks the topology that a call is about, and runs it on a connection of its own.
+func once[T any](ctx context.Context, cfg Connection, t Topology, call func(*channel) (T, error)) (zero T, _ error) {
+	if err := t.validate(false); err != nil {
+		return zero, configError(err)
+	}
 	l, err := newRedialer(cfg, "admin")
 	if err != nil {
 		return zero, err

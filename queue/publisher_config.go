@@ -92,14 +92,13 @@ func (c PublisherConfig) Validate() error {
 	var sample Message
 	c.fill(&sample)
 	sample.Headers = c.Headers
+	_, unsendable := sample.prepare()
 	return configError(errors.Join(
 		oneOf("Confirm", c.Confirm, ConfirmSync, ConfirmBatch, ConfirmOff),
 		inRange("BatchSize", c.BatchSize, math.MaxUint16), inRange("MaxInFlight", c.MaxInFlight, math.MaxUint16),
-		inRange("Expiration", c.Expiration, maxTTL), c.Declare.validate(false), second(sample.prepare()),
+		inRange("Expiration", c.Expiration, maxTTL), c.Declare.validate(false), unsendable,
 	))
 }
-
-func second[T any](_ T, err error) error { return err }
 
 func (c PublisherConfig) withDefaults() PublisherConfig {
 	fallback(&c.Confirm, ConfirmSync)

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -175,7 +176,7 @@ func (e Exchange) validate() error {
 	if e.Name == "" {
 		return errors.New("an exchange needs a Name")
 	}
-	if len(e.Type) < 2 || e.Type[:2] != "x-" {
+	if !strings.HasPrefix(string(e.Type), "x-") {
 		if err := oneOf("Type", e.Type, Topic, Direct, Fanout, Headers); err != nil {
 			return err
 		}

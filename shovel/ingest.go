@@ -77,9 +77,7 @@ func NewIngest(cfg IngestConfig) (*Shovel, error) {
 			if conn.NoRecovery || !track.everRan() || refusals.Final(err, outage(err)) {
 				return 0, err
 			}
-			if hook := conn.Hooks.Retrying; hook != nil {
-				hook(err)
-			}
+			call(conn.Hooks.Retrying, err)
 			return cmp.Or(conn.RecoveryInterval, pauses.Next()), nil
 		},
 	}}, nil

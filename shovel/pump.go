@@ -58,7 +58,8 @@ type pump struct {
 	delay func(failures int, err error) (time.Duration, error)
 }
 
-// finalError is a failure that is not retried.
+// finalError is a failure that terminates a shovel. It is not [errs.Final], with
+// which a producer or consumer marks failures that a new session can mend.
 type finalError struct{ error }
 
 func (e finalError) Unwrap() error { return e.error }
@@ -125,12 +126,13 @@ type session struct {
 	// abandoned tells that a parcel was given up, which happens only once the
 	// session has ended. No later one may go on in its place.
 	abandoned atomic.Bool
+	idle      chan struct{} // signalled when nothing is left in transit
 }
 
 func (p *pump) runSession(parent context.Context) (err error) {
 	ctx, end := context.WithCancelCause(parent)
 	defer end(nil)
-	s := &session{pump: p, end: end, stopped: ctx.Done()}
+	s := &session{pump: p, end: end, stopped: ctx.Done(), idle: make(chan struct{}, 1)}
 	s.dest, err = p.open(ctx, s)
 	if err != nil {
 		return err
@@ -157,14 +159,13 @@ func (p *pump) runSession(parent context.Context) (err error) {
 // move sends a parcel on. Unless it returns an error, it calls settle exactly
 // once, at the moment that the mode chooses, and counts the parcel in transit
 // until its destination is done with it.
-func (s *session) move(ctx context.Context, p parcel, transit *countdown, settle func(letGo bool)) error {
+func (s *session) move(ctx context.Context, p parcel, settle func(letGo bool)) error {
 	if s.abandoned.Load() {
 		return errSessionEnded
 	}
 	if s.mode == NoAck {
 		settle(true)
 	}
-	transit.n.Add(1)
 	if s.track.pending.Load() == 0 {
 		s.track.progressed()
 	}
@@ -180,46 +181,36 @@ func (s *session) move(ctx context.Context, p parcel, transit *countdown, settle
 		case duplicate:
 			s.track.duplicates.Add(1)
 		case abandoned:
-			transit.failed.Store(true)
 			s.abandoned.Store(true)
 		}
-		s.track.pending.Add(-1)
-		transit.done()
+		s.arrived()
 	})
 	if err != nil {
-		s.track.pending.Add(-1)
-		transit.done()
+		s.arrived()
 	}
 	return err
 }
 
-// A countdown lets one goroutine wait for the parcels that it has moved.
-type countdown struct {
-	n      atomic.Int64
-	failed atomic.Bool
-	zero   chan struct{}
-}
-
-func newCountdown() *countdown { return &countdown{zero: make(chan struct{}, 1)} }
-
-func (c *countdown) done() {
-	if c.n.Add(-1) == 0 {
-		amqpconn.Signal(c.zero)
+// arrived takes a parcel out of transit.
+func (s *session) arrived() {
+	if s.track.pending.Add(-1) == 0 {
+		amqpconn.Signal(s.idle)
 	}
 }
 
 var errSessionEnded = errors.New("the shovel is stopping")
 
-// wait returns nil when all have arrived.
-func (c *countdown) wait(ctx context.Context) error {
-	for c.n.Load() > 0 {
+// awaitTransit returns nil when every parcel has been moved. One goroutine may
+// call it at a time.
+func (s *session) awaitTransit(ctx context.Context) error {
+	for s.track.pending.Load() > 0 {
 		select {
-		case <-c.zero:
+		case <-s.idle:
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
 	}
-	if c.failed.Load() {
+	if s.abandoned.Load() {
 		return errSessionEnded
 	}
 	return nil

@@ -76,7 +76,7 @@ func (d *queueDestination) config(conn queue.Connection) queue.PublisherConfig {
 	} else if d.def.DestQueue != "" {
 		cfg.Declare = declaration(d.def.DestQueue, d.def.DestQueueArgs, d.def.DestPredeclared)
 	}
-	adjust(&cfg, d.opts.Publisher)
+	call(d.opts.Publisher, &cfg)
 	cfg.Mandatory, cfg.Confirm = true, queue.ConfirmSync
 	if d.mode != OnConfirm {
 		cfg.Mandatory, cfg.Confirm = false, queue.ConfirmOff
@@ -87,9 +87,7 @@ func (d *queueDestination) config(conn queue.Connection) queue.PublisherConfig {
 	c.Hooks.Connected = d.onConnected(user.Connected, func(s *Status, url string) { s.DestURI = url })
 	c.Hooks.Retrying = func(err error) {
 		d.lost(err)
-		if user.Retrying != nil {
-			user.Retrying(err)
-		}
+		call(user.Retrying, err)
 	}
 	c.Hooks.Recovered = func() {
 		d.change(func() { d.down = false })

@@ -60,9 +60,8 @@ func (p *pump) awaitPredecessor(ctx context.Context, conn queue.Connection, name
 // A source's own handler runs first, and may refuse the message.
 func (s *session) readQueues(ctx context.Context, cfg queue.ReaderConfig, left *int64) error {
 	cfg.Ack, cfg.Connection.NoRecovery, cfg.DrainTimeout = queue.AckManual, true, s.opts.DrainTimeout
-	transit := newCountdown()
 	move := func(ctx context.Context, d *queue.Delivery) error {
-		err := s.move(ctx, parcel{queue: d}, transit, func(letGo bool) {
+		err := s.move(ctx, parcel{queue: d}, func(letGo bool) {
 			if letGo {
 				d.Ack()
 			} else {
@@ -74,7 +73,7 @@ func (s *session) readQueues(ctx context.Context, cfg queue.ReaderConfig, left *
 		}
 		*left--
 		if *left == 0 {
-			if err = transit.wait(ctx); err == nil {
+			if err = s.awaitTransit(ctx); err == nil {
 				s.end(nil)
 			}
 		}
@@ -109,9 +108,7 @@ func (s *session) readQueues(ctx context.Context, cfg queue.ReaderConfig, left *
 		if waiting == 0 {
 			s.track.enter(Running, nil)
 		}
-		if subscribed != nil {
-			subscribed(name)
-		}
+		call(subscribed, name)
 	}
 	cfg.Connection.Hooks.Connected = s.onConnected(cfg.Connection.Hooks.Connected, func(s *Status, url string) { s.SrcURI = url })
 	reader, err := queue.NewReader(cfg)
@@ -144,7 +141,7 @@ func (sh *Shovel) readQueue(ctx context.Context, s *session) error {
 			return err
 		}
 	}
-	adjust(&cfg, sh.opts.Reader)
+	call(sh.opts.Reader, &cfg)
 	for {
 		if draining {
 			// What a former consumer still holds is part of the queue's length.

@@ -40,10 +40,10 @@ type Options struct {
 	Producer   func(*producer.Config)
 }
 
-// adjust applies one of the options' functions, if it is set.
-func adjust[T any](cfg *T, with func(*T)) {
-	if with != nil {
-		with(cfg)
+// call calls one of the user's functions, if it is set.
+func call[T any](f func(T), v T) {
+	if f != nil {
+		f(v)
 	}
 }
 
@@ -124,7 +124,7 @@ func (sh *Shovel) openDestination(ctx context.Context, s *session) (destination,
 	d := &streamDestination{stamp: newStamp(sh.def, s.track), ownKey: sh.def.DestKey == ""}
 	d.key, _ = ParseKey(sh.def.DestKey)
 	cfg := producer.Config{Stream: sh.def.DestSuperStream, Routing: sh.def.routing()}
-	adjust(&cfg, sh.opts.Producer)
+	call(sh.opts.Producer, &cfg)
 	return d, d.connect(ctx, s, sh.cluster(sh.def.DestURI, "destination"), cfg)
 }
 
@@ -170,13 +170,13 @@ func (sh *Shovel) connectionName(end string) string {
 
 func (sh *Shovel) connection(uris []string, end string) queue.Connection {
 	c := queue.Connection{URL: uris[0], FailoverURLs: uris[1:], Name: sh.connectionName(end), Logger: sh.track.log}
-	adjust(&c, sh.opts.Connection)
+	call(sh.opts.Connection, &c)
 	return c
 }
 
 func (sh *Shovel) cluster(uris []string, end string) superstream.Config {
 	c := superstream.Config{URLs: uris, Name: sh.connectionName(end), Logger: sh.track.log}
-	adjust(&c, sh.opts.Cluster)
+	call(sh.opts.Cluster, &c)
 	return c
 }
 

@@ -34,9 +34,7 @@ func (s *session) connectStream(ctx context.Context, cfg superstream.Config, end
 			s.track.enter(Starting, err)
 			amqpconn.Signal(e.trouble)
 		}
-		if user != nil {
-			user(event)
-		}
+		call(user, event)
 	}
 	var err error
 	e.Cluster, err = superstream.Connect(ctx, cfg)

@@ -43,14 +43,13 @@ func (sh *Shovel) readStream(ctx context.Context, s *session) error {
 		return !slices.ContainsFunc(c.Status(), func(p consumer.PartitionStatus) bool { return !p.Connected })
 	})
 
-	transit := newCountdown()
 	move := func(ctx context.Context, d *superstream.Delivery) error {
 		partition, offset := d.Partition, d.Offset
 		if err := unsettled.add(ctx, s.stopped, partition, offset); err != nil {
 			return err
 		}
 		settle := sync.OnceFunc(func() { unsettled.remove(partition, offset) })
-		err := s.move(ctx, parcel{stream: d}, transit, func(letGo bool) {
+		err := s.move(ctx, parcel{stream: d}, func(letGo bool) {
 			if letGo {
 				settle()
 			} else {
@@ -75,7 +74,7 @@ func (sh *Shovel) readStream(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	return transit.wait(ctx)
+	return s.awaitTransit(ctx)
 }
 
 func (sh *Shovel) consumerConfig(left int64, unsettled *offsets) consumer.Config {
@@ -83,7 +82,7 @@ func (sh *Shovel) consumerConfig(left int64, unsettled *offsets) consumer.Config
 		Stream: sh.def.SrcSuperStream, Group: cmp.Or(sh.def.SrcConsumerName, sh.brokerName),
 		StopAtEnd: sh.def.SrcDeleteAfter == QueueLength, MaxMessages: max(left, 0), DrainTimeout: min(sh.opts.DrainTimeout, maxGroupDrain),
 	}
-	adjust(&cfg, sh.opts.Consumer)
+	call(sh.opts.Consumer, &cfg)
 	user := cfg.BeforeCommit
 	cfg.ReuseBuffers, cfg.ManualCommit = false, false // A held message keeps its body.
 	cfg.BeforeCommit = func(ctx context.Context, partition string, offset int64) error {

@@ -161,25 +161,17 @@ func (c *convoy) afterFault(ctx context.Context, fault string) error {
 }
 
 // start returns when the new process is at work.
-func (m *mover) start(ctx context.Context) error {
-	life, kill := context.WithCancel(ctx)
-	w, err := rig.StartWorker(life, m.job, m)
-	if err != nil {
-		kill()
-		return err
-	}
-	p := &process{w, kill, make(chan struct{})}
-	m.process, m.failure = p, nil
-	go func() {
-		defer close(p.done)
-		if err := w.Wait(); life.Err() == nil {
+func (m *mover) start(ctx context.Context) (err error) {
+	m.failure = nil
+	m.process, err = startProcess(ctx, m.job, m, func(err error, killed bool) {
+		if !killed {
 			m.failure = err
 		}
-	}()
-	if m.job.Rate > 0 {
+	})
+	if err == nil && m.job.Rate > 0 {
 		m.awaitProgress(ctx, "a start")
 	}
-	return nil
+	return err
 }
 
 func (m *mover) crash() {

@@ -30,13 +30,6 @@ type trial struct {
 	exits  []string // of workers that ended badly
 }
 
-// process is a worker whose events go to a trial.
-type process struct {
-	*rig.Worker
-	kill context.CancelFunc
-	done chan struct{}
-}
-
 // eventWriter decodes one worker's output.
 type eventWriter struct {
 	t    *trial
@@ -90,34 +83,15 @@ func (t *trial) sentSoFar() int {
 func (t *trial) spawn(ctx context.Context, role string, member int) (*process, error) {
 	j := t.Job
 	j.Role, j.Member = role, member
-	ctx, kill := context.WithCancel(ctx)
-	w, err := rig.StartWorker(ctx, j, &eventWriter{t: t})
-	if err != nil {
-		kill()
-		return nil, err
-	}
-	p := &process{w, kill, make(chan struct{})}
-	go func() {
-		defer close(p.done)
-		if err := w.Wait(); err != nil {
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			t.exits = append(t.exits, fmt.Sprintf("%s %d: %v", role, member, err))
-		}
-	}()
-	t.Cleanup(func(context.Context) error {
-		kill()
-		<-p.done
-		return nil
+	p, err := startProcess(ctx, j, &eventWriter{t: t}, func(err error, _ bool) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.exits = append(t.exits, fmt.Sprintf("%s %d: %v", role, member, err))
 	})
-	return p, nil
-}
-
-// finish asks the process to end, and kills it if that takes too long.
-func (p *process) finish(within time.Duration) {
-	_ = p.Stdin.Close()
-	defer time.AfterFunc(within, p.kill).Stop()
-	<-p.done
+	if err == nil {
+		t.Cleanup(func(context.Context) error { p.finish(0); return nil })
+	}
+	return p, err
 }
 
 func (t *trial) start(ctx context.Context) (err error) {
@@ -155,7 +129,7 @@ func (t *trial) start(ctx context.Context) (err error) {
 		return nil
 	})
 	for i, stream := range raw.Partitions(t.Name, fault.Partitions) {
-		p := &probe{target: target, stream: stream, record: func(kind ledger.Kind) {
+		p := &canary{target: target, stream: stream, record: func(kind ledger.Kind) {
 			t.record(ledger.Event{Kind: kind, Partition: uint8(i), At: time.Now().UnixNano()})
 		}}
 		t.probes.Go(func() { p.run(ctx, nodes) })

@@ -3,6 +3,7 @@ package chaos
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
 	"sync"
 	"time"
@@ -100,4 +101,36 @@ func handleNumbers(ctx context.Context, c rig.Client, j rig.Job, w *journal) err
 			w.add(ledger.Closing, partition, 0)
 		}
 	})
+}
+
+// A process is a worker, as the harness sees it.
+type process struct {
+	*rig.Worker
+	kill context.CancelFunc
+	done chan struct{}
+}
+
+// startProcess starts a worker. If that ends badly, failed is told before done is closed.
+func startProcess(ctx context.Context, j rig.Job, stdout io.Writer, failed func(err error, killed bool)) (*process, error) {
+	ctx, kill := context.WithCancel(ctx)
+	w, err := rig.StartWorker(ctx, j, stdout)
+	if err != nil {
+		kill()
+		return nil, err
+	}
+	p := &process{w, kill, make(chan struct{})}
+	go func() {
+		defer close(p.done)
+		if err := w.Wait(); err != nil {
+			failed(err, ctx.Err() != nil)
+		}
+	}()
+	return p, nil
+}
+
+// finish asks the process to end, and kills it if that takes too long.
+func (p *process) finish(within time.Duration) {
+	_ = p.Stdin.Close()
+	defer time.AfterFunc(within, p.kill).Stop()
+	<-p.done
 }

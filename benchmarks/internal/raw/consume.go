@@ -55,7 +55,7 @@ func (c *Conn) subscribe(id int, stream string, offset int) error {
 // that was published must be confirmed. It uses the connections up.
 func (all *Links) Ends() ([]int64, error) {
 	ends := make([]int64, len(all.streams))
-	return ends, all.each(func(l *link) error {
+	return ends, all.each(func(l *leader) error {
 		l.early = func(c Chunk) { ends[l.streams[c.subscription%len(l.streams)]] = c.First + int64(c.Records) - 1 }
 		for id, stream := range l.streams {
 			ends[stream] = -1
@@ -71,7 +71,7 @@ func (all *Links) Ends() ([]int64, error) {
 // Read calls f with every chunk up to each stream's end: in order for one
 // stream, concurrently for different ones. It uses the connections up.
 func (all *Links) Read(ends []int64, f func(stream int, c Chunk) error) error {
-	return all.each(func(l *link) error {
+	return all.each(func(l *leader) error {
 		var (
 			open    int
 			failure error

@@ -69,9 +69,9 @@ func (c *Conn) PublishOne(publisher int, body []byte) error {
 	return err
 }
 
-// link is a connection to a leader, and the streams that it serves. A stream's
+// A leader is a connection to a leading node, and the streams that it serves. A stream's
 // position is its publisher or subscription id.
-type link struct {
+type leader struct {
 	*Conn
 	streams []int // indexes into the caller's list
 }
@@ -79,7 +79,7 @@ type link struct {
 // Links are connections to the leaders of some streams.
 type Links struct {
 	streams []string
-	links   []*link
+	links   []*leader
 }
 
 // Connect opens a few connections to each node that leads one of the streams.
@@ -100,7 +100,7 @@ func (t Target) Connect(ctx context.Context, streams []string) (_ *Links, err er
 			all.Close()
 		}
 	}()
-	byNode, assigned := map[string][]*link{}, map[string]int{}
+	byNode, assigned := map[string][]*leader{}, map[string]int{}
 	for i, stream := range streams {
 		addr := leaders[stream]
 		if addr == "" {
@@ -113,7 +113,7 @@ func (t Target) Connect(ctx context.Context, streams []string) (_ *Links, err er
 			if err != nil {
 				return nil, err
 			}
-			byNode[addr] = append(byNode[addr], &link{Conn: c})
+			byNode[addr] = append(byNode[addr], &leader{Conn: c})
 			all.links = append(all.links, byNode[addr][slot])
 		}
 		byNode[addr][slot].streams = append(byNode[addr][slot].streams, i)
@@ -128,8 +128,8 @@ func (all *Links) Close() {
 	}
 }
 
-// each runs f for every link at once. The first failure closes them all.
-func (all *Links) each(f func(*link) error) error {
+// each runs f for every leader at once. The first failure closes them all.
+func (all *Links) each(f func(*leader) error) error {
 	var (
 		group errgroup.Group
 		first atomic.Pointer[error]
@@ -157,7 +157,7 @@ func (all *Links) Publisher(bodies [][]byte, subEntry int) (func(more func(n int
 	per := max(subEntry, 1)
 	entries := max(1, min(frameMessages, frameBytes/(per*(len(bodies[0])+20))))
 	frames := make([][]byte, len(all.streams))
-	if err := all.each(func(l *link) error {
+	if err := all.each(func(l *leader) error {
 		for id, stream := range l.streams {
 			frames[stream] = publishFrame(id, entries, per, bodies)
 			if err := l.DeclarePublisher(id, all.streams[stream]); err != nil {
@@ -170,7 +170,7 @@ func (all *Links) Publisher(bodies [][]byte, subEntry int) (func(more func(n int
 	}
 	return func(more func(int) bool) (int64, error) {
 		var total atomic.Int64
-		err := all.each(func(l *link) error {
+		err := all.each(func(l *leader) error {
 			written := make(chan struct{}, 1024) // a token for each frame
 			var writeErr error
 			go func() {

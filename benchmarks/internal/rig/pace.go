@@ -3,6 +3,8 @@ package rig
 import (
 	"context"
 	"time"
+
+	"github.com/warren/warren/internal/retry"
 )
 
 // Pace calls send for message 0, 1, 2 and so on, each when it is due at the
@@ -22,12 +24,8 @@ func Pace(rate int, sleep func(time.Duration), send func(i int, due time.Time) b
 
 // Sleep waits for d, or returns why ctx ended.
 func Sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
+	retry.Sleep(ctx, d)
+	return context.Cause(ctx)
 }
 
 // Until waits for cond, and reports whether it came in time.

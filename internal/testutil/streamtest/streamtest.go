@@ -6,12 +6,12 @@ import (
 	"errors"
 	"log/slog"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/warren/warren/brokertest"
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -76,17 +76,7 @@ func (e *Env) Must(err error) {
 }
 
 // Fails checks that err is of a kind, unless that is nil, and has each text.
-func Fails(tb testing.TB, err, kind error, texts ...string) {
-	tb.Helper()
-	if err == nil || kind != nil && !errors.Is(err, kind) {
-		tb.Fatalf("got error %v, want one of kind %v", err, kind)
-	}
-	for _, text := range texts {
-		if !strings.Contains(err.Error(), text) {
-			tb.Errorf("error %q does not mention %q", err, text)
-		}
-	}
-}
+var Fails = testutil.Fails
 
 // Within returns a context that ends after d.
 func (e *Env) Within(d time.Duration) context.Context {

@@ -18,20 +18,22 @@ const (
 	probeTimeout = 400 * time.Millisecond
 )
 
-// probe finds the earliest moment at which a partition takes messages. It
-// publishes to the leader every 20 ms, by the route that clients use. While
-// that fails it asks every node, each on its own so that a frozen one delays no
-// other, whether it has become the leader.
-type probe struct {
+// A canary is a partition's probe: it finds the earliest moment at which that takes
+// messages. It publishes to the leader every 20 ms, by the route that clients use.
+// While that fails it asks every node, each on its own so that a frozen one delays
+// no other, whether it has become the leader.
+type canary struct {
 	target    raw.Target
 	stream    string
 	record    func(ledger.Kind)
 	confirmed atomic.Int64 // when, in Unix nanoseconds
 }
 
-func (p *probe) healthy() bool { return time.Since(time.Unix(0, p.confirmed.Load())) < 3*probeInterval }
+func (p *canary) healthy() bool {
+	return time.Since(time.Unix(0, p.confirmed.Load())) < 3*probeInterval
+}
 
-func (p *probe) run(ctx context.Context, nodes []string) {
+func (p *canary) run(ctx context.Context, nodes []string) {
 	var all sync.WaitGroup
 	for _, addr := range nodes {
 		all.Go(func() {
@@ -46,7 +48,7 @@ func (p *probe) run(ctx context.Context, nodes []string) {
 }
 
 // visit uses one connection until it fails.
-func (p *probe) visit(ctx context.Context, addr string) {
+func (p *canary) visit(ctx context.Context, addr string) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	watchdog := time.AfterFunc(probeTimeout, cancel)
