@@ -45,7 +45,7 @@ func toStream(m *queue.Message) superstream.Message {
 	p := &superstream.Properties{
 		MessageID: toID(m.MessageID), CorrelationID: toID(m.CorrelationID), GroupID: m.AppID,
 		ContentType: m.ContentType, ContentEncoding: m.ContentEncoding, CreationTime: m.Timestamp, Durable: m.DeliveryMode == 2,
-		FirstAcquirer: true, Annotations: map[string]any{},
+		FirstAcquirer: true, Annotations: map[string]any{}, Verbatim: true,
 	}
 	if m.UserID != "" {
 		p.UserID = []byte(m.UserID)
