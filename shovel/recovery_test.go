@@ -85,7 +85,7 @@ func TestIDsThatAreNotTextPassThroughStreams(t *testing.T) {
 	d := r.Get("dest")
 	testutil.Equal(t, []string{string(d.Body), d.CorrelationId, d.MessageId, d.Type, d.AppId}, "whole", id, id, id, id)
 	d = r.Get("dest")
-	testutil.Equal(t, []any{string(d.Body), d.Headers["x-correlation-id"], d.Type, d.AppId, d.ContentType, d.Headers[id]}, "whole", id, id, id, id, id)
+	testutil.Equal(t, []any{string(d.Body), fmt.Sprintf("%s", d.Headers["x-correlation-id"]), d.Type, d.AppId, d.ContentType, d.Headers[id]}, "whole", id, id, id, id, id)
 }
 
 func TestAValueBodyIsStoredAsIfSentStraightToTheStream(t *testing.T) {
