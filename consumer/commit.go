@@ -6,88 +6,134 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/warren/warren/consumer/internal/dispatch"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 )
 
-// commitWhileRunning commits by the clock until intake ends.
-func (t *term) commitWhileRunning() {
-	var ticks <-chan time.Time
-	if cfg := t.r.cfg; cfg.commits() && cfg.CommitInterval > 0 {
-		ticker := time.NewTicker(cfg.CommitInterval)
-		defer ticker.Stop()
-		ticks = ticker.C
+// auditEvery is how often an owner checks that a FencingStore still has what it committed.
+const auditEvery = 2 * time.Second
+
+// commitRegularly commits by the clock until intake ends.
+func (t *term) commitRegularly() {
+	var commits, audits <-chan time.Time
+	if t.cfg.Group != "" && t.cfg.CommitInterval > 0 {
+		commits = time.Tick(t.cfg.CommitInterval)
+	}
+	if _, ok := t.cfg.Store.(FencingStore); ok {
+		audits = time.Tick(auditEvery)
 	}
 	for {
+		var err error
 		select {
 		case <-t.intake.Done():
 			return
-		case <-ticks:
-		case <-t.commitDue:
+		case <-commits:
+			err = t.commitAutomatically()
+		case <-audits:
+			err = errs.Guard(t.audit)
 		}
-		t.commitHandled()
+		if err != nil {
+			t.p.post(termFailed{t, err})
+		}
 	}
 }
 
-// commitHandled is an automatic commit. One that fails for the moment is made
-// up for by the next.
-func (t *term) commitHandled() {
-	switch err := t.commit(t.ctx, t.handled.Load()); {
-	case err == nil || t.ctx.Err() != nil:
-	case t.recoverable(err) && !errors.Is(err, ErrOwnershipLost):
-		t.r.pool.Log().Warn("cannot commit yet", "partition", t.w.name, "group", t.r.cfg.Group, "error", err)
-	default:
-		t.fail(err)
+// audit finds offsets that the store has rolled back, and with them the handler's
+// writes, even if no message follows to show it.
+func (t *term) audit() error {
+	committed := t.committed.Load()
+	ctx, cancel := conn.Either(t.held, t.intake)
+	defer cancel()
+	offset, stored, err := t.cfg.Store.Load(ctx, t.cfg.Group, t.p.name)
+	if !stored {
+		offset = t.bounds.start - 1
 	}
+	if err == nil && offset < committed {
+		return errs.Errorf(ErrOwnershipLost, "the store has gone back from offset %d to %d", committed, offset)
+	}
+	return nil
+}
+
+// committable is the offset that the consumer may commit by itself.
+func (t *term) committable() int64 {
+	if t.cfg.ManualCommit {
+		return t.committed.Load()
+	}
+	return t.dispatcher.Handled()
+}
+
+// commitAutomatically returns an error that ends the term. A commit that fails for
+// the moment is made up for by the next.
+func (t *term) commitAutomatically() error {
+	err := t.commit(t.handling, t.committable())
+	switch {
+	case err == nil || t.handling.Err() != nil:
+		return nil
+	case errs.Retryable(err) && !errors.Is(err, errPassing) && !errors.Is(err, ErrOwnershipLost):
+		t.log.Warn("cannot commit yet", "partition", t.p.name, "group", t.cfg.Group, "error", err)
+		return nil
+	}
+	return err
 }
 
 // commit stores offset, unless one as high is stored. An idle group so writes
 // nothing, which matters because each store takes up an offset of the stream.
 func (t *term) commit(ctx context.Context, offset int64) error {
+	offset = t.dispatcher.Extend(offset)
 	if offset <= t.committed.Load() {
 		return nil
 	}
-	// The store needs the values of its claim, whoever asks for the commit.
-	ctx, cancel := conn.Either(context.WithoutCancel(t.ctx), ctx)
+	ctx, cancel := conn.Either(t.held, ctx) // The store needs the values of its claim, whoever asks.
 	defer cancel()
-	ctx, cancel = conn.Either(ctx, t.owned)
-	defer cancel()
-	stored, err := t.save(ctx, offset)
-	if err != nil && t.lost() {
-		err = notOwned(t.w.name)
+	stored, err := t.flushAndStore(ctx, offset)
+	if err != nil && t.owned.Err() != nil {
+		err = notOwned(t.p.name)
 	}
 	if err != nil {
-		return fmt.Errorf("commit offset %d of partition %q: %w", offset, t.w.name, err)
+		return fmt.Errorf("commit offset %d of partition %q: %w", offset, t.p.name, err)
 	}
-	if hook := t.r.hooks.Committed; hook != nil && stored {
-		hook(t.event(offset))
+	if hook := t.hooks.Committed; hook != nil && stored {
+		hook(t.event(t.p.name, offset))
 	}
 	return nil
 }
 
-func (t *term) save(ctx context.Context, offset int64) (stored bool, err error) {
+func (t *term) flushAndStore(ctx context.Context, offset int64) (stored bool, err error) {
 	select {
 	case t.committing <- struct{}{}:
 		defer func() { <-t.committing }()
 	case <-ctx.Done():
 		return false, context.Cause(ctx)
 	}
-	cfg := t.r.cfg
 	if t.unflushed != nil || offset <= t.committed.Load() {
 		return false, t.unflushed
 	}
-	if cfg.BeforeCommit != nil && !t.lost() {
-		// What it failed to flush may be gone, so a later success would prove nothing.
-		if t.unflushed = guard(func() error { return cfg.BeforeCommit(ctx, t.w.name, offset) }); t.unflushed != nil {
-			t.refuse(t.unflushed, fmt.Sprintf("commit offset %d of partition %q", offset, t.w.name), ctx.Err() != nil)
+	if flush := t.cfg.BeforeCommit; flush != nil && t.owned.Err() == nil {
+		if err := errs.Guard(func() error { return flush(ctx, t.p.name, offset) }); err != nil {
+			// What it failed to flush may be gone, so a later success would prove nothing.
+			t.unflushed = t.refusal(err)
+			if ctx.Err() != nil {
+				t.unflushed = errs.Errorf(errPassing, "%w", err)
+			}
+			t.p.post(termFailed{t, fmt.Errorf("commit offset %d of partition %q: %w", offset, t.p.name, t.unflushed)})
 			return false, t.unflushed
 		}
 	}
-	if t.lost() {
-		return false, ErrOwnershipLost
-	}
-	if err := cfg.storeOn(t.lease.Conn).Save(ctx, cfg.Group, t.w.name, offset); err != nil {
+	t.attempted.Store(max(t.attempted.Load(), offset))
+	if err := t.store(ctx, offset); err != nil {
 		return false, err
 	}
 	t.committed.Store(offset)
 	return true, nil
+}
+
+// store writes the group's offset, while the partition is known to be the term's.
+func (t *term) store(ctx context.Context, offset int64) error {
+	return t.p.tracker.withStore(ctx, func(ctx context.Context, s Store) error {
+		if !t.p.gate.Wait(ctx, dispatch.Unproven) {
+			return context.Cause(ctx)
+		}
+		return errs.Guard(func() error { return s.Save(ctx, t.cfg.Group, t.p.name, offset) })
+	})
 }

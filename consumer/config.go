@@ -66,7 +66,8 @@ type Config struct {
 	CommitInterval time.Duration
 	// CommitEvery also commits after this many messages of a partition.
 	CommitEvery int
-	// ManualCommit leaves all commits to Commit and CommitOffset.
+	// ManualCommit leaves commits to Commit and CommitOffset. The consumer only
+	// moves one on over the skipped or dead-lettered messages straight after it.
 	ManualCommit bool
 	// BeforeCommit is called before an offset is stored, to flush whatever the
 	// handler has buffered. It can run beside the handler, and after OnRevoked;
@@ -102,7 +103,8 @@ type Config struct {
 	RefreshInterval time.Duration
 }
 
-// Gap is a run of offsets that retention removed before they were read.
+// Gap is a run of offsets that retention removed before they were read. First is 0
+// if retention has removed the group's stored offset too.
 type Gap struct {
 	Partition   string
 	First, Last int64
@@ -198,6 +200,14 @@ func (cfg *Config) checkFilter() error {
 // commits reports whether the consumer commits by itself.
 func (cfg *Config) commits() bool { return cfg.Group != "" && !cfg.ManualCommit }
 
+// startOf is where to begin a partition that has no stored offset.
+func (cfg *Config) startOf(partition string, original bool) Position {
+	if p, ok := cfg.StartAt[partition]; ok || !original {
+		return p
+	}
+	return cfg.Start
+}
+
 // choose lists, once each, the partitions that the consumer reads.
 func (cfg *Config) choose(all []string) ([]string, error) {
 	for _, name := range slices.AppendSeq(slices.Clone(cfg.Partitions), maps.Keys(cfg.StartAt)) {
@@ -212,4 +222,13 @@ func (cfg *Config) choose(all []string) ([]string, error) {
 		}
 	}
 	return chosen, nil
+}
+
+// keyOf is a message's key for Concurrency.
+func (cfg *Config) keyOf(d *superstream.Delivery) string {
+	if cfg.KeyOf != nil {
+		return cfg.KeyOf(d)
+	}
+	key, _ := d.Key()
+	return key
 }

@@ -13,40 +13,13 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
-	"github.com/warren/warren/codec"
+	"github.com/warren/warren/consumer/internal/dispatch"
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/superstream"
 )
-
-// Handler handles one message. It is called for one message at a time in each
-// partition, and for several partitions at once. An error or a panic goes to
-// [Config.OnFailure].
-//
-// Its context has the values of Run's, but outlives it: it ends when the
-// partition is lost, or when [Config.DrainTimeout] has run out.
-type Handler func(ctx context.Context, d *superstream.Delivery) error
-
-// BatchHandler is a [Handler] for a run of messages from one partition, in
-// order. A batch is never empty, and succeeds or fails as a whole.
-type BatchHandler func(ctx context.Context, batch []superstream.Delivery) error
-
-// Middleware wraps every call of a handler, retries included. Around a
-// [Handler] it sees batches of one.
-type Middleware func(next BatchHandler) BatchHandler
-
-// Decode returns a handler that decodes each body for handle. A body that does
-// not decode is a failure like any other.
-func Decode[T any](c codec.Codec[T], handle func(ctx context.Context, v T, d *superstream.Delivery) error) Handler {
-	return func(ctx context.Context, d *superstream.Delivery) error {
-		v, err := c.Decode(d.Body)
-		if err != nil {
-			return err
-		}
-		return handle(ctx, v, d)
-	}
-}
 
 // Consumer reads one super stream. Its methods are safe for concurrent use,
 // from handlers too, but it runs only once at a time.
@@ -54,12 +27,12 @@ type Consumer struct {
 	cfg     Config
 	cluster *superstream.Cluster
 
-	mu       sync.Mutex
-	running  bool
-	workers  []*worker       // of the current run, or else the last
-	pauseAll bool            // holds for the partitions that are not in paused
-	paused   map[string]bool // by partition
-	resumed  chan struct{}   // closed and replaced when a partition may go on
+	running atomic.Bool
+
+	mu         sync.Mutex
+	partitions []*partition    // of the current run, or else the last
+	pauseAll   bool            // holds for the partitions that are not in paused
+	paused     map[string]bool // by partition
 }
 
 // New checks cfg and returns a consumer. It does not touch the broker, and has
@@ -71,7 +44,7 @@ func New(cluster *superstream.Cluster, cfg Config) (*Consumer, error) {
 	if err := cfg.complete(); err != nil {
 		return nil, err
 	}
-	return &Consumer{cfg: cfg, cluster: cluster, paused: map[string]bool{}, resumed: make(chan struct{})}, nil
+	return &Consumer{cfg: cfg, cluster: cluster, paused: map[string]bool{}}, nil
 }
 
 // Run gives each message to handle, until ctx ends, the end set by StopAtEnd or
@@ -83,7 +56,7 @@ func (c *Consumer) Run(ctx context.Context, handle Handler) error {
 	if handle == nil {
 		return errNoHandler
 	}
-	return c.run(ctx, target{handle: func(ctx context.Context, one []superstream.Delivery) error { return handle(ctx, &one[0]) }})
+	return c.run(ctx, dispatch.Handler{Each: handle})
 }
 
 // RunBatch is Run for a handler of batches. A batch has what has arrived, up to
@@ -92,7 +65,18 @@ func (c *Consumer) RunBatch(ctx context.Context, handle BatchHandler) error {
 	if handle == nil {
 		return errNoHandler
 	}
-	return c.run(ctx, target{handle: handle, batches: true})
+	return c.run(ctx, dispatch.Handler{Batch: handle})
+}
+
+// RunDeferred is Run for a handler that finishes its messages later, in any order.
+// Offsets are committed up to the oldest message that is not done, and a hand-over
+// waits for those that were started. A message takes its room in the buffer until
+// it and all before it are done.
+func (c *Consumer) RunDeferred(ctx context.Context, handle DeferredHandler) error {
+	if handle == nil {
+		return errNoHandler
+	}
+	return c.run(ctx, dispatch.Handler{Deferred: handle})
 }
 
 var errNoHandler = errs.Invalid("the handler is nil")
@@ -110,8 +94,8 @@ func (c *Consumer) setPaused(paused bool, partitions []string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, name := range partitions {
-		if len(c.workers) > 0 && !slices.ContainsFunc(c.workers, func(w *worker) bool { return w.name == name }) {
-			return errs.Invalid("the consumer has no partition %q: use a name such as %q", name, c.workers[0].name)
+		if len(c.partitions) > 0 && c.partition(name) == nil {
+			return errs.Invalid("the consumer has no partition %q: use a name such as %q", name, c.partitions[0].name)
 		}
 	}
 	if len(partitions) == 0 {
@@ -121,14 +105,12 @@ func (c *Consumer) setPaused(paused bool, partitions []string) error {
 	for _, name := range partitions {
 		c.paused[name] = paused
 	}
-	for _, w := range c.workers {
-		if !paused && (len(partitions) == 0 || slices.Contains(partitions, w.name)) {
-			w.parked = nil
+	for _, p := range c.partitions {
+		p.gate.Set(dispatch.Paused, c.isPaused(p.name))
+		if !paused && (len(partitions) == 0 || slices.Contains(partitions, p.name)) {
+			p.gate.Set(dispatch.Parked, false)
 		}
-		c.updateHeld(w)
 	}
-	close(c.resumed)
-	c.resumed = make(chan struct{})
 	return nil
 }
 
@@ -139,52 +121,37 @@ func (c *Consumer) isPaused(partition string) bool {
 	return c.pauseAll
 }
 
-// updateHeld needs the lock.
-func (c *Consumer) updateHeld(w *worker) { w.held.Store(w.parked != nil || c.isPaused(w.name)) }
-
-func (c *Consumer) setParked(w *worker, cause error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	w.parked = cause
-	c.updateHeld(w)
-}
-
-// awaitResume waits while w is paused or parked. It returns false if ctx ends.
-func (c *Consumer) awaitResume(ctx context.Context, w *worker) bool {
-	for w.held.Load() {
-		c.mu.Lock()
-		resumed, held := c.resumed, w.held.Load()
-		c.mu.Unlock()
-		if held {
-			select {
-			case <-resumed:
-			case <-ctx.Done():
-				return false
-			}
-		}
+// partition returns nil if there is none of that name. It needs the lock.
+func (c *Consumer) partition(name string) *partition {
+	if i := slices.IndexFunc(c.partitions, func(p *partition) bool { return p.name == name }); i >= 0 {
+		return c.partitions[i]
 	}
-	return ctx.Err() == nil
+	return nil
 }
 
-func (c *Consumer) currentWorkers() []*worker {
+func (c *Consumer) currentPartitions() []*partition {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.Clone(c.workers)
+	return slices.Clone(c.partitions)
 }
 
-// Commit stores how far each owned partition has been handled, and checks that
-// it was stored. The message that a running handler has is not included.
+// Commit stores how far each owned partition has been handled. The message that a
+// running handler has is not included. It returns nil only once the offsets would
+// outlive their partitions' leaders.
 func (c *Consumer) Commit(ctx context.Context) error {
 	if c.cfg.Group == "" {
 		return errNoGroup
 	}
-	var all []error
-	for _, w := range c.currentWorkers() {
-		if t := w.term.Load(); t != nil {
-			all = append(all, t.commit(ctx, t.handled.Load()))
+	partitions := c.currentPartitions()
+	results := make([]error, len(partitions))
+	var commits sync.WaitGroup
+	for i, p := range partitions {
+		if t := p.owned(); t != nil {
+			commits.Go(func() { results[i] = t.commit(ctx, t.dispatcher.Handled()) })
 		}
 	}
-	return errors.Join(all...)
+	commits.Wait()
+	return errors.Join(results...)
 }
 
 // CommitOffset stores offset as the last one handled in a partition. An offset
@@ -194,15 +161,20 @@ func (c *Consumer) CommitOffset(ctx context.Context, partition string, offset in
 	if c.cfg.Group == "" {
 		return errNoGroup
 	}
-	for _, w := range c.currentWorkers() {
-		if t := w.term.Load(); t != nil && w.name == partition {
-			if read := t.read.Load(); offset > read {
-				return errs.Invalid("offset %d of partition %q has not been read yet (the last is %d), and committing it would skip messages", offset, partition, read)
-			}
-			return t.commit(ctx, offset)
-		}
+	c.mu.Lock()
+	p := c.partition(partition)
+	c.mu.Unlock()
+	var t *term
+	if p != nil {
+		t = p.owned()
 	}
-	return notOwned(partition)
+	if t == nil {
+		return notOwned(partition)
+	}
+	if read := t.dispatcher.Read(); offset > read {
+		return errs.Invalid("offset %d of partition %q has not been read yet (the last is %d), and committing it would skip messages", offset, partition, read)
+	}
+	return t.commit(ctx, offset)
 }
 
 // PartitionStatus is a consumer's state on one partition.
@@ -221,28 +193,19 @@ type PartitionStatus struct {
 	Handled, Committed int64
 	// BufferedBytes is what the partition takes of [Config.BufferBytes].
 	BufferedBytes int
-	// Err is why the partition is parked or recovering.
+	// Retries counts the calls of the handler that followed a failure, in this run.
+	Retries int64
+	// Err is why the partition is parked or recovering, or its handler is being retried.
 	Err error
 }
 
 // Status describes each partition of the current run, or else of the last, in
 // the broker's order. It does not touch the broker; for that there is [Lag].
 func (c *Consumer) Status() []PartitionStatus {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	status := make([]PartitionStatus, len(c.workers))
-	for i, w := range c.workers {
-		s := PartitionStatus{
-			Partition: w.name, Owned: w.term.Load() != nil, Connected: w.connected,
-			Paused: c.isPaused(w.name), Parked: w.parked != nil, Handled: -1, Committed: -1, Err: w.trouble,
-		}
-		if s.Parked {
-			s.Err = w.parked
-		}
-		if t := w.latest.Load(); t != nil {
-			s.Handled, s.Committed, s.BufferedBytes = t.handled.Load(), t.committed.Load(), t.feed.buffered()
-		}
-		status[i] = s
+	partitions := c.currentPartitions()
+	status := make([]PartitionStatus, len(partitions))
+	for i, p := range partitions {
+		status[i] = p.status()
 	}
 	return status
 }

@@ -2,8 +2,9 @@ package consumer
 
 import (
 	"errors"
-	"fmt"
 
+	"github.com/warren/warren/consumer/internal/dispatch"
+	"github.com/warren/warren/consumer/internal/fetch"
 	"github.com/warren/warren/internal/errs"
 )
 
@@ -14,23 +15,30 @@ var (
 	ErrOwnershipLost = errors.New("the partition is not owned")
 	// ErrOffsetOutOfRange is a partition that no longer has the offset that was
 	// reached, as when it has been deleted and created again.
-	ErrOffsetOutOfRange = errors.New("offset out of range")
+	ErrOffsetOutOfRange = fetch.ErrOutOfRange
 	// ErrDrainTimeout is the cause of a handler's context when the drain timeout
 	// has run out. Run returns it if the handler still does not return.
 	ErrDrainTimeout = errors.New("the drain timeout ran out")
 )
 
-// errStopped is work that was left undone because the term is ending.
-var errStopped = errors.New("stopped")
+// Outage marks a handler's error as trouble with something that the handler needs,
+// such as its database. The message is tried again for as long as that lasts,
+// whatever the failure policy, and is never skipped or dead-lettered. Outage(nil) is nil.
+func Outage(err error) error { return mark(dispatch.ErrOutage, err) }
+
+// BadMessage marks a handler's error as the message's own fault. It goes to the
+// policy's Then at once, without retries. BadMessage(nil) is nil.
+func BadMessage(err error) error { return mark(dispatch.ErrBadMessage, err) }
+
+func mark(kind, err error) error {
+	if err == nil {
+		return nil
+	}
+	return errs.Errorf(kind, "%w", err)
+}
 
 func notOwned(partition string) error {
 	return errs.Errorf(ErrOwnershipLost, "this consumer does not own partition %q", partition)
-}
-
-func outOfRange(partition string, offset int64) error {
-	return errs.Final(errs.Errorf(ErrOffsetOutOfRange,
-		"partition %q no longer has offset %d, so it was deleted and created again, or the stored offset is wrong: reset the group's offsets if it has any, and run again",
-		partition, offset))
 }
 
 // HandlerError is a message that could not be handled.
@@ -44,9 +52,7 @@ type HandlerError struct {
 	Err error
 }
 
-func (e *HandlerError) Error() string {
-	return fmt.Sprintf("handle offset %d of partition %q: %v", e.Offset, e.Partition, e.Err)
-}
+func (e *HandlerError) Error() string { return (*dispatch.Failure)(e).Error() }
 
 // Unwrap gives the cause.
 func (e *HandlerError) Unwrap() error { return e.Err }

@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/warren/warren/consumer/internal/dispatch"
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/producer"
@@ -19,6 +20,10 @@ import (
 // FailurePolicy says what follows a handler's error or panic, or a message that
 // does not decode. Its zero value stops the run at the first. So does any error
 // that matches [superstream.ErrConfig], since every message would meet it.
+//
+// An [Outage] is retried for as long as it lasts, and so is an error that matches
+// [superstream.ErrUnavailable] if Then is Skip or DeadLetter. A [BadMessage] is
+// never retried.
 type FailurePolicy struct {
 	// Retries is how many more times the handler is called. Negative means until
 	// it succeeds. A hand-over or the run's end cuts retries short, and leaves
@@ -46,21 +51,19 @@ const (
 	// Park holds the partition at the message until Resume or a hand-over, while
 	// the others go on. With StopAtEnd, the run returns the error once they are done.
 	Park
-	// Skip counts the message as handled. A batch that fails is first offered
-	// again one message at a time, to find those at fault.
+	// Skip counts the message as handled. A batch that fails is first halved,
+	// again and again, to find the messages at fault.
 	Skip
 	// DeadLetter is Skip after the message has been stored in DeadLetterStream,
 	// with the headers x-failed-partition, x-failed-offset, x-failed-group and
-	// x-failed-reason. Of a message that cannot be sent on with them, only those
-	// headers and x-failed-omitted are stored. If that fails, the run stops.
+	// x-failed-reason. Of a message that is too large with them, only those
+	// headers and x-failed-omitted are stored. The partition waits while that stream
+	// is unavailable, and if it refuses the message the run stops.
 	DeadLetter
 )
 
 // maxReason bounds the error text in a dead letter.
 const maxReason = 1024
-
-// errSplit asks for a failed batch to be offered again one message at a time.
-var errSplit = errors.New("split the batch")
 
 func (p *FailurePolicy) complete() error {
 	p.Backoff = cmp.Or(p.Backoff, 100*time.Millisecond)
@@ -78,101 +81,103 @@ func (p *FailurePolicy) complete() error {
 	return nil
 }
 
-// settle applies the policy to a batch that has failed once. It returns nil if
-// the batch is done with.
-func (t *term) settle(batch []superstream.Delivery, cause error, again func() error) error {
-	policy := &t.r.cfg.OnFailure
-	failure := HandlerError{Partition: t.w.name, Offset: batch[0].Offset}
-	retries, pause := 0, min(policy.Backoff, policy.MaxBackoff)
-	patience := t.intake
-	if t.r.cfg.Concurrency > 1 {
-		patience = t.ctx
+// policy is the failure policy as the dispatcher takes it.
+func (r *run) policy(p *partition) dispatch.Policy {
+	cfg := &r.cfg.OnFailure
+	policy := dispatch.Policy{
+		Retries: cfg.Retries, Backoff: retry.Backoff{First: cfg.Backoff, Max: cfg.MaxBackoff},
+		Retrying: func(f *dispatch.Failure) {
+			p.retries.Add(1)
+			r.log.Warn("retrying", "partition", f.Partition, "offset", f.Offset, "attempts", f.Attempts, "error", f.Err)
+			if hook := r.hooks.Retrying; hook != nil {
+				hook(superstream.RetryEvent{PartitionEvent: r.event(f.Partition, f.Offset), Attempts: f.Attempts, Err: f.Err})
+			}
+		},
 	}
-	for ; cause != nil; cause = again() {
-		failure.Attempts, failure.Err = failure.Attempts+1, cause
-		switch {
-		case t.ctx.Err() != nil || errors.Is(cause, errStopped): // The message is not at fault.
-			return errStopped
-		case t.lease != nil && errors.Is(cause, ErrOwnershipLost):
-			return cause
-		case errors.Is(cause, superstream.ErrConfig):
-			return new(failure)
-		case policy.Retries < 0 || retries < policy.Retries:
-			if !retry.Sleep(patience, pause/2+rand.N(pause/2+1)) {
-				return errStopped
-			}
-			retries, pause = retries+1, pause+min(pause, policy.MaxBackoff-pause)
-		case policy.Then == Stop:
-			return new(failure)
-		case policy.Then == Park:
-			if !t.r.quota.without(t.intake, len(batch), func() bool { return t.park(new(failure)) }) {
-				return errStopped
-			}
-			retries, pause = 0, min(policy.Backoff, policy.MaxBackoff)
-		case len(batch) > 1:
-			return errSplit
-		default:
-			return t.discard(&batch[0], new(failure))
-		}
+	if r.cfg.Group != "" {
+		policy.Lost = ErrOwnershipLost
+	}
+	switch cfg.Then {
+	case Stop:
+	case Park:
+		policy.Park = r.park
+	case Skip, DeadLetter:
+		policy.Discard = r.discard
+	}
+	return policy
+}
+
+func (r *run) report(ctx context.Context, what string, f *dispatch.Failure) {
+	r.log.Warn(what, "partition", f.Partition, "offset", f.Offset, "error", f.Err)
+	if report := r.cfg.OnFailure.Report; report != nil {
+		report(ctx, (*HandlerError)(f))
+	}
+}
+
+// errGivenUp ends a partition that is parked in a run that must end.
+var errGivenUp = errors.New("given up")
+
+func (r *run) park(ctx context.Context, f *dispatch.Failure) error {
+	r.report(ctx, "partition parked", f)
+	if r.cfg.StopAtEnd {
+		r.note(f)
+		return errGivenUp
 	}
 	return nil
 }
 
-func (t *term) report(what string, failure *HandlerError) {
-	t.r.pool.Log().Warn(what, "partition", failure.Partition, "offset", failure.Offset, "error", failure.Err)
-	if report := t.r.cfg.OnFailure.Report; report != nil {
-		report(t.ctx, failure)
-	}
-}
-
-// park holds the partition, and reports whether it was resumed.
-func (t *term) park(failure *HandlerError) bool {
-	t.r.c.setParked(t.w, failure)
-	t.report("partition parked", failure)
-	if t.r.cfg.StopAtEnd {
-		t.r.note(failure)
-		t.givenUp.Store(true)
-		return false
-	}
-	return t.r.c.awaitResume(t.intake, t.w)
-}
-
-func (t *term) discard(d *superstream.Delivery, failure *HandlerError) error {
-	if t.r.deadLetters == nil {
-		t.report("message skipped", failure)
+func (r *run) openDeadLetters(cluster *superstream.Cluster, reading []string) (err error) {
+	to := r.cfg.OnFailure.DeadLetterStream
+	if to == "" {
 		return nil
 	}
-	letter := t.deadLetter(d, failure.Err)
-	err := t.r.deadLetters.SendWait(t.ctx, letter)
-	if errors.Is(err, producer.ErrTooLarge) || errors.Is(err, producer.ErrInvalidMessage) {
-		letter = t.deadLetter(&superstream.Delivery{Partition: d.Partition, Offset: d.Offset}, failure.Err)
-		letter.Properties.Headers["x-failed-omitted"] = err.Error()
-		err = t.r.deadLetters.SendWait(t.ctx, letter)
+	if slices.Contains(reading, to) {
+		return invalid("OnFailure.DeadLetterStream is a partition of the stream being read: use another")
 	}
+	r.deadLetters, err = producer.New(r.ctx, cluster, producer.Config{Stream: to, DeliveryTimeout: -1, WithdrawUnsent: true})
 	if err != nil {
-		if t.ctx.Err() != nil {
-			return errStopped
-		}
-		failure.Err = fmt.Errorf("%w; and it could not be dead-lettered: %w", failure.Err, err)
-		return failure
+		return fmt.Errorf("open the dead-letter stream: %w", err)
 	}
-	t.report("message dead-lettered", failure)
 	return nil
 }
 
-// deadLetter copies d. If d is malformed, all its bytes become the body.
-func (t *term) deadLetter(d *superstream.Delivery, cause error) superstream.Message {
-	var properties superstream.Properties
+func (r *run) discard(ctx context.Context, d *superstream.Delivery, f *dispatch.Failure) error {
+	if r.deadLetters == nil {
+		r.report(ctx, "message skipped", f)
+		return nil
+	}
+	whole := superstream.Message{Body: d.Raw} // For a message that is malformed.
 	msg, err := d.Message()
 	if err != nil {
-		msg = superstream.Message{Body: d.Raw}
-	} else {
+		msg = whole
+	}
+	err = r.deadLetters.SendWait(ctx, r.deadLetter(msg, f))
+	if errors.Is(err, producer.ErrInvalidMessage) {
+		err = r.deadLetters.SendWait(ctx, r.deadLetter(whole, f))
+	}
+	if errors.Is(err, producer.ErrTooLarge) {
+		letter := r.deadLetter(superstream.Message{}, f)
+		letter.Properties.Headers["x-failed-omitted"] = err.Error()
+		err = r.deadLetters.SendWait(ctx, letter)
+	}
+	if err != nil {
+		f.Err = fmt.Errorf("%w; and it could not be dead-lettered: %w", f.Err, err)
+		return f
+	}
+	r.report(ctx, "message dead-lettered", f)
+	return nil
+}
+
+// deadLetter adds a failure's headers to a copy of msg.
+func (r *run) deadLetter(msg superstream.Message, f *dispatch.Failure) superstream.Message {
+	var properties superstream.Properties
+	if msg.Properties != nil {
 		properties = *msg.Properties
 	}
-	reason := cause.Error()
+	reason := f.Err.Error()
 	headers := map[string]any{}
 	maps.Copy(headers, properties.Headers)
-	headers["x-failed-partition"], headers["x-failed-offset"], headers["x-failed-group"] = d.Partition, d.Offset, t.r.cfg.Group
+	headers["x-failed-partition"], headers["x-failed-offset"], headers["x-failed-group"] = f.Partition, f.Offset, r.cfg.Group
 	headers["x-failed-reason"] = strings.ToValidUTF8(reason[:min(len(reason), maxReason)], "\uFFFD")
 	properties.Headers, msg.Properties = headers, &properties
 	return msg

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"iter"
 
+	"github.com/warren/warren/consumer/internal/dispatch"
+	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/superstream"
 )
 
@@ -21,14 +23,15 @@ func (c *Consumer) Messages(ctx context.Context) iter.Seq2[*superstream.Delivery
 			left       bool
 			err        error
 		)
-		to := target{
-			handle: func(_ context.Context, one []superstream.Delivery) error {
-				if left = left || !yield(&one[0], nil); left {
-					return errStopped
+		to := dispatch.Handler{
+			Each: func(_ context.Context, d *superstream.Delivery) error {
+				left = left || !yield(d, nil)
+				if left {
+					return dispatch.ErrStopped
 				}
 				return nil
 			},
-			relay: func(ctx context.Context, work func()) bool {
+			Relay: func(ctx context.Context, work func()) bool {
 				finished := make(chan struct{})
 				select {
 				case jobs <- func() { defer close(finished); work() }:
@@ -45,8 +48,9 @@ func (c *Consumer) Messages(ctx context.Context) iter.Seq2[*superstream.Delivery
 		}()
 		defer func() { // Also when the loop's body panics.
 			cancel()
-			if <-done; left && err != nil && !errors.Is(err, context.Canceled) {
-				c.log().Warn("the run failed after its loop had ended", "stream", c.cfg.Stream, "error", err)
+			<-done
+			if left && err != nil && !errors.Is(err, context.Canceled) {
+				access.Pool(c.cluster).Log().Warn("the run failed after its loop had ended", "stream", c.cfg.Stream, "error", err)
 			}
 		}()
 		for !left {
@@ -61,30 +65,4 @@ func (c *Consumer) Messages(ctx context.Context) iter.Seq2[*superstream.Delivery
 			}
 		}
 	}
-}
-
-// relay handles messages in the range loop. Only middleware can fail there.
-func (s *serial) relay(batch []superstream.Delivery) (n int, err error) {
-	t := s.t
-	run := func(batch []superstream.Delivery, n *int) error {
-		err := errStopped // It stays if the loop's body panics.
-		t.r.relay(t.intake, func() { err = s.each(batch, n) })
-		return err
-	}
-	if err = run(batch, &n); err == nil || errors.Is(err, errStopped) {
-		return n, err
-	}
-	one := batch[n : n+1 : n+1]
-	err = t.settle(one, err, func() error {
-		var handled int
-		if err := run(one, &handled); err != nil || handled == 1 {
-			return err
-		}
-		return errStopped
-	})
-	if err != nil {
-		return n, err
-	}
-	t.handled.Store(one[0].Offset)
-	return n + 1, nil
 }

@@ -28,7 +28,7 @@ func TestAMemberThatComesAndGoesDuringAHandOverLeavesAnOwner(t *testing.T) {
 // joinAsGhost makes a member that answers the broker and does nothing else, like
 // one that the broker has kept by mistake.
 func joinAsGhost(e *streamtest.Env) {
-	recovery := conn.Recovery{Pool: access.Pool(e.Cluster), Stream: "s-1", Role: conn.Consuming}
+	recovery := conn.Recovery{Pool: access.Pool(e.Cluster), Stream: "s-1", Role: conn.Locking}
 	_, err := recovery.Attach(e.Ctx, func(l *conn.Lease) error {
 		properties := map[string]string{"single-active-consumer": "true", "name": "g", "super-stream": "s"}
 		_, err := l.Subscribe(e.Ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, conn.Sink{})

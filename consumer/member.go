@@ -3,220 +3,322 @@ package consumer
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/warren/warren/consumer/internal/fetch"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
-	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/sac"
 	"github.com/warren/warren/superstream"
 )
 
 const (
-	// maxUpdates bounds the updates that wait for the worker, which takes them at once.
-	maxUpdates = 1024
-	// answerLimit is when a hand-over is cut short, whatever user code is doing.
-	// At 60 s the broker would drop the connection, with all its partitions.
-	answerLimit = 57 * time.Second
+	// maxUpdates bounds the updates that wait for the loop, which takes them at once.
+	maxUpdates = 256
+	// lookSpacing is how far apart a consumer's looks are, over all its partitions,
+	// while nothing seems wrong.
+	lookSpacing = 400 * time.Millisecond
 	// endPoll is how often a standby looks whether the owner has reached the end.
 	endPoll = 200 * time.Millisecond
 )
 
+var errNoOwner = errors.New("the partition seems to have no owner, so the consumer is joining its group again")
+
+func errCutOff(partition string, cause error) error {
+	if cause == nil {
+		cause = errors.New("another member has taken it, or the broker is silent")
+	}
+	return errs.Errorf(ErrOwnershipLost, "partition %q was lost: %v", partition, cause)
+}
+
+// standing is where a partition is with the broker's lock.
+type standing uint8
+
+const (
+	unreached      standing = iota // it has no connection to the leader
+	waitingForTurn                 // it joins when the roster calls it
+	changing                       // it is joining or leaving
+	joined
+	departed
+)
+
+// memberEvent is news of the connection that holds the lock, or of a membership.
+type memberEvent struct {
+	kind   memberEventKind
+	lease  *conn.Lease
+	number int // of the membership
+	err    error
+}
+
+type memberEventKind uint8
+
+const (
+	leaseBegan memberEventKind = iota
+	leaseEnded
+	joinEnded
+	leaveEnded
+)
+
+func (memberEvent) isEvent() {}
+
+// update is the broker's word to a membership.
 type update struct {
+	sub         *conn.Subscription
+	number      int
 	correlation uint32
 	active      bool
 }
 
-// member is a worker's place in the group, on one lease.
+// member does a seat's I/O. The loop alone calls its methods, but for begin.
 //
-// Its subscription never has credit, and serves only as the lock on the
-// partition. Each term reads through a subscription of its own, so no chunk or
-// credit can carry over from one activation to the next.
+// Its subscription never has credit, and serves only as the lock on the partition.
+// Each term reads through a subscription of its own, so no chunk or credit can carry
+// over from one activation to the next. Every member locks on the partition's
+// leader, so when a node takes the owner's lock with it, all of them know.
 type member struct {
-	w       *worker
-	lease   *conn.Lease
-	sub     *conn.Subscription
-	updates chan update
-	state   sac.Member
+	*run
+	life    context.Context // outlasts the loop
+	p       *partition
+	bounds  *bounds
+	helpers *sync.WaitGroup
+	mark    atomic.Pointer[wire.Chunk] // by which the stream is recognised
 
-	term     *term
-	finished chan struct{} // the term's run has returned
-	overdue  *time.Timer
-	watch    *poll // the look-out of a standby
+	seat *sac.Seat
+	wake time.Time
+	news chan update
+
+	lease    *conn.Lease // nil while there is none
+	home     string      // the last lease's node
+	former   *conn.Conn  // of the last membership that was cut off
+	refusals errs.Refusals
+
+	// The latest membership.
+	number   int
+	sub      *conn.Subscription // once it has had an update
+	joinedAt time.Time          // zero until the broker has taken it
+	leave    context.CancelFunc
+	left     chan struct{} // closed when it is gone; nil once the loop knows
 }
 
-// stayInGroup joins the group, and again whenever the membership ends early.
-func (w *worker) stayInGroup() error {
-	for !w.complete && w.r.ctx.Err() == nil {
-		m := &member{w: w, finished: make(chan struct{}, 1)}
-		rejoin := w.r.rejoins.next()
-		if _, err := w.connect(w.r.ctx, m.join); err != nil {
-			if m.sub != nil {
-				m.sub.Close()
-			}
+func newMember(life context.Context, r *run, p *partition, b *bounds, helpers *sync.WaitGroup, partitions int) *member {
+	every := max(time.Second, time.Duration(partitions)*lookSpacing)
+	if r.cfg.StopAtEnd {
+		every = endPoll
+	}
+	p.tracker.init(r.cfg, p.name)
+	return &member{
+		run: r, life: life, p: p, bounds: b, helpers: helpers,
+		seat: sac.NewSeat(every, rand.NewPCG(rand.Uint64(), rand.Uint64())), news: make(chan update, maxUpdates),
+	}
+}
+
+func (m *member) updates() <-chan update {
+	if m == nil {
+		return nil
+	}
+	return m.news
+}
+
+func (m *member) remember(mark wire.Chunk) {
+	if mark.Records > 0 {
+		m.mark.Store(&mark)
+	}
+}
+
+// keep has a helper keep a lease for as long as the loop runs. It calls ended last.
+func (m *member) keep(role conn.Role, of part, attach, serve func(*conn.Lease) error, ended func()) {
+	r, p, life := m.run, m.p, m.life
+	recovery := conn.Recovery{Pool: r.pool, Stream: p.name, Role: role, Persist: p.late || role == conn.Locking, Failed: func(err error) { p.post(troubled{part: of, err: err}) }}
+	m.helpers.Go(func() {
+		defer ended()
+		if err := recovery.Keep(life, attach, serve); life.Err() == nil && (r.ctx.Err() == nil || !errs.Retryable(err)) {
+			r.fail(err)
+		}
+	})
+}
+
+// begin reaches the partition's leader, and stores where a new group starts.
+func (m *member) begin() error {
+	p := m.p
+	m.remember(m.bounds.mark)
+	m.keep(conn.Tracking, trackerPart, func(l *conn.Lease) error {
+		if err := p.tracker.watch(l); err != nil {
 			return err
 		}
-		m.serve(rejoin)
-		lost := context.Cause(m.lease.Context())
-		switch m.lease.Release(); {
-		case final(lost):
-			return lost
-		case lost != nil:
-			w.lookout.former = m.lease.Conn
-			w.recovery.Lost(lost)
-		case !w.complete && w.r.ctx.Err() == nil:
-			w.setLink(false, errNoOwner)
-			retry.Sleep(w.r.ctx, rejoinPause)
+		var mark wire.Chunk
+		if latest := m.mark.Load(); latest != nil {
+			mark = *latest
+		}
+		if t := p.owned(); t != nil && t.feed.Mark().Records > 0 {
+			mark = t.feed.Mark()
+		}
+		return fetch.Recognise(l.Context(), fetch.On(l), p.name, mark)
+	}, func(l *conn.Lease) error {
+		p.post(troubled{part: trackerPart})
+		return p.tracker.serve(m.life, l)
+	}, p.tracker.close)
+	return m.bounds.place(m.run, p)
+}
+
+// connect reaches the leader again, for the lock.
+func (m *member) connect() {
+	p, life := m.p, m.life
+	m.keep(conn.Locking, lockPart, func(*conn.Lease) error { return nil }, func(l *conn.Lease) error {
+		p.post(memberEvent{kind: leaseBegan, lease: l})
+		err := l.Wait(life)
+		p.post(memberEvent{kind: leaseEnded, lease: l, err: err})
+		return err
+	}, func() {})
+}
+
+// takeForMember is the loop's part in a memberEvent.
+func (l *loop) takeForMember(e memberEvent) {
+	m := l.member
+	switch e.kind {
+	case leaseBegan:
+		moved := m.home != "" && m.home != e.lease.Home()
+		m.lease, m.home = e.lease, e.lease.Home()
+		if moved {
+			l.follow(sac.Event{Kind: sac.LeaderMoved})
+		}
+	case leaseEnded:
+		m.lease, m.former, l.trouble[lockPart] = nil, e.lease.Conn, e.err
+		l.follow(sac.Event{Kind: sac.Disconnected})
+	case joinEnded:
+		switch {
+		case e.number != m.number || m.leave == nil:
+		case e.err == nil:
+			m.joinedAt, m.refusals = time.Now(), errs.Refusals{Worked: true}
+			l.trouble[lockPart], l.trouble[ownerPart] = nil, nil
+		case m.refusals.Final(e.err, errs.Retryable(e.err)):
+			l.fail(e.err)
+		default:
+			e.lease.Fail(e.err)
+		}
+	case leaveEnded:
+		if e.number == m.number {
+			m.left = nil
 		}
 	}
-	return nil
 }
 
-func (m *member) join(lease *conn.Lease) (err error) {
-	cfg, updates := m.w.r.cfg, make(chan update, maxUpdates)
-	properties := map[string]string{"single-active-consumer": "true", "name": cfg.Group}
-	if m.w.name != cfg.Stream {
-		properties["super-stream"] = cfg.Stream
+// updated turns an update into the seat's event. One for a membership that has
+// ended was answered when its subscription closed.
+func (m *member) updated(u update) sac.Event {
+	if u.number != m.number || m.leave == nil {
+		return sac.Event{Kind: sac.Tick}
 	}
-	m.lease, m.updates = lease, updates
-	m.sub, err = lease.Subscribe(m.w.r.ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, conn.Sink{
-		Update: func(correlation uint32, active bool) {
-			select {
-			case updates <- update{correlation, active}:
-			default:
-				lease.Fail(errs.Errorf(superstream.ErrUnavailable, "over %d group updates are waiting", maxUpdates))
-			}
-		},
-	})
-	if conn.HasCode(err, wire.PreconditionFailed) {
-		return errs.Invalid("%w: group %q has members that read this partition as a plain stream and as part of a super stream: use one way, or another name", err, cfg.Group)
-	}
-	return err
+	m.sub = u.sub
+	return sac.Event{Kind: sac.Updated, Correlation: u.correlation, Active: u.active}
 }
 
-// serve feeds events to the state machine until the member has left.
-func (m *member) serve(rejoin <-chan struct{}) {
-	stopping, broken := m.w.r.ctx.Done(), m.lease.Context().Done()
-	ended := m.watchEnd()
-	defer ended.stop()
-	m.watch = m.watchOwner()
-	for reached := ended.done; m.state.State() != sac.Left; {
-		select {
-		case u := <-m.updates:
-			m.apply(m.state.Update(u.correlation, u.active))
-		case <-m.finished:
-			m.termFinished()
-		case <-broken:
-			broken = nil
-			m.apply(m.state.Disconnect())
-		case <-stopping:
-			stopping = nil
-			m.apply(m.state.Close())
-		case <-rejoin:
-			rejoin = nil
-			m.apply(m.state.Close())
-		case <-m.watch.done:
-			m.watch = &poll{}
-			m.apply(m.state.Close())
-		case <-reached:
-			reached = nil
-			m.apply(m.state.Close())
-		}
+func (m *member) step(e sac.Event, at sac.Moment) sac.Plan {
+	if m.lease == nil && e.Kind == sac.Called {
+		e.Kind = sac.Tick
 	}
-	m.watch.stop()
-	m.w.complete = m.w.complete || ended.stop()
+	if m.lease != nil && m.lease.Context().Err() == nil {
+		at.Heard = m.lease.Heard()
+	}
+	plan := m.seat.Step(e, at)
+	m.wake = plan.Wake
+	return plan
 }
 
-func (m *member) termFinished() {
-	if m.overdue != nil {
-		m.overdue.Stop()
+// carryOut does a plan's part with the broker.
+func (m *member) carryOut(plan sac.Plan) {
+	if len(plan.Answer) > 0 {
+		m.sub.Answer(plan.Answer...)
 	}
-	if m.lease.Context().Err() != nil {
-		m.apply(m.state.Disconnect())
-	} else if m.w.complete || m.w.r.ctx.Err() != nil {
-		m.apply(m.state.Close())
+	if plan.Leave {
+		m.leave()
+		m.sub, m.joinedAt, m.leave = nil, time.Time{}, nil
 	}
-	if m.apply(m.state.Finished()); m.state.State() == sac.Standby {
-		m.watch = m.watchOwner()
+	if plan.Join {
+		m.join()
 	}
-}
-
-func (m *member) apply(step sac.Step) {
-	if step.Abort {
-		m.term.abort(context.Cause(m.lease.Context()))
-	}
-	if step.Drain {
-		m.term.stop()
-		m.overdue = time.AfterFunc(answerLimit, func() { m.lease.Fail(errors.New("a callback or the store held up the hand-over")) })
-	}
-	if len(step.Answer) > 0 {
-		m.sub.Answer(step.Answer...)
-	}
-	if step.Leave {
-		m.sub.Leave(context.WithoutCancel(m.w.r.ctx))
-	}
-	if step.Start {
-		m.watch.stop()
-		m.watch = &poll{}
-		t := newTerm(m.w, m.lease)
-		m.term = t
-		go func() {
-			defer func() { m.finished <- struct{}{} }()
-			t.run()
-		}()
-	}
-}
-
-// poll is a goroutine that asks a question until the answer is yes.
-type poll struct {
-	done   chan struct{} // closed at yes
-	cancel context.CancelFunc
-	gone   chan struct{}
-}
-
-func startPoll(ctx context.Context, every func() time.Duration, ask func(context.Context) bool) *poll {
-	ctx, cancel := context.WithCancel(ctx)
-	p := &poll{done: make(chan struct{}), cancel: cancel, gone: make(chan struct{})}
-	go func() {
-		defer close(p.gone)
-		for retry.Sleep(ctx, every()) {
-			if ask(ctx) {
-				close(p.done)
+	if errand := plan.Errand; errand != nil {
+		p, b, life := m.p, m.bounds, m.life
+		m.helpers.Go(func() {
+			record, err := p.tracker.run(life, *errand, b.start)
+			if err != nil {
+				p.post(forSeat{Kind: sac.Failed})
 				return
 			}
-		}
-	}()
-	return p
-}
-
-// stop ends the poll, and reports whether the answer was yes. A zero poll
-// asks nothing.
-func (p *poll) stop() bool {
-	if p.cancel == nil {
-		return false
+			p.post(recordRead{record, errand.Look})
+		})
 	}
-	p.cancel()
-	<-p.gone
-	select {
-	case <-p.done:
-		return true
-	default:
-		return false
+	if plan.Ownerless {
+		m.log.Warn("rejoining", "partition", m.p.name, "group", m.cfg.Group, "cause", errNoOwner)
+	}
+	if plan.Reorder {
+		m.suspicious.Store(true)
+		m.wantTurn()
+	}
+	if plan.Reconnect && m.former != nil {
+		m.former.Break(errNoOwner)
+		m.former = nil
 	}
 }
 
-// watchEnd finds out when other members have taken the partition to the run's end.
-func (m *member) watchEnd() *poll {
-	w, cfg := m.w, m.w.r.cfg
-	if !cfg.StopAtEnd {
-		return &poll{}
+// join starts a membership, which lasts until leave is called.
+func (m *member) join() {
+	ctx, leave := context.WithCancel(m.life)
+	before, left := m.left, make(chan struct{})
+	m.number, m.leave, m.left = m.number+1, leave, left
+	cfg, p, lease, number, news := m.cfg, m.p, m.lease, m.number, m.news
+	properties := map[string]string{"single-active-consumer": "true", "name": cfg.Group}
+	if p.name != cfg.Stream {
+		properties["super-stream"] = cfg.Stream
 	}
-	return startPoll(w.r.ctx, func() time.Duration { return endPoll }, func(ctx context.Context) bool {
-		if w.term.Load() != nil {
-			return false
+	sink := conn.Sink{Update: func(sub *conn.Subscription, correlation uint32, active bool) {
+		select {
+		case news <- update{sub, number, correlation, active}:
+		default:
+			lease.Fail(errs.Errorf(superstream.ErrUnavailable, "over %d group updates are waiting", maxUpdates))
 		}
-		stored, ok, err := cfg.storeOn(m.lease.Conn).Load(ctx, cfg.Group, w.name)
-		return err == nil && (ok && stored >= w.end || !ok && w.start > w.end)
+	}}
+	m.helpers.Go(func() {
+		defer p.post(memberEvent{kind: leaveEnded, number: number})
+		defer close(left)
+		if before != nil {
+			<-before
+		}
+		sub, err := lease.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, sink)
+		if conn.HasCode(err, wire.PreconditionFailed) {
+			err = errs.Invalid("%w: group %q has members that read this partition as a plain stream and as part of a super stream: use one way, or another name", err, cfg.Group)
+		}
+		p.post(memberEvent{kind: joinEnded, lease: lease, number: number, err: err})
+		if err == nil {
+			<-ctx.Done()
+			sub.Leave(context.WithoutCancel(ctx))
+		}
 	})
+}
+
+// passedOver reports whether the broker has had time to choose this member, if it would.
+func (m *member) passedOver() bool { return !m.joinedAt.IsZero() && time.Since(m.joinedAt) > endPoll }
+
+// awaitLeave waits until the broker has heard that the member has left.
+func (m *member) awaitLeave() {
+	if m != nil && m.left != nil {
+		<-m.left
+	}
+}
+
+func (m *member) standing(in phase) standing {
+	switch {
+	case in == ended:
+		return departed
+	case m.lease == nil:
+		return unreached
+	case !m.joinedAt.IsZero():
+		return joined
+	case m.left == nil && m.seat.NeedsCall():
+		return waitingForTurn
+	}
+	return changing
 }

@@ -67,15 +67,25 @@ func PlanReset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to
 func Reset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to Position) ([]OffsetChange, error) {
 	changes, err := PlanReset(ctx, cluster, cfg, to)
 	for _, change := range changes {
-		if err := withStore(ctx, cluster, &cfg, func(s Store) error { return s.Save(ctx, cfg.Group, change.Partition, change.To-1) }); err != nil {
+		if err := withStore(ctx, cluster, &cfg, change.Partition, func(s Store) error { return s.Save(ctx, cfg.Group, change.Partition, change.To-1) }); err != nil {
 			return nil, fmt.Errorf("reset partition %q: %w", change.Partition, err)
 		}
 	}
 	return changes, err
 }
 
-func withStore(ctx context.Context, cluster *superstream.Cluster, cfg *Config, use func(Store) error) error {
-	return access.Pool(cluster).WithControl(ctx, func(c *conn.Conn) error { return use(cfg.storeOn(c)) })
+func withStore(ctx context.Context, cluster *superstream.Cluster, cfg *Config, partition string, use func(Store) error) error {
+	pool := access.Pool(cluster)
+	if cfg.Store != nil {
+		_, err := conn.Retry(ctx, pool, func() (struct{}, error) { return struct{}{}, use(cfg.Store) })
+		return err
+	}
+	recovery := conn.Recovery{Pool: pool, Stream: partition, Role: conn.Consuming, OnLeader: true}
+	leader, err := recovery.Attach(ctx, func(l *conn.Lease) error { return use(brokerStore{l}) })
+	if err == nil {
+		leader.Release()
+	}
+	return err
 }
 
 // survey finds each partition's lag, and makes a result of it.
@@ -114,7 +124,7 @@ func survey[T any](ctx context.Context, cluster *superstream.Cluster, cfg Config
 
 func lagOf(ctx context.Context, cluster *superstream.Cluster, cfg *Config, partition string) (PartitionLag, error) {
 	lag := PartitionLag{Partition: partition}
-	err := withStore(ctx, cluster, cfg, func(s Store) (err error) {
+	err := withStore(ctx, cluster, cfg, partition, func(s Store) (err error) {
 		lag.Committed, lag.Stored, err = s.Load(ctx, cfg.Group, partition)
 		return err
 	})

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/warren/warren/consumer/internal/dispatch"
+	"github.com/warren/warren/consumer/internal/fetch"
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/producer"
@@ -16,70 +18,63 @@ import (
 	"github.com/warren/warren/topology"
 )
 
-// target is where a run's messages go.
-type target struct {
-	handle  BatchHandler
-	batches bool // otherwise handle takes one message at a time
-	// relay, for the iterator, runs work on the goroutine of the range loop. It
-	// returns false if ctx ends before work starts.
-	relay func(ctx context.Context, work func()) bool
-}
-
-// run is one call of Run, RunBatch or Messages.
+// run is what the partitions of one call of Run, or of its like, have in common.
 type run struct {
-	target
-	c     *Consumer
-	cfg   *Config
-	pool  *conn.Pool
-	hooks *superstream.Hooks
+	cfg     *Config
+	pool    *conn.Pool
+	hooks   *superstream.Hooks
+	log     *slog.Logger
+	handler dispatch.Handler
 
-	ctx         context.Context // ends when no more messages are to be taken
-	stop        context.CancelFunc
-	goroutines  sync.WaitGroup
+	alive context.Context // ends with the caller's context, or at a failure
+	abort context.CancelFunc
+	ctx   context.Context // also ends when MaxMessages is reached
+
 	share       atomic.Int64 // each partition's part of the buffer
-	quota       *quota
-	filter      *filter
+	quota       *dispatch.Quota
+	filter      *fetch.Filter
 	deadLetters *producer.Producer
-	rejoins     rejoins
+	turnWanted  chan struct{} // a partition needs the roster
+	suspicious  atomic.Bool   // and seems to have no owner
 
 	mu  sync.Mutex
 	err error // the first
 }
 
-func (c *Consumer) run(ctx context.Context, to target) error {
-	if c.cfg.Concurrency > 1 && (to.batches || to.relay != nil) {
-		return invalid("Concurrency works with Run, not with RunBatch or Messages")
+func (c *Consumer) run(ctx context.Context, handler dispatch.Handler) error {
+	if c.cfg.Concurrency > 1 && (handler.Each == nil || handler.Relay != nil) {
+		return invalid("Concurrency works with Run only")
 	}
-	c.mu.Lock()
-	running := c.running
-	if c.running = true; !running {
-		c.workers = nil
-	}
-	c.mu.Unlock()
-	if running {
+	if !c.running.CompareAndSwap(false, true) {
 		return errors.New("the consumer is running already: make another with New")
 	}
-	defer func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.running = false
-	}()
+	defer c.running.Store(false)
+	c.mu.Lock()
+	c.partitions = nil
+	c.mu.Unlock()
 
-	r := &run{target: to, c: c, cfg: &c.cfg, pool: access.Pool(c.cluster), hooks: access.Hooks(c.cluster), filter: newFilter(&c.cfg)}
-	for _, wrap := range slices.Backward(c.cfg.Middleware) {
-		r.handle = wrap(r.handle)
+	cfg, pool := &c.cfg, access.Pool(c.cluster)
+	r := &run{
+		cfg: cfg, pool: pool, hooks: access.Hooks(c.cluster), log: pool.Log(), handler: wrap(handler, cfg.Middleware),
+		filter: fetch.NewFilter(cfg.Filter, cfg.MatchUnfiltered, cfg.FilterValueOf), turnWanted: make(chan struct{}, 1),
 	}
-	r.ctx, r.stop = context.WithCancel(ctx)
-	defer r.stop()
-	r.quota = newQuota(c.cfg.MaxMessages, r.stop)
-	if err := r.start(); err != nil && (ctx.Err() == nil || errors.Is(ctx.Err(), context.DeadlineExceeded)) {
+	r.alive, r.abort = context.WithCancel(ctx)
+	defer r.abort()
+	var stop context.CancelFunc
+	r.ctx, stop = context.WithCancel(r.alive)
+	defer stop()
+	r.quota = dispatch.NewQuota(cfg.MaxMessages, stop)
+
+	if err := c.supervise(r); err != nil && (ctx.Err() == nil || errors.Is(ctx.Err(), context.DeadlineExceeded)) {
 		r.fail(err)
 	}
-	r.goroutines.Wait()
-	if r.stop(); r.deadLetters != nil {
-		_ = r.deadLetters.Close(r.ctx) // Each dead letter was waited for, or its message is not committed.
+	r.abort()
+	if r.deadLetters != nil {
+		_ = r.deadLetters.Close(r.alive) // Each dead letter was waited for, or its message is not committed.
 	}
-	if ctx.Err() != nil && r.cutShort() {
+	partitions := c.currentPartitions()
+	complete := len(partitions) > 0 && !slices.ContainsFunc(partitions, func(p *partition) bool { return !p.complete })
+	if ctx.Err() != nil && (cfg.StopAtEnd || r.quota != nil) && !complete && !r.quota.Spent() {
 		r.note(fmt.Errorf("the run was stopped before its end: %w", context.Cause(ctx)))
 	}
 	r.mu.Lock()
@@ -87,15 +82,9 @@ func (c *Consumer) run(ctx context.Context, to target) error {
 	return r.err
 }
 
-// cutShort reports whether a run that had an end to reach has not reached it.
-func (r *run) cutShort() bool {
-	workers := r.c.currentWorkers()
-	complete := len(workers) > 0 && !slices.ContainsFunc(workers, func(w *worker) bool { return !w.complete })
-	return (r.cfg.StopAtEnd || r.quota != nil) && !complete && !r.quota.isSpent()
-}
-
-func (r *run) start() error {
-	stream, err := topology.Discover(r.ctx, r.c.cluster, r.cfg.Stream)
+// supervise starts a loop for each partition, and returns when all have ended.
+func (c *Consumer) supervise(r *run) error {
+	stream, err := topology.Discover(r.ctx, c.cluster, r.cfg.Stream)
 	if err != nil {
 		return err
 	}
@@ -103,60 +92,65 @@ func (r *run) start() error {
 	if err != nil {
 		return err
 	}
-	if to := r.cfg.OnFailure.DeadLetterStream; to != "" {
-		if slices.Contains(names, to) {
-			return invalid("OnFailure.DeadLetterStream is a partition of the stream being read: use another")
-		}
-		if r.deadLetters, err = producer.New(r.ctx, r.c.cluster, producer.Config{Stream: to}); err != nil {
-			return fmt.Errorf("open the dead-letter stream: %w", err)
-		}
+	if err := r.openDeadLetters(c.cluster, names); err != nil {
+		return err
 	}
 	original, err := r.originalPartitions(stream)
 	if err != nil {
 		return err
 	}
-	r.add(names, original, false)
+
+	var loops, helpers sync.WaitGroup
+	c.add(r, &loops, names, original)
 	if !stream.Plain && len(r.cfg.Partitions) == 0 && !r.cfg.StopAtEnd && r.cfg.RefreshInterval >= 0 {
-		r.goroutines.Go(r.follow)
+		loops.Go(func() {
+			for names, err := range topology.Watch(r.ctx, c.cluster, r.cfg.Stream, r.cfg.RefreshInterval) {
+				if err == nil { // Otherwise the partitions meet the same trouble, and deal with it.
+					c.add(r, &loops, names, nil)
+				}
+			}
+		})
 	}
+	ctx, cancel := context.WithCancel(r.ctx)
+	if r.cfg.Group != "" {
+		helpers.Go(func() { (&roster{run: r, partitions: c.currentPartitions}).keep(ctx) })
+	}
+	loops.Wait()
+	cancel()
+	helpers.Wait()
 	return nil
 }
 
-// add starts a worker for each of the partitions that has none. Config.Start is
-// for the original ones.
-func (r *run) add(names, original []string, late bool) {
-	c := r.c
+// add starts a loop for each of the partitions that has none. Config.Start is for
+// the original ones.
+func (c *Consumer) add(r *run, loops *sync.WaitGroup, names, original []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	had := len(c.workers)
+	had := len(c.partitions)
 	for _, name := range names {
-		if !slices.ContainsFunc(c.workers, func(w *worker) bool { return w.name == name }) {
-			c.workers = append(c.workers, newWorker(r, name, slices.Contains(original, name), late))
+		if c.partition(name) == nil {
+			c.partitions = append(c.partitions, newPartition(name, r.cfg.startOf(name, slices.Contains(original, name)), had > 0))
 		}
 	}
-	r.share.Store(int64(max(r.cfg.BufferBytes/len(c.workers), 1)))
-	for _, w := range c.workers[had:] {
-		c.updateHeld(w)
-		r.goroutines.Go(w.run)
-	}
-}
-
-func (r *run) follow() {
-	for names, err := range topology.Watch(r.ctx, r.c.cluster, r.cfg.Stream, r.cfg.RefreshInterval) {
-		if err == nil { // Otherwise the workers meet the same trouble, and deal with it.
-			r.add(names, nil, true)
-		}
+	r.share.Store(int64(max(r.cfg.BufferBytes/len(c.partitions), 1)))
+	count := len(c.partitions)
+	for _, p := range c.partitions[had:] {
+		p.gate.Set(dispatch.Paused, c.isPaused(p.name))
+		loops.Go(func() { (&loop{run: r, p: p}).serve(count) })
 	}
 }
 
 // fail stops the run, which returns err unless it has failed already.
 func (r *run) fail(err error) {
 	r.note(err)
-	r.stop()
+	r.abort()
 }
 
 // note is fail without the stopping.
 func (r *run) note(err error) {
+	if f, ok := err.(*dispatch.Failure); ok { //nolint:errorlint // Only the dispatcher's own is to be converted.
+		err = (*HandlerError)(f)
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.err == nil {
@@ -164,4 +158,6 @@ func (r *run) note(err error) {
 	}
 }
 
-func (c *Consumer) log() *slog.Logger { return access.Pool(c.cluster).Log() }
+func (r *run) event(partition string, offset int64) superstream.PartitionEvent {
+	return superstream.PartitionEvent{Stream: r.cfg.Stream, Partition: partition, Group: r.cfg.Group, Offset: offset}
+}

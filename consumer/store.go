@@ -12,7 +12,7 @@ import (
 // but for [ErrOwnershipLost].
 type Store interface {
 	// Load reports false if nothing is stored. It is called each time a
-	// partition is assigned.
+	// partition is assigned, and now and then to see how far it has got.
 	Load(ctx context.Context, group, partition string) (offset int64, ok bool, err error)
 	// Save returns nil only once the offset is stored. The offset is -1 for
 	// "before the first message".
@@ -28,21 +28,16 @@ type FencingStore interface {
 	Claim(ctx context.Context, group, partition string) (context.Context, error)
 }
 
-// brokerStore keeps offsets in the partitions themselves. A member uses the
-// connection that it subscribed on, so that it cannot commit once that is gone.
-type brokerStore struct{ c *conn.Conn }
+// brokerStore keeps offsets in the partitions themselves.
+type brokerStore struct{ leader *conn.Lease }
 
 func (s brokerStore) Load(ctx context.Context, group, partition string) (int64, bool, error) {
-	return s.c.QueryOffset(ctx, group, partition)
+	return s.leader.QueryOffset(ctx, group, partition)
 }
 
 func (s brokerStore) Save(ctx context.Context, group, partition string, offset int64) error {
-	return s.c.StoreOffset(ctx, group, partition, offset)
-}
-
-func (cfg *Config) storeOn(c *conn.Conn) Store {
-	if cfg.Store != nil {
-		return cfg.Store
+	if err := s.leader.StoreOffset(ctx, group, partition, offset); err != nil {
+		return err
 	}
-	return brokerStore{c}
+	return s.leader.AwaitCommit(ctx)
 }

@@ -4,315 +4,285 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/warren/warren/consumer/internal/dispatch"
+	"github.com/warren/warren/consumer/internal/fetch"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/retry"
+	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/sac"
 	"github.com/warren/warren/superstream"
 )
 
 const (
-	// handlerGrace is how long a handler gets to return once its context has ended.
-	handlerGrace = time.Second
-	// closingTime is what callbacks and the last commit get beyond the drain timeout.
-	closingTime = 10 * time.Second
+	// windowFactor is how many messages, for each of Concurrency's handlers, may lie
+	// between the oldest unfinished one and the newest. It bounds memory, and what is
+	// handled again after a crash.
+	windowFactor = 16
+	// deferredCost is what tracking a deferred message takes. A partition may have as
+	// many as that makes of its share of the buffer, and at least minDeferred.
+	deferredCost, minDeferred = 320, 64
 )
 
-// term is one stretch of owning a partition. Three goroutines serve it: run
-// commits and keeps the deadlines, supply deals with the broker, and dispatch
-// calls the handler.
-//
-// Invariant: every message up to handled is done with, and handled <= read.
-// Nothing past handled is committed, unless the user names the offset.
-type term struct {
-	w      *worker
-	r      *run
-	lease  *conn.Lease // the member's; nil without a group
-	feed   *feed
-	beacon atomic.Int64 // the last that it stored
+// errPassing marks a callback's error that a new term may not meet.
+var errPassing = errors.New("passing")
 
-	// Each of these contexts ends with the one before it, if not sooner.
+// term is one stretch of owning a partition. Its methods are the work of the loop's
+// tasks and helpers. They change no phase, and report by their results and by events.
+type term struct {
+	*run
+	p      *partition
+	bounds *bounds
+
 	owned      context.Context // a commit is possible
-	disown     context.CancelCauseFunc
-	ctx        context.Context // the handler's
-	cancel     context.CancelCauseFunc
+	lose       context.CancelCauseFunc
 	intake     context.Context // more messages are wanted
 	stopIntake context.CancelFunc
-	stopping   atomic.Bool // intake has ended; cheap enough to read for every message
+	assigned   atomic.Bool // from OnAssigned to OnRevoked's commit, or until OnLost
 
-	read, handled, committed atomic.Int64
-	committing               chan struct{} // a lock that can be given up on
-	unflushed                error         // BeforeCommit's error, after which nothing is committed; guarded by committing
-	commitDue                chan struct{}
-	dispatched               chan struct{} // closed when no handler is running or will
-	reachedEnd               bool          // set before dispatched is closed
-	givenUp                  atomic.Bool   // a message was parked in a run that must end
-	wasLost                  bool
+	// Set by open.
+	held       context.Context // owned, with the values of the store's claim
+	handling   context.Context // the handler's
+	cancel     context.CancelCauseFunc
+	feed       *fetch.Feed
+	dispatcher *dispatch.Dispatcher
+	dispatched chan struct{} // closed when no handler is running or will
+
+	committed, attempted atomic.Int64
+	committing           chan struct{} // a lock that can be given up on
+	unflushed            error         // BeforeCommit's error, after which nothing is committed; guarded by committing
+
+	reachedEnd, wasLost bool // the loop's
 }
 
-func newTerm(w *worker, lease *conn.Lease) *term {
-	t := &term{
-		w: w, r: w.r, lease: lease,
-		committing: make(chan struct{}, 1), commitDue: make(chan struct{}, 1), dispatched: make(chan struct{}),
-	}
-	t.committed.Store(-1)
-	t.owned, t.disown = context.WithCancelCause(context.WithoutCancel(w.r.ctx))
-	t.intake, t.stopIntake = conn.Either(w.r.ctx, t.owned)
+func newTerm(r *run, p *partition, b *bounds) *term {
+	t := &term{run: r, p: p, bounds: b, committing: make(chan struct{}, 1), dispatched: make(chan struct{})}
+	t.owned, t.lose = context.WithCancelCause(context.WithoutCancel(r.ctx))
+	t.intake, t.stopIntake = conn.Either(r.ctx, t.owned)
+	context.AfterFunc(t.owned, t.stopIntake)
 	return t
 }
 
-// stop has the term finish what it has started, and commit.
-func (t *term) stop() {
-	t.stopIntake()
-	t.stopping.Store(true)
-}
-
-// abort ends the term without a commit.
-func (t *term) abort(cause error) {
-	t.disown(errs.Errorf(ErrOwnershipLost, "partition %q was lost: %v", t.w.name, cause))
-	t.stop()
-}
-
-func (t *term) lost() bool {
-	return t.owned.Err() != nil || t.lease != nil && t.lease.Context().Err() != nil
-}
-
-// fail ends the term for an error of the handler, a callback or the store.
-func (t *term) fail(err error) {
-	switch {
-	case err == nil || errors.Is(err, errStopped):
-	case t.lease != nil && errors.Is(err, ErrOwnershipLost):
-		t.drop(err)
-	default:
-		t.r.fail(err)
-	}
-	t.stop()
-}
-
-// drop gives up the membership, which the worker then makes anew.
-func (t *term) drop(cause error) {
-	t.lease.Fail(cause)
-	t.abort(cause)
-}
-
-// refuse ends the term for a callback's error. One that may pass is met with a
-// new term, which starts at the stored offset.
-func (t *term) refuse(err error, doing string, passing bool) {
-	if t.lease != nil && t.r.ctx.Err() == nil && (passing || t.lost() || superstream.Retryable(err)) {
-		t.drop(err)
-		return
-	}
-	t.fail(fmt.Errorf("%s: %w", doing, err))
-}
-
-// recoverable reports whether a failed use of the store is worth a new term.
-func (t *term) recoverable(err error) bool {
-	return t.lost() || superstream.Retryable(err) || errors.Is(err, ErrOwnershipLost) ||
-		t.r.cfg.Store == nil && errors.As(err, new(*superstream.BrokerError))
-}
-
-func (t *term) run() {
-	defer t.disown(notOwned(t.w.name))
-	defer t.stop()
-	held, err := t.open()
-	switch {
-	case err == nil:
-	case t.intake.Err() != nil:
-		return
-	case t.lease != nil && t.recoverable(err):
-		t.drop(err)
-		return
-	default:
-		t.r.fail(fmt.Errorf("take partition %q: %w", t.w.name, err))
-		return
-	}
-
-	t.ctx, t.cancel = context.WithCancelCause(held)
-	closing, cancelClosing := context.WithCancelCause(held)
-	defer cancelClosing(nil)
-	var helpers sync.WaitGroup
-	defer helpers.Wait()
-	defer t.disown(notOwned(t.w.name))
-	helpers.Go(func() {
-		<-t.intake.Done()
-		if t.stopping.Store(true); retry.Sleep(t.owned, t.r.cfg.DrainTimeout) {
-			t.cancel(ErrDrainTimeout)
-		}
-		if retry.Sleep(t.owned, closingTime) {
-			cancelClosing(ErrDrainTimeout)
-		}
-	})
-	if helpers.Go(t.supply); t.lease != nil {
-		helpers.Go(t.showLife)
-	}
-
-	t.w.latest.Store(t)
-	t.w.term.Store(t)
-	t.announce(t.r.hooks.Assigned)
-	if assigned := t.r.cfg.OnAssigned; assigned != nil {
-		if err := guard(func() error { return assigned(t.ctx, t.event(t.handled.Load())) }); err != nil {
-			t.refuse(err, fmt.Sprintf("take partition %q", t.w.name), false)
-		}
-	}
-	go t.dispatch()
-	t.commitWhileRunning()
-	t.close(closing)
-}
-
-// open decides where to start. It returns the context that the store has
-// given its claim.
-func (t *term) open() (held context.Context, err error) {
-	w := t.w
-	from := resumePoint{next: w.start, reportGap: w.position.kind != atFirst, mustExist: w.position.relative()}
-	if w.position.kind == atTime {
-		from.notBefore = w.position.value
-	}
-	if held = t.owned; t.lease != nil {
-		if err := t.storeBeacon(0); err != nil {
-			t.drop(err)
-			return nil, err
-		}
-		if previous := w.latest.Load(); previous != nil {
-			select {
-			case <-previous.dispatched: // A handler that ignores its context must not overlap with this process's next.
-			case <-t.intake.Done():
-				return nil, errStopped
-			}
-		}
-		if held, err = t.resume(&from); err != nil {
-			return nil, err
-		}
-	}
-	t.handled.Store(from.next - 1)
-	t.read.Store(from.next - 1)
-	t.feed = newFeed(t, from)
-	return held, nil
-}
-
-// resume claims the partition, and moves from to where the group has got to.
-func (t *term) resume(from *resumePoint) (held context.Context, err error) {
-	w, cfg, store := t.w, t.r.cfg, t.r.cfg.storeOn(t.lease.Conn)
-	held = t.owned
-	if fencing, ok := store.(FencingStore); ok {
-		// The claim's context must outlive intake, and yet the claim must not hold up a stop.
-		ctx, cancel := context.WithCancel(t.owned)
-		stop := context.AfterFunc(t.intake, cancel)
-		held, err = fencing.Claim(ctx, cfg.Group, w.name)
-		if !stop() {
-			return nil, errStopped
+// open decides where to start, and makes the feed and the dispatcher.
+func (t *term) open(begun bool, previous *term) error {
+	cfg, position := t.cfg, t.p.position
+	from := fetch.Start{Next: t.bounds.start, NotBefore: t.bounds.notBefore, ReportGap: position != First(), MustExist: position.relative()}
+	t.held = t.owned
+	t.committed.Store(-1)
+	if cfg.Group != "" {
+		err := t.resume(&from, begun, previous)
+		if t.intake.Err() != nil && err != nil {
+			return dispatch.ErrStopped
 		}
 		if err != nil {
-			return nil, err
+			return fmt.Errorf("take partition %q: %w", t.p.name, err)
 		}
 	}
-	ctx, cancel := conn.Either(held, t.intake)
+	t.attempted.Store(t.committed.Load())
+
+	h, window := t.handler, windowFactor*cfg.Concurrency
+	if h.Deferred != nil {
+		window = max(int(t.share.Load())/deferredCost, minDeferred)
+	}
+	t.handling, t.cancel = context.WithCancelCause(t.held)
+	t.feed = fetch.New(fetch.Config{
+		Partition: t.p.name, Share: &t.share, Filter: t.filter, End: t.bounds.end,
+		Reuse: cfg.ReuseBuffers && cfg.Concurrency <= 1 && h.Deferred == nil, Spanning: h.Batch != nil,
+	}, from)
+	t.dispatcher = dispatch.New(t.handling, t.intake, dispatch.Config{
+		Partition: t.p.name, Handler: h, Policy: t.policy(t.p), Source: t.feed.Reader(), Gate: &t.p.gate, Quota: t.quota,
+		After: from.Next - 1, BatchSize: cfg.BatchSize, Concurrency: cfg.Concurrency, KeyOf: cfg.keyOf, Window: window,
+		CommitEvery: cfg.CommitEvery, Commit: t.commitAutomatically, OnGap: t.reportGap,
+	})
+	return nil
+}
+
+// resume claims the partition in the store, and moves from to where the group has got to.
+func (t *term) resume(from *fetch.Start, begun bool, previous *term) error {
+	cfg, p := t.cfg, t.p
+	if previous != nil {
+		select {
+		case <-previous.dispatched: // A handler that ignores its context must not overlap with this process's next.
+		case <-t.intake.Done():
+			return dispatch.ErrStopped
+		}
+	}
+	if err := untilAvailable(t.intake, t.run, p, t, t.claim); err != nil {
+		return err
+	}
+	ctx, cancel := conn.Either(t.held, t.intake)
 	defer cancel()
-	stored, ok, err := store.Load(ctx, cfg.Group, w.name)
+	var (
+		offset int64
+		stored bool
+	)
+	err := untilAvailable(ctx, t.run, p, t, func() error {
+		return p.tracker.withStore(ctx, func(ctx context.Context, s Store) (err error) {
+			offset, stored, err = s.Load(ctx, cfg.Group, p.name)
+			return err
+		})
+	})
+	var first int64
+	if err == nil && !stored && begun && cfg.Store == nil && !t.bounds.ahead {
+		first, err = p.tracker.first(ctx)
+	}
 	switch {
 	case err != nil:
-		return nil, err
-	case ok:
-		*from = resumePoint{next: max(stored, -1) + 1, reportGap: stored >= 0, mustExist: true}
-		t.committed.Store(stored)
-	case cfg.commits() && w.position.relative():
-		// The next owner would take the position to mean a later message.
-		if err := store.Save(ctx, cfg.Group, w.name, from.next-1); err != nil {
-			return nil, err
-		}
-		fallthrough
-	default:
-		t.committed.Store(from.next - 1)
+	case stored && offset == from.Next-1:
+		from.ReportGap, from.MustExist = true, true
+	case stored:
+		*from = fetch.Start{Next: max(offset, -1) + 1, ReportGap: true, MustExist: true}
+	case first > 0: // Retention has removed the offset, with messages that the group never saw.
+		*from = fetch.Start{ReportGap: true}
+	case t.bounds.pinned:
+		err = untilAvailable(ctx, t.run, p, t, func() error { return t.store(ctx, from.Next-1) })
 	}
-	// What a lost term handled and could not commit need not be handled again,
-	// unless the user may have been holding it back.
-	if p := w.latest.Load(); p != nil && p.wasLost && cfg.commits() && cfg.Store == nil && cfg.BeforeCommit == nil && cfg.OnLost == nil {
-		if handled := p.handled.Load(); handled >= from.next {
-			*from = resumePoint{next: handled + 1, reportGap: true, mustExist: true, mark: p.feed.lastChunk()}
+	t.committed.Store(from.Next - 1)
+
+	// What a lost term handled and could not commit need not be handled again, unless
+	// the user may have been holding it back.
+	if previous != nil && previous.wasLost && cfg.commits() && cfg.Store == nil && cfg.BeforeCommit == nil {
+		if handled := previous.dispatcher.Handled(); handled >= from.Next {
+			*from = fetch.Start{Next: handled + 1, ReportGap: true, MustExist: true}
 		}
 	}
-	return held, nil
+	return err
 }
 
-// supply keeps the feed filled until intake ends.
+// claim shuts out former owners, if the store can.
+func (t *term) claim() error {
+	fencing, ok := t.cfg.Store.(FencingStore)
+	if !ok {
+		return nil
+	}
+	// The claim's context must outlive intake, and yet the claim must not hold up a stop.
+	ctx, cancel := context.WithCancel(t.owned)
+	stop := context.AfterFunc(t.intake, cancel)
+	held, err := fencing.Claim(ctx, t.cfg.Group, t.p.name)
+	if !stop() {
+		return dispatch.ErrStopped
+	}
+	if err != nil {
+		cancel()
+		return err
+	}
+	t.held = held
+	return nil
+}
+
+// untilAvailable waits out a store that is down, and keeps the partition meanwhile.
+func untilAvailable(ctx context.Context, r *run, p *partition, t *term, use func() error) error {
+	backoff := retry.Backoff{First: 100 * time.Millisecond, Max: 5 * time.Second}
+	for failed := false; ; failed = true {
+		err := use()
+		if !errs.Retryable(err) {
+			if failed {
+				p.post(troubled{part: storePart, term: t})
+			}
+			return err
+		}
+		r.log.Warn("waiting for the offset store", "partition", p.name, "group", r.cfg.Group, "error", err)
+		p.post(troubled{storePart, t, err})
+		if !backoff.Wait(ctx) {
+			return errs.Interrupted(ctx, err)
+		}
+	}
+}
+
+// supply keeps the feed filled until intake ends, over one lease after another.
 func (t *term) supply() {
-	var err error
-	if t.lease == nil {
-		err = t.w.keepFed(t.intake, t.feed)
-	} else if err = t.feed.subscribe(t.intake, t.lease); err == nil {
-		err = t.feed.tend(t.intake, t.lease)
+	recovery := conn.Recovery{
+		Pool: t.pool, Stream: t.p.name, Role: conn.Consuming, Persist: t.p.late || t.cfg.Group != "",
+		Failed: func(err error) { t.p.post(troubled{readerPart, t, err}) },
 	}
-	switch {
-	case t.intake.Err() != nil:
-	case t.lease == nil || final(err):
-		t.fail(err)
-	default:
-		t.drop(err)
-	}
-}
-
-// close waits for the handlers, and hands the partition back.
-func (t *term) close(ctx context.Context) {
-	cfg, finished := t.r.cfg, t.awaitHandlers()
-	if !finished && t.r.ctx.Err() != nil {
-		t.r.fail(errs.Errorf(ErrDrainTimeout, "a handler of partition %q is still running after its context ended: have it obey its context", t.w.name))
-	}
-	revoked := !t.lost()
-	var err error
-	if revoked {
-		err = t.tell(ctx, cfg.OnRevoked)
-	}
-	if revoked && err == nil && cfg.commits() {
-		err = t.commit(ctx, t.handled.Load())
-	}
-	t.w.term.Store(nil)
-	t.r.c.setParked(t.w, nil)
-	t.feed.discard()
-	t.wasLost = !revoked || err != nil
-	switch {
-	case !t.wasLost:
-		t.w.complete = finished && t.reachedEnd
-		t.announce(t.r.hooks.Revoked)
-	case revoked:
-		if t.r.ctx.Err() != nil || !t.recoverable(err) {
-			t.r.fail(err)
+	err := recovery.Keep(t.intake, func(l *conn.Lease) error {
+		if t.filter != nil {
+			if err := l.Require(wire.Publish, 2, "filtering", "3.13"); err != nil {
+				return errs.Final(err)
+			}
 		}
-		t.drop(err)
-		t.announce(t.r.hooks.Lost)
-	default:
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closingTime)
+		return t.feed.Attach(t.intake, fetch.On(l))
+	}, func(l *conn.Lease) error {
+		t.p.post(troubled{part: readerPart, term: t})
+		return t.feed.Tend(t.intake, fetch.On(l))
+	})
+	if t.intake.Err() == nil {
+		t.p.post(termFailed{t, err})
+	}
+}
+
+// handle announces the term, and runs the handler.
+func (t *term) handle() error {
+	defer close(t.dispatched)
+	t.announce(t.hooks.Assigned)
+	if assigned := t.cfg.OnAssigned; assigned != nil {
+		if err := errs.Guard(func() error { return assigned(t.handling, t.progress()) }); err != nil {
+			return t.refusal(fmt.Errorf("take partition %q: %w", t.p.name, err))
+		}
+	}
+	return t.dispatcher.Run()
+}
+
+// refusal marks a callback's error if it may pass.
+func (t *term) refusal(err error) error {
+	if t.handling.Err() != nil || errs.Retryable(err) {
+		return errs.Errorf(errPassing, "%w", err)
+	}
+	return err
+}
+
+// close hands the partition back, within a time limit. It is where a hand-over commits.
+func (t *term) close(limit time.Duration) (err error) {
+	defer t.feed.Discard()
+	defer t.assigned.Store(false)
+	if t.owned.Err() != nil {
+		t.assigned.Store(false)
+		t.announce(t.hooks.Lost)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.held), closingTime)
 		defer cancel()
-		t.announce(t.r.hooks.Lost)
-		t.fail(t.tell(ctx, cfg.OnLost))
+		return t.tell(ctx, t.cfg.OnLost)
+	}
+	ctx, cancel := context.WithTimeoutCause(t.held, limit, ErrDrainTimeout)
+	defer cancel()
+	err = t.tell(ctx, t.cfg.OnRevoked)
+	if err == nil && t.cfg.Group != "" {
+		err = t.commit(ctx, t.committable())
+	}
+	t.assigned.Store(false)
+	switch {
+	case err == nil:
+		t.announce(t.hooks.Revoked)
+		return nil
+	case ctx.Err() != nil || errs.Retryable(err):
+		err = errs.Errorf(errPassing, "%w", err)
+	}
+	t.announce(t.hooks.Lost)
+	return err
+}
+
+// describe tells a seat how the term stands.
+func (t *term) describe(at *sac.Moment) {
+	at.Committed, at.Attempted = t.committed.Load(), t.attempted.Load()
+	at.Busy, at.Behind = t.dispatcher.Busy(), t.dispatcher.Handled() > at.Committed || t.feed.Buffered() > 0
+}
+
+func (t *term) reportGap(ctx context.Context, gap fetch.Gap) {
+	t.log.Warn("retention removed unread messages", "partition", t.p.name, "first", gap.First, "last", gap.Last)
+	if t.cfg.OnGap != nil {
+		t.cfg.OnGap(ctx, Gap{Partition: t.p.name, First: gap.First, Last: gap.Last})
 	}
 }
 
-func (t *term) awaitHandlers() (finished bool) {
-	select {
-	case <-t.dispatched:
-		return true
-	case <-t.ctx.Done():
-	}
-	grace := time.NewTimer(handlerGrace)
-	defer grace.Stop()
-	select {
-	case <-t.dispatched:
-		return true
-	case <-grace.C:
-		t.r.pool.Log().Warn("a handler is ignoring its context", "partition", t.w.name)
-		return false
-	}
-}
-
-func (t *term) event(offset int64) superstream.PartitionEvent {
-	return superstream.PartitionEvent{Stream: t.r.cfg.Stream, Partition: t.w.name, Group: t.r.cfg.Group, Offset: offset}
+func (t *term) progress() superstream.PartitionEvent {
+	return t.event(t.p.name, t.dispatcher.Handled())
 }
 
 func (t *term) announce(hook func(superstream.PartitionEvent)) {
 	if hook != nil {
-		hook(t.event(t.handled.Load()))
+		hook(t.progress())
 	}
 }
 
@@ -321,5 +291,5 @@ func (t *term) tell(ctx context.Context, callback func(context.Context, superstr
 	if callback == nil {
 		return nil
 	}
-	return guard(func() error { callback(ctx, t.event(t.handled.Load())); return nil })
+	return errs.Guard(func() error { callback(ctx, t.progress()); return nil })
 }

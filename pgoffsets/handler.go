@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
-	"math/rand/v2"
+	"math"
 	"net"
 	"strings"
 	"time"
@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	// tries is how often a batch meets the database's trouble before the
-	// partition is given up, and taken again when the database answers.
+	// tries is how often a batch meets the database's trouble in quick succession,
+	// as deadlocks need, before the consumer is told of an outage.
 	tries      = 5
-	firstPause = 10 * time.Millisecond
+	firstPause = 20 * time.Millisecond
 	// rollbackTime bounds a rollback after the handler's context has ended.
 	rollbackTime = 500 * time.Millisecond
 )
@@ -32,8 +32,8 @@ const (
 // stores the batch's last offset, and commits if handle returns nil. handle
 // must not end the transaction, and gets no message that has taken effect.
 //
-// A deadlock, a serialization failure or a lost database connection is tried
-// again, and never reaches the consumer's failure policy. So handle can see a
+// A deadlock, a serialization failure or a lost database connection is an
+// outage: it is tried again for as long as it lasts. So handle can see a
 // message more than once; only its writes through tx happen exactly once.
 func (s *Store) Handler(handle func(ctx context.Context, tx pgx.Tx, batch []superstream.Delivery) error) consumer.BatchHandler {
 	return func(ctx context.Context, batch []superstream.Delivery) error {
@@ -41,13 +41,14 @@ func (s *Store) Handler(handle func(ctx context.Context, tx pgx.Tx, batch []supe
 		if c == nil {
 			return errs.Invalid("the handler is from a pgoffsets.Store that the consumer does not use: set consumer.Config.Store to it")
 		}
+		backoff := retry.Backoff{First: firstPause, Max: time.Second}
 		for try := 1; ; try++ {
 			again, err := s.transact(ctx, c, batch, handle)
-			if pause := firstPause << try; !again || !retry.Sleep(ctx, pause/2+rand.N(pause/2)) {
+			if !again {
 				return err
 			}
-			if try == tries {
-				return errs.Errorf(consumer.ErrOwnershipLost, "partition %q is given up after %d failed transactions: %w", c.partition, tries, err)
+			if try == tries || !backoff.Wait(ctx) {
+				return consumer.Outage(err)
 			}
 		}
 	}
@@ -71,15 +72,12 @@ func (s *Store) transact(ctx context.Context, c *claim, batch []superstream.Deli
 	}()
 
 	last := batch[len(batch)-1].Offset
-	done, err := s.lock(ctx, tx, c, last)
-	switch {
-	case errors.Is(err, pgx.ErrNoRows):
-		return false, c.lost()
-	case err != nil:
-		return true, err
+	done, err := s.advance(ctx, tx, c, last)
+	if err != nil {
+		return !errors.Is(err, consumer.ErrOwnershipLost), err
 	}
 	// A commit whose answer was lost may have gone through.
-	for done != nil && len(batch) > 0 && batch[0].Offset <= *done {
+	for len(batch) > 0 && batch[0].Offset <= done {
 		batch = batch[1:]
 	}
 	if len(batch) > 0 {
@@ -93,19 +91,40 @@ func (s *Store) transact(ctx context.Context, c *claim, batch []superstream.Deli
 		timedOut := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
 		return held.Conn().IsClosed() && !timedOut || passing(code(err)), err
 	}
-	c.saved.Store(last)
+	c.keep(last)
 	return false, nil
 }
 
-// lock takes the claim's row and moves its offset, in one round trip. It
-// returns the offset that was there.
-func (s *Store) lock(ctx context.Context, tx pgx.Tx, c *claim, offset int64) (before *int64, err error) {
-	var b pgx.Batch
+// advance locks the claim's row and moves its offset, in one round trip. It
+// returns the offset that was there. After an error tx must be rolled back.
+//
+// It finds the row as an upsert does, which reads nothing that a serializable
+// transaction has to track, so partitions cannot conflict on the table.
+func (s *Store) advance(ctx context.Context, tx pgx.Tx, c *claim, offset int64) (before int64, err error) {
+	var (
+		b      pgx.Batch
+		fence  int64
+		stored *int64
+		saved  = c.saved.Load()
+		upsert = `INSERT INTO ` + s.table + ` AS o (group_name, partition_name, fence, format) VALUES ($1, $2, 0, $3)
+			ON CONFLICT (group_name, partition_name) DO UPDATE SET last_offset = GREATEST(o.last_offset, $4)`
+	)
 	b.Queue(`SELECT set_config('idle_in_transaction_session_timeout', $1, true)`, s.idleMS)
-	b.Queue(`SELECT last_offset FROM `+s.table+ownRow+` FOR UPDATE`, c.group, c.partition, c.fence).
-		QueryRow(func(row pgx.Row) error { return row.Scan(&before) })
-	b.Queue(s.advance(), c.group, c.partition, c.fence, offset)
+	b.Queue(upsert+` RETURNING fence, last_offset`, c.group, c.partition, format, nil).
+		QueryRow(func(row pgx.Row) error { return row.Scan(&fence, &stored) })
+	b.Queue(upsert, c.group, c.partition, format, offset)
 	err = tx.SendBatch(ctx, &b).Close()
+	before = math.MinInt64
+	if stored != nil {
+		before = *stored
+	}
+	switch {
+	case err != nil:
+	case fence != c.fence:
+		err = c.lost()
+	case before < saved:
+		err = errs.Errorf(consumer.ErrOwnershipLost, "PostgreSQL has lost transactions that it had committed, up to offset %d of partition %q: it is read again from the offset that is stored", saved, c.partition)
+	}
 	return before, err
 }
 

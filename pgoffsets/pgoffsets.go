@@ -105,6 +105,13 @@ type claim struct {
 	saved            atomic.Int64 // an offset that is known to be stored
 }
 
+// keep notes an offset that has been stored.
+func (c *claim) keep(offset int64) {
+	for saved := c.saved.Load(); offset > saved && !c.saved.CompareAndSwap(saved, offset); {
+		saved = c.saved.Load()
+	}
+}
+
 type claimKey struct{ store *Store }
 
 func (s *Store) claimIn(ctx context.Context, partition string) *claim {
@@ -162,6 +169,9 @@ func (s *Store) Load(ctx context.Context, group, partition string) (offset int64
 	case stored == nil:
 		return 0, false, nil
 	}
+	if c := s.claimIn(ctx, partition); c != nil && c.group == group {
+		c.keep(*stored)
+	}
 	return *stored, true, nil
 }
 
@@ -177,18 +187,14 @@ func (s *Store) Save(ctx context.Context, group, partition string, offset int64)
 	if offset <= c.saved.Load() {
 		return nil
 	}
-	tag, err := s.pool.Exec(ctx, s.advance(), group, partition, c.fence, offset)
-	if err == nil && tag.RowsAffected() == 0 {
-		return c.lost()
+	err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		_, err := s.advance(ctx, tx, c, offset)
+		return err
+	})
+	if err == nil {
+		c.keep(offset)
 	}
 	return s.explain("store an offset", err)
-}
-
-// ownRow selects a claim's row, for as long as the claim holds.
-const ownRow = ` WHERE group_name = $1 AND partition_name = $2 AND fence = $3`
-
-func (s *Store) advance() string {
-	return `UPDATE ` + s.table + ` SET last_offset = GREATEST(last_offset, $4)` + ownRow
 }
 
 func (s *Store) explain(what string, err error) error {

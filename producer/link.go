@@ -27,31 +27,24 @@ type link struct {
 // gone. It tells attached how the first try went.
 func (l *lane) run(ctx context.Context, persist bool, attached func(error)) {
 	recovery := conn.Recovery{Pool: l.p.pool, Stream: l.name, Role: conn.Publishing, Persist: persist, Failed: l.detach}
-	for first := true; ; first = false {
-		lease, err := recovery.Attach(ctx, func(lease *conn.Lease) error { return l.attach(lease, first) })
+	first := true
+	err := recovery.Keep(ctx, func(lease *conn.Lease) error { return l.attach(lease, first) }, func(lease *conn.Lease) error {
 		if first {
-			attached(err)
+			first = false
+			attached(nil)
 		}
-		if err == nil {
-			select {
-			case <-lease.Context().Done():
-			case <-ctx.Done():
-			}
-			cause := context.Cause(lease.Context())
-			if lease.Release(); ctx.Err() == nil {
-				recovery.Lost(cause)
-				continue
-			}
-		}
-		if ctx.Err() != nil {
-			err = context.Cause(ctx)
-		}
-		l.mu.Lock()
-		l.link = nil
-		l.abort(err)
-		l.mu.Unlock()
-		return
+		return lease.Wait(ctx)
+	})
+	if first {
+		attached(err)
 	}
+	if ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.link = nil
+	l.abort(err)
 }
 
 func (l *lane) attach(lease *conn.Lease, first bool) (err error) {

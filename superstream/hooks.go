@@ -29,6 +29,8 @@ type Hooks struct {
 	Lost     func(PartitionEvent)
 	// Committed is called when a group's offset has been stored.
 	Committed func(PartitionEvent)
+	// Retrying is called when a consumer's handler has failed and will be called again.
+	Retrying func(RetryEvent)
 }
 
 // ConnectionEvent describes a connection.
@@ -66,21 +68,30 @@ type PartitionEvent struct {
 	Offset int64
 }
 
+// RetryEvent describes a message or batch that a handler is to get again.
+type RetryEvent struct {
+	// Offset is the message's, or the first of a batch.
+	PartitionEvent
+	// Attempts counts the handler's calls so far, and Err is what the last returned.
+	Attempts int
+	Err      error
+}
+
 // wire has the pool call the hooks that are about connections.
 func (h Hooks) wire(s *conn.Config) {
 	s.Connected = func(addr string, role conn.Role) {
 		if h.Connected != nil {
-			h.Connected(ConnectionEvent{Address: addr, Role: string(role)})
+			h.Connected(ConnectionEvent{Address: addr, Role: role.Party()})
 		}
 	}
 	s.Disconnected = func(addr string, role conn.Role, err error) {
 		if h.Disconnected != nil {
-			h.Disconnected(ConnectionEvent{Address: addr, Role: string(role), Err: err})
+			h.Disconnected(ConnectionEvent{Address: addr, Role: role.Party(), Err: err})
 		}
 	}
 	s.Recovering = func(stream string, role conn.Role, err error) {
 		if h.Recovering != nil {
-			h.Recovering(RecoveryEvent{Partition: stream, Role: string(role), Err: err})
+			h.Recovering(RecoveryEvent{Partition: stream, Role: role.Party(), Err: err})
 		}
 	}
 }

@@ -31,10 +31,14 @@ type Config struct {
 	Connected    func(addr string, role Role)
 	Disconnected func(addr string, role Role, err error)
 	Recovering   func(stream string, role Role, err error)
+
+	epoch time.Time // when the pool was made
 }
 
-// Role is what a connection is for. Roles never share a connection, since a
-// disk alarm stops the broker from reading any that has a publisher.
+// Role is what a connection is for. Roles never share a connection: a disk alarm
+// stops the broker from reading any that has a publisher, a call to the group
+// coordinator holds up all else on its connection, and a commit must not queue
+// behind chunks.
 type Role string
 
 // The roles.
@@ -42,7 +46,19 @@ const (
 	Control    Role = "control"
 	Publishing Role = "producer"
 	Consuming  Role = "consumer"
+	// Locking holds a group's single-active-consumer subscriptions.
+	Locking Role = "group"
+	// Tracking stores and reads a group's offsets.
+	Tracking Role = "offsets"
 )
+
+// Party is whose connection it is: "control", "producer" or "consumer".
+func (r Role) Party() string {
+	if r == Locking || r == Tracking {
+		return string(Consuming)
+	}
+	return string(r)
+}
 
 // Handle is what a superstream.Cluster is made of. Its fields are out of
 // users' reach, and in reach of the packages that can import this one.

@@ -66,10 +66,8 @@ type Conn struct {
 	lost        int64        // entries that will never be confirmed
 }
 
-var epoch = time.Now()
-
 // clock is monotonic time in nanoseconds.
-func clock() int64 { return int64(time.Since(epoch)) }
+func (c *Conn) clock() int64 { return int64(time.Since(c.cfg.epoch)) }
 
 // slots hands out the protocol's one-byte ids in rotation, so that a frame
 // meant for a former holder is unlikely to meet a new one.
@@ -98,6 +96,9 @@ func (s *slots[T]) free(id uint8) {
 
 // Version is the broker's version, as it reports it.
 func (c *Conn) Version() string { return c.version }
+
+// Heard is when bytes last came from the broker.
+func (c *Conn) Heard() time.Time { return c.cfg.epoch.Add(time.Duration(c.heard.Load())) }
 
 // FrameMax is the largest frame that may be sent.
 func (c *Conn) FrameMax() int { return c.frameMax }
@@ -175,7 +176,7 @@ func (c *Conn) request(f wire.Frame, answered func(wire.Reader)) (correlation ui
 	c.correlation++
 	wire.SetCorrelation(frame, c.correlation)
 	if len(c.calls) == 0 {
-		c.askedAt = clock()
+		c.askedAt = c.clock()
 	}
 	c.calls[c.correlation] = answered
 	c.queue(append(c.queued, frame...))

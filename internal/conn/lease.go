@@ -14,8 +14,8 @@ import (
 // looks again for where the stream is. The handshake goes on meanwhile.
 const dialPatience = 200 * time.Millisecond
 
-// consumerShare is how many consuming leases fit a connection's 256 ids, when
-// each has a group member, a reader, a probe and one being closed.
+// consumerShare is how many consuming leases fit a connection's ids, when each has
+// a reader, a peek and one of each being closed.
 const consumerShare = 64
 
 // Lease is the use of a connection for one stream. It ends when it is
@@ -32,6 +32,15 @@ type Lease struct {
 
 // Context ends with the lease, and its cause says why.
 func (l *Lease) Context() context.Context { return l.ctx }
+
+// Stream is the stream that the lease is for.
+func (l *Lease) Stream() string { return l.stream }
+
+// Pool is the pool that gave the lease.
+func (l *Lease) Pool() *Pool { return l.pool }
+
+// Home is the advertised address of the lease's node.
+func (l *Lease) Home() string { return l.home }
 
 // Bind returns a context that ends with ctx or with the lease.
 func (l *Lease) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -143,7 +152,7 @@ func (p *Pool) rank(replicas []string, role Role, try int) []string {
 // newLease returns nil if c is full. The pool's lock is held.
 func (p *Pool) newLease(c *Conn, stream, node string) *Lease {
 	room := p.cfg.PerConn
-	if c.role == Consuming {
+	if c.role != Publishing {
 		room = min(room, consumerShare)
 	}
 	c.mu.Lock()

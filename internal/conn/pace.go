@@ -29,8 +29,7 @@ type pace struct {
 	trip           atomic.Int64
 }
 
-func (p *pace) sent(entries int, full bool) {
-	now := clock()
+func (p *pace) sent(entries int, full bool, now int64) {
 	if p.total += int64(entries); p.timed.Load() == 0 {
 		p.timedAt.Store(now)
 		p.timed.Store(p.total)

@@ -54,6 +54,7 @@ type dial struct {
 
 // Connect returns a pool that has logged in through one of the seeds.
 func Connect(ctx context.Context, cfg Config) (*Pool, error) {
+	cfg.epoch = time.Now()
 	p := &Pool{cfg: cfg, conns: map[target][]*Conn{}, dials: map[target]*dial{}, redialling: map[string]bool{}}
 	p.tokens = tokenCache{lock: semaphore.NewWeighted(1), backoff: retry.Backoff{First: minRenewal, Max: maxRenewal}}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
@@ -161,7 +162,7 @@ func (p *Pool) finishDial(t target, d *dial) {
 		err = errPoolClosed
 	}
 	if d.err = err; err == nil {
-		c.born = clock()
+		c.born = c.clock()
 		p.conns[t] = append(p.conns[t], c)
 	}
 	delete(p.dials, t)

@@ -102,7 +102,7 @@ func (p *Publisher) Stalled() time.Duration {
 	if p.inFlight.Load() <= 0 {
 		return 0
 	}
-	return time.Duration(clock() - p.waiting.Load())
+	return time.Duration(p.lease.clock() - p.waiting.Load())
 }
 
 // due is the clock reading before which the publisher sends nothing more.
@@ -131,9 +131,9 @@ func (p *Publisher) fill(buf []byte, publishers int) []byte {
 	}
 	wire.FinishPublish(buf[start:], filled.Entries, filled.Filtered)
 	if inFlight <= 0 {
-		p.waiting.Store(clock())
+		p.waiting.Store(p.lease.clock())
 	}
-	p.pace.sent(filled.Entries, filled.More && len(buf)-start >= writeSize/2)
+	p.pace.sent(filled.Entries, filled.More && len(buf)-start >= writeSize/2, c.clock())
 	p.inFlight.Add(int64(filled.Entries))
 	c.unconfirmed.Add(int64(filled.Entries))
 	if filled.More {
@@ -143,7 +143,7 @@ func (p *Publisher) fill(buf []byte, publishers int) []byte {
 }
 
 func (p *Publisher) answered(entries int) {
-	now := clock()
+	now := p.lease.clock()
 	p.waiting.Store(now)
 	p.pace.answered(entries, now)
 	p.lease.unconfirmed.Add(-int64(entries))

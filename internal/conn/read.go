@@ -31,7 +31,7 @@ func (r liveReader) Read(p []byte) (int, error) {
 		_ = r.c.nc.SetReadDeadline(time.Now().Add(limit)) // Fails only if the read will too.
 	}
 	n, err := r.c.nc.Read(p)
-	r.c.heard.Store(clock())
+	r.c.heard.Store(r.c.clock())
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		err = fmt.Errorf("no heartbeat for %v", limit)
 	}

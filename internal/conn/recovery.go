@@ -2,11 +2,13 @@ package conn
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/retry"
+	"github.com/warren/warren/internal/wire"
 )
 
 const (
@@ -41,7 +43,7 @@ type Recovery struct {
 	Pool   *Pool
 	Stream string
 	Role   Role
-	// OnLeader makes a consumer read from the leader, where publishers always go.
+	// OnLeader makes a consumer read from the leader, where all other roles go.
 	OnLeader bool
 	// Persist skips the first Attach's impatience.
 	Persist bool
@@ -52,10 +54,12 @@ type Recovery struct {
 	attached time.Time
 }
 
-// Lost reports why the last lease ended, before the next Attach.
-func (r *Recovery) Lost(cause error) {
+// lost reports why the last lease ended, before the next Attach.
+func (r *Recovery) lost(cause error) {
 	r.Pool.cfg.Log.Warn("recovering", "partition", r.Stream, "role", r.Role, "cause", cause)
-	r.Pool.cfg.Recovering(r.Stream, r.Role, cause)
+	if r.Role != Tracking { // It shares its fate with the lock, which reports for both.
+		r.Pool.cfg.Recovering(r.Stream, r.Role, cause)
+	}
 	if r.Failed != nil {
 		r.Failed(cause)
 	}
@@ -116,8 +120,38 @@ func (r *Recovery) Attach(ctx context.Context, attach func(*Lease) error) (*Leas
 	}
 }
 
+// Keep attaches, and has serve use the lease until that fails, again and again. It
+// returns when ctx ends, or with an error that a new lease would meet too.
+func (r *Recovery) Keep(ctx context.Context, attach, serve func(*Lease) error) error {
+	for {
+		l, err := r.Attach(ctx, attach)
+		if err != nil {
+			return err
+		}
+		err = serve(l)
+		l.Release()
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case errors.Is(err, wire.ErrCorrupt) || errors.Is(err, errs.ErrClosed) || errs.IsFinal(err):
+			return err
+		}
+		r.lost(err)
+	}
+}
+
+// Wait returns when ctx or the lease has ended, and says why.
+func (l *Lease) Wait(ctx context.Context) error {
+	select {
+	case <-l.ctx.Done():
+		return context.Cause(l.ctx)
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
 func (r *Recovery) try(ctx context.Context, attach func(*Lease) error) (*Lease, error) {
-	l, err := r.Pool.lease(ctx, r.Stream, r.Role, r.OnLeader || r.Role == Publishing)
+	l, err := r.Pool.lease(ctx, r.Stream, r.Role, r.OnLeader || r.Role != Consuming)
 	if err != nil {
 		return nil, err
 	}

@@ -81,16 +81,21 @@ func (c *Conn) QueryOffset(ctx context.Context, name, stream string) (offset int
 	return int64(n), err == nil, err
 }
 
-// StoreOffset stores an offset and reads it back, since the broker drops a
-// store that it refuses without a word.
-func (c *Conn) StoreOffset(ctx context.Context, name, stream string, offset int64) error {
+// PutOffset stores an offset, and gives what the leader has under the name then.
+func (c *Conn) PutOffset(ctx context.Context, name, stream string, offset int64) (stored int64, ok bool, err error) {
 	if ctx.Err() != nil {
-		return context.Cause(ctx)
+		return 0, false, context.Cause(ctx)
 	}
 	c.send(func(dst []byte) wire.Frame {
 		return wire.Begin(dst, wire.StoreOffset).Text(name).Text(stream).Int64(offset)
 	})
-	stored, ok, err := c.QueryOffset(ctx, name, stream)
+	return c.QueryOffset(ctx, name, stream)
+}
+
+// StoreOffset stores an offset and reads it back, since the broker drops a
+// store that it refuses without a word.
+func (c *Conn) StoreOffset(ctx context.Context, name, stream string, offset int64) error {
+	stored, ok, err := c.PutOffset(ctx, name, stream, offset)
 	if err == nil && (!ok || stored != offset) {
 		err = errs.Errorf(errs.ErrUnavailable, "offset %d was not stored for %q in %q: the leader moved, or another member wrote over it", offset, name, stream)
 	}

@@ -18,7 +18,7 @@ type Sink struct {
 	// Pooled takes Chunk's buffers from bufpool.
 	Pooled bool
 	// Update says that a group member is now active or not. Each needs an Answer.
-	Update func(correlation uint32, active bool)
+	Update func(s *Subscription, correlation uint32, active bool)
 }
 
 // Subscription is a subscription to a lease's stream.
@@ -110,7 +110,7 @@ func (c *Conn) updated(s *Subscription, correlation uint32, active bool) {
 	}
 	c.mu.Unlock()
 	if wanted {
-		s.sink.Update(correlation, active)
+		s.sink.Update(s, correlation, active)
 	}
 }
 

@@ -3,8 +3,10 @@ package conn
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 )
 
@@ -62,7 +64,7 @@ func (p *Pool) Seek(ctx context.Context, stream string, at wire.OffsetSpec) (b B
 		if b = (Bounds{First: max(stats.First, 0), LastChunk: stats.Last}); err != nil || stats.Last < 0 {
 			return err
 		}
-		b.Chunk, b.Found, err = l.peek(l.ctx, at, l.awaitCommit)
+		b.Chunk, b.Found, err = l.peek(l.ctx, at, func() error { return l.AwaitCommit(l.ctx) })
 		return err
 	})
 	if err == nil {
@@ -79,23 +81,25 @@ func (l *Lease) CommittedSequence(reference string) (uint64, error) {
 	if err != nil || id == 0 {
 		return 0, err
 	}
-	if err := l.awaitCommit(); err != nil {
+	if err := l.AwaitCommit(l.ctx); err != nil {
 		return 0, errs.Errorf(errs.ErrUnavailable, "what is stored under %q has not reached most of the stream's replicas: %w", reference, err)
 	}
 	again, err := l.sequence(l.ctx, reference, l.stream) // A new leader may have less.
 	return min(id, again), err
 }
 
-// awaitCommit waits until what the leader has now is committed, since only
-// committed chunks are delivered.
-func (l *Lease) awaitCommit() error {
-	stats, err := l.Stats(l.ctx, l.stream)
-	b := newBackoff()
+// AwaitCommit waits until most replicas have what the leader has now. The lease
+// must be on the leader.
+func (l *Lease) AwaitCommit(ctx context.Context) error {
+	ctx, cancel := l.Bind(ctx)
+	defer cancel()
+	stats, err := l.Stats(ctx, l.stream)
+	backoff := retry.Backoff{First: time.Millisecond, Max: 100 * time.Millisecond}
 	for written := stats.Last; err == nil && stats.Committed < written; {
-		if !b.Wait(l.ctx) {
-			return context.Cause(l.ctx)
+		if !backoff.Wait(ctx) {
+			return context.Cause(ctx)
 		}
-		stats, err = l.Stats(l.ctx, l.stream)
+		stats, err = l.Stats(ctx, l.stream)
 	}
 	return err
 }

@@ -17,6 +17,8 @@ const (
 	// quiet is how long a consumer's connection may say nothing before it is
 	// asked something, since an idle stream and a frozen node sound alike.
 	quiet = time.Second
+	// lockQuiet is the same for a connection whose answers show that its locks hold.
+	lockQuiet = 300 * time.Millisecond
 	// unclaimed is how long a connection that nobody waited for is kept.
 	unclaimed = 2 * time.Second
 )
@@ -59,12 +61,12 @@ func (p *Pool) sweep() (suspects []*Lease) {
 					c.shutdown()
 				}
 			case len(leases) == 0:
-				if clock()-c.born > int64(unclaimed) {
+				if c.clock()-c.born > int64(unclaimed) {
 					c.shutdown()
 				}
 			case min(silent, owed) > overdue:
 				suspects = append(suspects, leases...)
-			case c.role == Consuming && owed == 0 && silent > quiet:
+			case owed == 0 && (c.role == Consuming && silent > quiet || c.role == Locking && silent > lockQuiet):
 				_, _ = c.request(metadataRequest(nil), func(wire.Reader) {}) // Has no field that can be too long.
 			}
 		}
@@ -77,7 +79,7 @@ func (p *Pool) sweep() (suspects []*Lease) {
 func (c *Conn) condition() (silent, owed time.Duration, leases []*Lease) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := clock()
+	now := c.clock()
 	silent = time.Duration(now - c.heard.Load())
 	if len(c.calls) > 0 {
 		owed = time.Duration(now - c.askedAt)

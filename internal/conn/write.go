@@ -43,7 +43,7 @@ func (c *Conn) write() {
 		publishers := c.publishers.n
 		c.mu.Unlock()
 
-		now, soonest, held := clock(), int64(math.MaxInt64), turn[:0]
+		now, soonest, held := c.clock(), int64(math.MaxInt64), turn[:0]
 		for _, pub := range turn {
 			if due := pub.due(); due > now {
 				soonest, held = min(soonest, due), append(held, pub)

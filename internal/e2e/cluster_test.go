@@ -26,6 +26,7 @@ func TestCluster(t *testing.T) {
 	}{
 		{"a load balancer", balancer},
 		{"a balancer that never picks the node", lopsidedBalancer},
+		{"what no follower has is not called stored", uncommitted},
 		{"a leader moves and a replica comes and goes", moves},
 		{"a leader is killed during a hand-over", killed},
 		{"all nodes restart in turn", rollingRestart},

@@ -1,16 +1,3 @@
-// Package sac decides when a member of a single-active-consumer group may
-// handle a partition's messages, and when it may answer the broker. It does no
-// I/O. Package consumer drives it; most programs need only set a Group there.
-//
-// A term is one stretch of ownership: read the stored offset, handle messages,
-// commit. The broker activates the next member as soon as this one answers a
-// deactivation or unsubscribes, so a [Member] keeps these rules:
-//
-//   - While a term runs, no deactivation is answered and the member does not
-//     leave, unless the term has been aborted.
-//   - Updates that pile up behind a deactivation are answered together.
-//   - A term starts only after the one before it has finished.
-//   - Every update is answered exactly once.
 package sac
 
 // State is where a member stands.
@@ -44,8 +31,17 @@ type Step struct {
 	Start bool
 }
 
-// Member is one subscription's place in a group. Its zero value has just
-// subscribed. It is not safe for concurrent use.
+// Member is one subscription's place in a group: the handshake with the broker.
+// Its zero value has just subscribed. It is not safe for concurrent use.
+//
+// The broker activates the next member as soon as this one answers a deactivation
+// or unsubscribes, so a Member keeps these rules:
+//
+//   - While a term runs, no deactivation is answered and the member does not
+//     leave, unless the term has been aborted.
+//   - Updates that pile up behind a deactivation are answered together.
+//   - A term starts only after the one before it has finished.
+//   - Every update is answered exactly once.
 type Member struct {
 	state   State
 	active  bool // the broker's latest word

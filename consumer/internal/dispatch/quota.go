@@ -1,14 +1,14 @@
-package consumer
+package dispatch
 
 import (
 	"context"
 	"sync"
 )
 
-// quota shares MaxMessages among the partitions. A nil one has no limit.
+// Quota shares MaxMessages among the partitions. A nil one has no limit.
 //
 // Invariant: free, plus what is taken and not yet settled, is left.
-type quota struct {
+type Quota struct {
 	spent func()
 
 	mu         sync.Mutex
@@ -16,15 +16,17 @@ type quota struct {
 	returned   chan struct{} // closed and replaced when free rises
 }
 
-func newQuota(limit int64, spent func()) *quota {
+// NewQuota returns a quota that calls spent when limit messages are handled. A
+// limit of 0 is none.
+func NewQuota(limit int64, spent func()) *Quota {
 	if limit == 0 {
 		return nil
 	}
-	return &quota{spent: spent, free: limit, left: limit, returned: make(chan struct{})}
+	return &Quota{spent: spent, free: limit, left: limit, returned: make(chan struct{})}
 }
 
-// take gives 1 to n, or 0 if ctx ends first.
-func (q *quota) take(ctx context.Context, n int) int {
+// take gives 1 to n, or 0 if ctx ends or other work comes first.
+func (q *Quota) take(ctx context.Context, n int, other <-chan struct{}) int {
 	if q == nil {
 		return n
 	}
@@ -38,6 +40,8 @@ func (q *quota) take(ctx context.Context, n int) int {
 		}
 		select {
 		case <-returned:
+		case <-other:
+			return 0
 		case <-ctx.Done():
 			return 0
 		}
@@ -46,21 +50,22 @@ func (q *quota) take(ctx context.Context, n int) int {
 
 // without gives back n for as long as wait runs, and then takes them again. If
 // ctx ends first it returns false, with them taken all the same.
-func (q *quota) without(ctx context.Context, n int, wait func() bool) bool {
+func (q *Quota) without(ctx context.Context, n int, wait func() bool) bool {
 	if q == nil {
 		return wait()
 	}
 	q.settle(0, n)
 	ok := wait()
 	for ok && n > 0 {
-		got := q.take(ctx, n)
+		got := q.take(ctx, n, nil)
 		n, ok = n-got, got > 0
 	}
 	q.settle(0, -n)
 	return ok
 }
 
-func (q *quota) isSpent() bool {
+// Spent reports whether the limit has been reached.
+func (q *Quota) Spent() bool {
 	if q == nil {
 		return false
 	}
@@ -70,17 +75,18 @@ func (q *quota) isSpent() bool {
 }
 
 // settle accounts for what was taken: some was handled, and the rest goes back.
-func (q *quota) settle(handled, unused int) {
+func (q *Quota) settle(handled, unused int) {
 	if q == nil {
 		return
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.free += int64(unused); unused > 0 {
+	q.free, q.left = q.free+int64(unused), q.left-int64(handled)
+	if unused > 0 {
 		close(q.returned)
 		q.returned = make(chan struct{})
 	}
-	if q.left -= int64(handled); q.left == 0 {
+	if q.left == 0 {
 		q.spent()
 	}
 }

@@ -1,0 +1,102 @@
+package consumer
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/warren/warren/consumer/internal/fetch"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/topology"
+)
+
+const (
+	minOffset, maxOffset = math.MinInt64, math.MaxInt64
+	// keptAbove is added to a number that is stored as an offset, since the broker
+	// deletes the offsets that retention has passed.
+	keptAbove = 1 << 62
+)
+
+// bounds are where a run starts and ends in one partition. They are fixed once, so
+// that they mean the same after any reconnection.
+type bounds struct {
+	start, end int64
+	notBefore  int64      // the start's time, if that has not come yet
+	pinned     bool       // a group stores the start, which a later run would take otherwise
+	ahead      bool       // the start is an offset that the partition has not reached
+	mark       wire.Chunk // the newest chunk then, if it was looked at
+}
+
+func (b *bounds) locate(r *run, p *partition) (err error) {
+	var at conn.Bounds
+	if p.position != First() || r.cfg.StopAtEnd || r.cfg.Store != nil {
+		// A run that has stopped at MaxMessages still owes its group the start.
+		if at, err = r.pool.Seek(r.alive, p.name, wire.OffsetSpec{Type: wire.OffsetLast}); err != nil {
+			return err
+		}
+	}
+	span := topology.Range{First: at.First, Last: at.Chunk.End() - 1}
+	b.end, b.mark = fetch.NoEnd, at.Chunk
+	if r.cfg.StopAtEnd {
+		b.end = span.Last
+	}
+	if p.position.kind == atTime && p.position.value > time.Now().UnixMilli() {
+		b.notBefore = p.position.value
+	}
+	b.start, err = p.position.resolve(r.alive, r.pool, p.name, span)
+	b.ahead = p.position.kind == atOffset && b.start > max(span.Last+1, span.First)
+	b.pinned = p.position != First() && !b.ahead
+	return err
+}
+
+// place stores the start of a group that has never owned the partition, so that the
+// group keeps it even if this run never does. From then on an offset that is
+// missing, where retention has been at work, is one that retention has passed.
+func (b *bounds) place(r *run, p *partition) error {
+	ctx := r.alive
+	beacon, err := p.tracker.beacon(ctx)
+	if err != nil || beacon != 0 {
+		return err
+	}
+	start := b.start
+	if p.position == First() && r.cfg.Store == nil {
+		if start, err = p.tracker.first(ctx); err != nil {
+			return err
+		}
+	}
+	if !b.pinned && (start == 0 || b.ahead || r.cfg.Store != nil) {
+		return nil
+	}
+	return untilAvailable(ctx, r, p, nil, func() error {
+		return p.tracker.withStore(ctx, func(ctx context.Context, s Store) error {
+			if _, stored, err := s.Load(ctx, r.cfg.Group, p.name); err != nil || stored {
+				return err
+			}
+			return s.Save(ctx, r.cfg.Group, p.name, start-1)
+		})
+	})
+}
+
+// originalPartitions lists those that the stream had when the group began. A
+// member that starts after it has grown cannot tell otherwise, and would apply
+// Config.Start to partitions that are unread from their first message.
+func (r *run) originalPartitions(stream topology.Stream) ([]string, error) {
+	names := stream.Names()
+	if r.cfg.Group == "" || r.cfg.Start == First() || stream.Plain || len(r.cfg.Partitions) > 0 {
+		return names, nil
+	}
+	err := r.pool.WithControl(r.ctx, func(c *conn.Conn) error {
+		name := noteName("began", r.cfg.Group)
+		stored, ok, err := c.QueryOffset(r.ctx, name, names[0])
+		switch {
+		case err != nil:
+			return err
+		case !ok:
+			return c.StoreOffset(r.ctx, name, names[0], keptAbove+int64(len(names)))
+		}
+		names = names[:min(max(stored-keptAbove, 0), int64(len(names)))]
+		return nil
+	})
+	return names, err
+}

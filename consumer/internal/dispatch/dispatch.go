@@ -1,0 +1,277 @@
+// Package dispatch turns batches into calls of a handler: one at a time, in
+// parallel by key, or with completion deferred. It applies the failure policy, and
+// knows the lowest offset that is unfinished. It knows nothing of the broker.
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/warren/warren/consumer/internal/fetch"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/superstream"
+)
+
+// readAhead is how many messages are parsed ahead of a handler that takes one at
+// a time: enough to spread the cost of a batch, and few enough to stay in cache.
+const readAhead = 128
+
+// ErrStopped is work that was left undone because dispatching is ending.
+var ErrStopped = errors.New("stopped")
+
+// Source gives a partition's batches. A fetch.Reader is one.
+type Source interface {
+	Arrived() <-chan struct{}
+	Ready() bool
+	Ended() bool
+	Next(limit int) (fetch.Batch, error)
+	Release(fetch.Cost)
+}
+
+// Handler is user code. Exactly one of Each, Batch and Deferred is set.
+type Handler struct {
+	Each  func(context.Context, *superstream.Delivery) error
+	Batch func(context.Context, []superstream.Delivery) error
+	// Deferred has finished with a message when it has returned nil and called done.
+	Deferred func(ctx context.Context, d *superstream.Delivery, done func(error)) error
+	// Relay, if set, runs the calls of Each on another goroutine. It returns false
+	// if ctx ends before work starts.
+	Relay func(ctx context.Context, work func()) bool
+}
+
+// Config describes a dispatcher.
+type Config struct {
+	Partition string
+	Handler
+	Policy Policy
+	Source Source
+	Gate   *Gate
+	Quota  *Quota
+	// After is the last offset that was done with before.
+	After     int64
+	BatchSize int
+	// Concurrency above 1 runs that many calls of Each, with one for each KeyOf.
+	Concurrency int
+	KeyOf       func(*superstream.Delivery) string
+	// Window is how many messages may lie between the oldest unfinished one and
+	// the newest, with Concurrency or Deferred.
+	Window int
+	// Commit is called after each CommitEvery messages. Its error ends dispatching.
+	CommitEvery int
+	Commit      func() error
+	OnGap       func(context.Context, fetch.Gap)
+}
+
+// Dispatcher takes one stretch of a partition to the handler.
+//
+// Invariant: every message up to handled is done with, and handled <= read.
+type Dispatcher struct {
+	cfg        Config
+	ctx        context.Context // the handler's
+	intake     context.Context // ends when no more messages are wanted
+	stopIntake context.CancelFunc
+	stopping   atomic.Bool // intake has ended; cheap enough to read for every message
+
+	read, handled atomic.Int64
+	calls         atomic.Int64 // of the handler, that have not finished
+	failing       atomic.Pointer[Failure]
+	discards      atomic.Pointer[discards]
+
+	// For whoever moves handled: the one goroutine, or the holder of the window's lock.
+	accepted    int64 // the last message that the handler finished
+	uncommitted int
+
+	failed sync.Once
+	err    error
+}
+
+// discards is a run of skipped or dead-lettered messages, with no other between them.
+type discards struct{ after, through int64 }
+
+// New returns a dispatcher whose handler gets ctx. It stops when ctx or intake ends.
+func New(ctx, intake context.Context, cfg Config) *Dispatcher {
+	d := &Dispatcher{cfg: cfg, ctx: ctx, accepted: cfg.After}
+	d.intake, d.stopIntake = context.WithCancel(intake)
+	d.read.Store(cfg.After)
+	d.handled.Store(cfg.After)
+	return d
+}
+
+// Stop has the dispatcher start no more messages, and finish those in hand.
+func (d *Dispatcher) Stop() {
+	d.stopping.Store(true)
+	d.stopIntake()
+}
+
+// fail stops the dispatcher, whose Run returns the first cause.
+func (d *Dispatcher) fail(err error) {
+	if !errors.Is(err, ErrStopped) {
+		d.failed.Do(func() { d.err = err })
+	}
+	d.Stop()
+}
+
+// Handled is the last offset before the lowest unfinished message.
+func (d *Dispatcher) Handled() int64 { return d.handled.Load() }
+
+// Read is the last offset that has been taken from the source.
+func (d *Dispatcher) Read() int64 { return d.read.Load() }
+
+// Busy reports whether the handler is at work on a message.
+func (d *Dispatcher) Busy() bool { return d.calls.Load() > 0 }
+
+// Failing is the failure that is being retried or is parked, if there is one.
+func (d *Dispatcher) Failing() *Failure {
+	if f := d.failing.Load(); f != nil && f.Offset > d.Handled() {
+		return f
+	}
+	return nil
+}
+
+// Extend moves an offset that the user commits over the discarded messages that
+// come straight after it, which the user cannot commit, never having finished them.
+func (d *Dispatcher) Extend(offset int64) int64 {
+	if run := d.discards.Load(); run != nil && offset >= run.after {
+		return max(offset, run.through)
+	}
+	return offset
+}
+
+// pass moves handled over a message.
+func (d *Dispatcher) pass(offset int64, discarded bool) {
+	if discarded {
+		d.discards.Store(&discards{d.accepted, offset})
+	} else {
+		d.accepted = offset
+	}
+	d.handled.Store(offset)
+}
+
+// count reports whether a commit is due after n more messages.
+func (d *Dispatcher) count(n int) bool {
+	d.uncommitted += n
+	due := d.cfg.CommitEvery > 0 && d.uncommitted >= d.cfg.CommitEvery
+	if due {
+		d.uncommitted = 0
+	}
+	return due
+}
+
+// route is a way for messages to reach the handler.
+type route interface {
+	// offer takes a batch. It settles the batch's quota, and releases its cost.
+	offer(fetch.Batch) error
+	// chores has a value when tidy has work, which is the dispatcher's own to do.
+	chores() <-chan struct{}
+	tidy() error
+	// flush waits until all that was offered is handled.
+	flush() error
+	// close waits until no handler is running.
+	close()
+}
+
+// Run calls the handler until it is stopped or fails, and returns once no call is
+// running. It returns nil only at the source's end.
+func (d *Dispatcher) Run() error {
+	defer d.Stop()
+	defer context.AfterFunc(d.intake, d.Stop)()
+	defer context.AfterFunc(d.ctx, d.Stop)()
+	var r route = serial{d}
+	if d.cfg.Concurrency > 1 || d.cfg.Deferred != nil {
+		r = newWindow(d)
+	}
+	err := func() (err error) {
+		defer r.close()
+		err = errs.Guard(func() error { return d.pump(r) })
+		if err != nil {
+			d.fail(err)
+		}
+		return err
+	}()
+	d.failed.Do(func() { d.err = err })
+	return d.err
+}
+
+func (d *Dispatcher) pump(r route) error {
+	source, size := d.cfg.Source, readAhead
+	if d.cfg.Batch != nil {
+		size = d.cfg.BatchSize
+	} else if d.cfg.Quota != nil { // A partition that pauses must not sit on the others' quota.
+		size = 1
+	}
+	for !source.Ended() {
+		if err := r.tidy(); err != nil {
+			return err
+		}
+		if !source.Ready() {
+			select {
+			case <-source.Arrived():
+			case <-r.chores():
+			case <-d.intake.Done():
+				return ErrStopped
+			}
+			continue
+		}
+		if !d.cfg.Gate.Wait(d.intake, anyReason) {
+			return ErrStopped
+		}
+		room := d.cfg.Quota.take(d.intake, size, r.chores())
+		if room == 0 {
+			if d.intake.Err() != nil {
+				return ErrStopped
+			}
+			continue
+		}
+		b, err := source.Next(room)
+		if b.Malformed != nil {
+			d.cfg.Quota.settle(0, room)
+		} else {
+			d.cfg.Quota.settle(0, room-len(b.Messages))
+		}
+		if err == nil {
+			err = d.take(b, r)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return r.flush()
+}
+
+// take deals with a gap or a malformed message in its place in the order.
+func (d *Dispatcher) take(b fetch.Batch, r route) error {
+	if b.Gap == nil && b.Malformed == nil {
+		d.read.Store(b.Through)
+		return r.offer(b)
+	}
+	if err := r.flush(); err != nil {
+		return err
+	}
+	if b.Gap != nil {
+		d.cfg.OnGap(d.ctx, *b.Gap)
+		d.read.Store(b.Through)
+		d.handled.Store(b.Through)
+		return nil
+	}
+	malformed := errs.Errorf(ErrBadMessage, "%w", b.Malformed)
+	if _, err := d.settle(b.Messages, attempt{}, malformed, func() error { return malformed }); err != nil {
+		return err
+	}
+	d.read.Store(b.Through)
+	d.pass(b.Through, true)
+	return nil
+}
+
+// call is one call of the handler, with a panic as its error.
+func (d *Dispatcher) call(batch []superstream.Delivery) error {
+	d.calls.Add(1)
+	defer d.calls.Add(-1)
+	return errs.Guard(func() error {
+		if d.cfg.Batch != nil {
+			return d.cfg.Batch(d.ctx, batch)
+		}
+		return d.cfg.Each(d.ctx, &batch[0])
+	})
+}

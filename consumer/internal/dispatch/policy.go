@@ -1,0 +1,161 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
+	"github.com/warren/warren/superstream"
+)
+
+// The kinds of handler error.
+var (
+	// ErrOutage is retried for as long as it lasts.
+	ErrOutage = errors.New("outage")
+	// ErrBadMessage is never retried.
+	ErrBadMessage = errors.New("bad message")
+)
+
+// Failure is a message or batch that the handler could not finish.
+type Failure struct {
+	Partition string
+	Offset    int64
+	Attempts  int
+	Err       error
+}
+
+func (f *Failure) Error() string {
+	return fmt.Sprintf("handle offset %d of partition %q: %v", f.Offset, f.Partition, f.Err)
+}
+
+// Policy says what follows a handler's error. When no retry is left, dispatching
+// ends with the *Failure, unless Park or Discard is set.
+type Policy struct {
+	// Retries is negative for no limit.
+	Retries int
+	Backoff retry.Backoff
+	// Lost is an error that ends dispatching as it is, or nil.
+	Lost error
+	// Retrying is told before each retry's wait.
+	Retrying func(*Failure)
+	// Park is told when the gate has shut on a failure. Its error ends dispatching.
+	Park func(context.Context, *Failure) error
+	// Discard takes a message that then counts as handled, unless there is an error.
+	Discard func(context.Context, *superstream.Delivery, *Failure) error
+}
+
+// attempt is how a batch came to the handler.
+type attempt struct {
+	quota int  // how many of its messages count against the quota
+	half  bool // it is a part of a batch that has used up its retries
+}
+
+// verdict is what to do about a failure.
+type verdict uint8
+
+const (
+	finished verdict = iota
+	again
+	park
+	discard
+	split
+)
+
+// trial is the course of one message or batch through the policy.
+type trial struct {
+	Failure
+	retries int // those that count against the policy's
+}
+
+// judge takes one more failure of a batch of n. An error ends dispatching.
+func (d *Dispatcher) judge(t *trial, n int, how attempt, cause error) (verdict, error) {
+	p := &d.cfg.Policy
+	t.Attempts, t.Err = t.Attempts+1, cause
+	bad := errors.Is(cause, ErrBadMessage) || how.half && n > 1
+	switch {
+	case d.ctx.Err() != nil || errors.Is(cause, ErrStopped): // The message is not at fault.
+		return 0, ErrStopped
+	case p.Lost != nil && errors.Is(cause, p.Lost):
+		return 0, cause
+	case errors.Is(cause, ErrOutage):
+		return again, nil
+	case errors.Is(cause, errs.ErrConfig):
+		return 0, new(t.Failure)
+	case p.Discard != nil && errors.Is(cause, errs.ErrUnavailable) && !errors.Is(cause, ErrBadMessage):
+		return again, nil
+	case !bad && (p.Retries < 0 || t.retries < p.Retries):
+		t.retries++
+		return again, nil
+	case p.Park != nil:
+		t.retries = 0
+		return park, nil
+	case p.Discard == nil:
+		return 0, new(t.Failure)
+	case n > 1:
+		return split, nil
+	}
+	return discard, nil
+}
+
+// settle applies the policy to a batch that has failed once, calling it again as
+// needed. Without an error the verdict is finished, discard or split.
+func (d *Dispatcher) settle(batch []superstream.Delivery, how attempt, cause error, call func() error) (verdict, error) {
+	t, backoff := trial{Failure: Failure{Partition: d.cfg.Partition, Offset: batch[0].Offset}}, d.cfg.Policy.Backoff
+	for ; cause != nil; cause = call() {
+		v, err := d.judge(&t, len(batch), how, cause)
+		switch {
+		case err != nil:
+		case v == again:
+			err = d.awaitRetry(new(t.Failure), &backoff)
+		case v == park:
+			backoff.Reset()
+			err = d.park(new(t.Failure), how.quota)
+		case v == discard:
+			return v, d.discard(&batch[0], new(t.Failure))
+		default:
+			return v, nil
+		}
+		if err != nil {
+			return v, err
+		}
+	}
+	return finished, nil
+}
+
+// awaitRetry is where a retry waits. A stop cuts it short, unless later messages
+// may be done already: then it gets the handler's own time.
+func (d *Dispatcher) awaitRetry(f *Failure, backoff *retry.Backoff) error {
+	patience := d.intake
+	if d.cfg.Concurrency > 1 {
+		patience = d.ctx
+	}
+	d.failing.Store(f)
+	d.cfg.Policy.Retrying(f)
+	if !backoff.Wait(patience) || !d.cfg.Gate.Wait(patience, Unproven) {
+		return ErrStopped
+	}
+	return nil
+}
+
+// park holds the partition until it is resumed, and lends its quota meanwhile.
+func (d *Dispatcher) park(f *Failure, quota int) error {
+	d.failing.Store(f)
+	d.cfg.Gate.Set(Parked, true)
+	if err := d.cfg.Policy.Park(d.ctx, f); err != nil {
+		return err
+	}
+	if !d.cfg.Quota.without(d.intake, quota, func() bool { return d.cfg.Gate.Wait(d.intake, anyReason) }) {
+		return ErrStopped
+	}
+	return nil
+}
+
+func (d *Dispatcher) discard(message *superstream.Delivery, f *Failure) error {
+	err := d.cfg.Policy.Discard(d.ctx, message, f)
+	if err != nil && d.ctx.Err() != nil {
+		return ErrStopped
+	}
+	return err
+}

@@ -1,0 +1,342 @@
+package fetch
+
+import (
+	"context"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/warren/warren/internal/bufpool"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/wire"
+)
+
+// itemCost is what a chunk counts against the buffer beyond its bytes.
+const itemCost = 128
+
+// NoEnd is the End of a feed that goes on for ever.
+const NoEnd = math.MaxInt64
+
+// Config describes a feed.
+type Config struct {
+	Partition string
+	// Share is the partition's part of the buffer, in bytes.
+	Share *atomic.Int64
+	// Reuse makes a batch valid only until the next is asked for.
+	Reuse bool
+	// Spanning lets a batch hold the messages of several chunks.
+	Spanning bool
+	Filter   *Filter
+	// End is the last offset that is wanted.
+	End int64
+}
+
+// Start is where a feed begins.
+type Start struct {
+	Next      int64 // the first offset that is wanted
+	NotBefore int64 // chunks stored before this time are not wanted
+	ReportGap bool  // otherwise whatever comes first will do
+	MustExist bool  // the offset before Next has been in the stream
+}
+
+// Cost is what a batch takes of the buffer.
+type Cost struct{ chunks, inflated int }
+
+// Add adds another batch's cost.
+func (c *Cost) Add(other Cost) {
+	c.chunks, c.inflated = c.chunks+other.chunks, c.inflated+other.inflated
+}
+
+// item is a chunk of messages, or else a run of offsets that has none to hand over.
+type item struct {
+	chunk wire.Chunk
+	buf   *bufpool.Buffer
+	gap   bool // retention has removed the offsets
+}
+
+func (it *item) cost() int {
+	if it.buf == nil {
+		return 0
+	}
+	return cap(it.buf.B) + itemCost
+}
+
+// Feed is the queue of chunks between a subscription and its Reader. It asks for
+// the broker's own entries too, so that offsets come without holes and a jump can
+// only be a gap. One goroutine at a time calls Attach and Tend.
+//
+// Invariants, under mu: the queue is in order of offset and ends before at.Next.
+// A chunk is taken in, or a sub-entry inflated, only while the share has room.
+type Feed struct {
+	cfg     Config
+	arrived chan struct{} // the reader may have something to do
+	needy   chan struct{} // Tend has work
+	checked atomic.Bool   // the start has been found in the stream
+
+	mu      sync.Mutex
+	at      Start
+	mark    wire.Chunk // the last chunk of messages that was seen
+	queue   []item
+	head    int
+	records int64 // messages in the queue
+	held    Cost  // queued, or with the handler
+	flow    *flow // of the current subscription; nil without one
+}
+
+// New returns a feed that has no subscription yet.
+func New(cfg Config, from Start) *Feed {
+	return &Feed{cfg: cfg, at: from, arrived: make(chan struct{}, 1), needy: make(chan struct{}, 1)}
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Attach subscribes on a node, once it has checked that the stream is the one
+// that was being read. What is buffered stays, and the flow goes on after it.
+func (f *Feed) Attach(ctx context.Context, node Node) error {
+	ctx, cancel := conn.Either(ctx, node.Context())
+	defer cancel()
+	return f.subscribe(ctx, node, func(stats wire.Stats) error {
+		f.mu.Lock()
+		at, mark := f.at, f.mark
+		f.mu.Unlock()
+		if mark.Records == 0 && at.MustExist && at.Next-1 > stats.Last {
+			return reached(ctx, node, f.cfg.Partition, at.Next-1)
+		}
+		return Recognise(ctx, node, f.cfg.Partition, mark)
+	})
+}
+
+// renew replaces the subscription on a node that the feed is attached to.
+func (f *Feed) renew(ctx context.Context, node Node) error {
+	return f.subscribe(ctx, node, func(wire.Stats) error { return nil })
+}
+
+// subscribe runs check once the subscription exists, so that a deletion after the
+// check ends the node, and before it has credit.
+func (f *Feed) subscribe(ctx context.Context, node Node, check func(wire.Stats) error) error {
+	f.mu.Lock()
+	f.halt()
+	from := f.at.Next
+	f.mu.Unlock()
+	fl := new(flow)
+	sub, err := node.Subscribe(ctx, from, f.cfg.Filter.properties(), conn.Sink{
+		Want:   func(c wire.Chunk) bool { return f.want(fl, c) },
+		Chunk:  func(c wire.Chunk, buf *bufpool.Buffer) { f.receive(fl, c, buf) },
+		Pooled: f.cfg.Reuse,
+	})
+	if err != nil {
+		return err
+	}
+	stats, err := node.Stats(ctx)
+	if err == nil {
+		err = check(stats)
+	}
+	if err != nil {
+		sub.Close()
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	fl.sub, f.flow = sub, fl
+	f.jumpTo(stats.First)
+	f.grant()
+	f.checked.Store(true)
+	signal(f.arrived)
+	return nil
+}
+
+// jumpTo passes over offsets that the stream no longer has.
+func (f *Feed) jumpTo(offset int64) {
+	if offset > f.at.Next {
+		f.push(item{chunk: wire.Chunk{First: f.at.Next, Records: offset - f.at.Next}, gap: f.at.ReportGap})
+	}
+}
+
+func (f *Feed) push(it item) {
+	f.held.chunks += it.cost()
+	f.at.Next, f.at.ReportGap = it.chunk.End(), true
+	if it.buf != nil {
+		f.records += it.chunk.Records
+	} else if n := len(f.queue); n > f.head && f.queue[n-1].buf == nil && f.queue[n-1].gap == it.gap {
+		f.queue[n-1].chunk.Records = it.chunk.End() - f.queue[n-1].chunk.First
+		return
+	}
+	if f.head > 0 && len(f.queue) == cap(f.queue) {
+		n := copy(f.queue, f.queue[f.head:])
+		clear(f.queue[n:])
+		f.queue, f.head = f.queue[:n], 0
+	}
+	f.queue = append(f.queue, it)
+	signal(f.arrived)
+}
+
+// want sees each chunk's header, on the connection's goroutine.
+func (f *Feed) want(fl *flow, c wire.Chunk) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.flow != fl {
+		return false
+	}
+	if f.cfg.Filter == nil {
+		f.jumpTo(c.First)
+	}
+	switch {
+	case c.End() <= f.at.Next:
+	case !c.User:
+		f.at.Next = c.End()
+	case c.Timestamp < f.at.NotBefore:
+		f.push(item{chunk: c})
+		f.mark = c
+	case f.room() <= 0:
+		// Chunks grew after credit was given for small ones. Credit cannot be taken
+		// back, so the subscription is, until there is room.
+		f.halt()
+		return false
+	default:
+		return true
+	}
+	fl.received++
+	f.grant()
+	return false
+}
+
+func (f *Feed) receive(fl *flow, c wire.Chunk, buf *bufpool.Buffer) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.flow != fl {
+		return
+	}
+	it := item{chunk: c, buf: buf}
+	f.push(it)
+	f.mark, f.at.NotBefore = c, 0
+	fl.arrived(it.cost())
+	f.grant()
+}
+
+func (f *Feed) room() int { return int(f.cfg.Share.Load()) - f.held.chunks - f.held.inflated }
+
+func (f *Feed) grant() {
+	if f.flow != nil {
+		f.flow.grant(f.room(), int(f.cfg.Share.Load()))
+	}
+}
+
+// halt ends the subscription. The lock is held.
+func (f *Feed) halt() {
+	if f.flow != nil {
+		f.flow.sub.Close()
+		f.flow = nil
+		signal(f.needy)
+	}
+}
+
+// Tend keeps the feed subscribed until ctx or the node ends, and says why.
+func (f *Feed) Tend(ctx context.Context, node Node) (err error) {
+	ctx, cancel := conn.Either(ctx, node.Context())
+	defer cancel()
+	quiet := quietCheck{f: f, node: node, next: -1}
+	timer := time.NewTimer(quiet.interval())
+	defer timer.Stop()
+	for err == nil {
+		select {
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		case <-timer.C:
+			err = quiet.run(ctx)
+			timer.Reset(quiet.interval())
+		case <-f.needy:
+			if f.starved() {
+				err = f.renew(ctx, node)
+			}
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.halt()
+	return err
+}
+
+// starved reports whether the subscription was halted, and there is room again.
+func (f *Feed) starved() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.flow == nil && f.room() >= int(f.cfg.Share.Load())/2
+}
+
+// pop takes the next item, whose cost must later be released.
+func (f *Feed) pop() (it item) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.head == len(f.queue) {
+		return it
+	}
+	it, f.queue[f.head] = f.queue[f.head], item{}
+	f.head++
+	if it.buf != nil {
+		f.records -= it.chunk.Records
+	}
+	return it
+}
+
+func (f *Feed) queued() int64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.records
+}
+
+// reserve charges a sub-entry that is about to be inflated, if it fits. One always
+// does when no other is held, so that reading goes on whatever is queued.
+func (f *Feed) reserve(size int) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	fits := f.held.inflated == 0 || size <= f.room()
+	if fits {
+		f.held.inflated += size
+	}
+	return fits
+}
+
+// Release gives a handled batch's room back.
+func (f *Feed) Release(cost Cost) {
+	if cost == (Cost{}) {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.held = Cost{max(f.held.chunks-cost.chunks, 0), max(f.held.inflated-cost.inflated, 0)}
+	if f.flow == nil {
+		signal(f.needy)
+	}
+	if f.held.inflated+cost.inflated > 0 {
+		signal(f.arrived)
+	}
+	f.grant()
+}
+
+// Discard drops what was fetched and will not be handled.
+func (f *Feed) Discard() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.halt()
+	f.queue, f.head, f.records, f.held = nil, 0, 0, Cost{}
+}
+
+// Buffered is how many bytes are fetched and not yet released.
+func (f *Feed) Buffered() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.held.chunks + f.held.inflated
+}
+
+// Mark is the last chunk of messages that was seen, for Recognise.
+func (f *Feed) Mark() wire.Chunk {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.mark
+}

@@ -1,0 +1,222 @@
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"sync"
+	"time"
+
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/sac"
+)
+
+// writeDelay is how long an errand that stores something may wait for the leader.
+// After that, the record that it was decided on is too old.
+const writeDelay = 200 * time.Millisecond
+
+// noteName is the offset name under which a group keeps a number of its own. A
+// hash keeps it within the broker's limit.
+func noteName(kind, group string) string {
+	h := fnv.New64a()
+	h.Write([]byte(group))
+	return fmt.Sprintf("warren-%s-%016x", kind, h.Sum64())
+}
+
+// tracker is a group's way to what the broker stores for it in one partition: its
+// offset, beacon and claim. It has a lease on the leader, which alone knows when
+// those would outlive it.
+type tracker struct {
+	cfg                   *Config
+	partition             string
+	beaconName, claimName string
+
+	mu      sync.Mutex
+	leader  *conn.Lease   // the latest
+	changed chan struct{} // closed when that is replaced, or none will follow
+	closed  bool
+
+	// What errands have read, and the statistics before that. Every store changes
+	// those, so while they stay the same an errand is one request.
+	seenOn *conn.Lease
+	seenAt wire.Stats
+	peeked bool
+	seen   sac.Record
+}
+
+func (t *tracker) init(cfg *Config, partition string) {
+	t.cfg, t.partition, t.changed = cfg, partition, make(chan struct{})
+	t.beaconName, t.claimName = noteName("owner", cfg.Group), noteName("claim", cfg.Group)
+}
+
+// watch makes a first request, after which the broker ends the lease if the leader stops.
+func (t *tracker) watch(l *conn.Lease) error {
+	_, _, err := l.QueryOffset(l.Context(), t.beaconName, t.partition)
+	return err
+}
+
+// serve offers a lease until it or ctx ends.
+func (t *tracker) serve(ctx context.Context, l *conn.Lease) error {
+	t.mu.Lock()
+	close(t.changed)
+	t.leader, t.changed = l, make(chan struct{})
+	t.mu.Unlock()
+	return l.Wait(ctx)
+}
+
+func (t *tracker) close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.closed = true
+	close(t.changed)
+}
+
+var errLeaderGone = errs.Errorf(ErrOwnershipLost, "the partition's leader cannot be reached any more")
+
+// await returns a lease that has not ended.
+func (t *tracker) await(ctx context.Context) (*conn.Lease, error) {
+	for {
+		t.mu.Lock()
+		leader, changed, closed := t.leader, t.changed, t.closed
+		t.mu.Unlock()
+		switch {
+		case closed:
+			return nil, errLeaderGone
+		case leader != nil && leader.Context().Err() == nil:
+			return leader, nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// visit calls use once, on the leader. A failure costs the lease, and whether it
+// lasts is found out by attaching again.
+func (t *tracker) visit(ctx context.Context, use func(context.Context, *conn.Lease) error) error {
+	leader, err := t.await(ctx)
+	if err != nil {
+		return err
+	}
+	bound, cancel := leader.Bind(ctx)
+	defer cancel()
+	if err = use(bound, leader); err != nil && ctx.Err() == nil {
+		leader.Fail(err)
+	}
+	return err
+}
+
+// insist is visit until it succeeds, or ctx ends.
+func (t *tracker) insist(ctx context.Context, use func(context.Context, *conn.Lease) error) error {
+	for {
+		err := t.visit(ctx, use)
+		if err == nil || errors.Is(err, errLeaderGone) {
+			return err
+		}
+		if ctx.Err() != nil {
+			return errs.Interrupted(ctx, err)
+		}
+	}
+}
+
+// withStore calls use with the group's store: again and again if that is the
+// broker, until it succeeds, and otherwise once.
+func (t *tracker) withStore(ctx context.Context, use func(context.Context, Store) error) error {
+	if t.cfg.Store != nil {
+		return use(ctx, t.cfg.Store)
+	}
+	return t.insist(ctx, func(ctx context.Context, l *conn.Lease) error { return use(ctx, brokerStore{l}) })
+}
+
+func (t *tracker) beacon(ctx context.Context) (b sac.Beacon, err error) {
+	err = t.insist(ctx, func(ctx context.Context, l *conn.Lease) error {
+		n, _, err := l.QueryOffset(ctx, t.beaconName, t.partition)
+		b = sac.Beacon(n)
+		return err
+	})
+	return b, err
+}
+
+// first is the oldest offset that retention has left.
+func (t *tracker) first(ctx context.Context) (first int64, err error) {
+	err = t.insist(ctx, func(ctx context.Context, l *conn.Lease) error {
+		stats, err := l.Stats(ctx, t.partition)
+		first = max(stats.First, 0)
+		return err
+	})
+	return first, err
+}
+
+// run runs an errand, for a group that starts at an offset. There is one at a time.
+func (t *tracker) run(ctx context.Context, e sac.Errand, start int64) (r sac.Record, err error) {
+	asked, stale := time.Now(), false
+	err = t.visit(ctx, func(ctx context.Context, l *conn.Lease) error {
+		stale = (e.Claim != 0 || e.Beacon != 0) && time.Since(asked) > writeDelay
+		if stale {
+			return nil
+		}
+		if err := t.write(ctx, l, e); err != nil {
+			return err
+		}
+		return t.read(ctx, l, e.Peek)
+	})
+	if stale {
+		return r, errs.ErrUnavailable
+	}
+	r = t.seen
+	if err == nil && t.cfg.Store != nil && e.Look {
+		err = errs.Guard(func() (err error) {
+			r.Offset, r.Stored, err = t.cfg.Store.Load(ctx, t.cfg.Group, t.partition)
+			return err
+		})
+	}
+	if !r.Stored {
+		r.Offset = start - 1
+	}
+	return r, err
+}
+
+func (t *tracker) write(ctx context.Context, l *conn.Lease, e sac.Errand) error {
+	name, value := t.claimName, int64(e.Claim)
+	if e.Beacon != 0 {
+		name, value = t.beaconName, int64(e.Beacon)
+	}
+	if value == 0 {
+		return nil
+	}
+	if _, _, err := l.PutOffset(ctx, name, t.partition, value); err != nil {
+		return err
+	}
+	return l.AwaitCommit(ctx)
+}
+
+func (t *tracker) read(ctx context.Context, l *conn.Lease, peek bool) error {
+	stats, err := l.Stats(ctx, t.partition)
+	if err != nil {
+		return err
+	}
+	if l != t.seenOn || stats != t.seenAt {
+		claim, _, claimErr := l.QueryOffset(ctx, t.claimName, t.partition)
+		beacon, _, beaconErr := l.QueryOffset(ctx, t.beaconName, t.partition)
+		t.seenOn, t.seen, t.peeked = nil, sac.Record{Claim: sac.Claim(claim), Beacon: sac.Beacon(beacon)}, false
+		if t.cfg.Store == nil {
+			t.seen.Offset, t.seen.Stored, err = l.QueryOffset(ctx, t.cfg.Group, t.partition)
+		}
+		if err := cmp.Or(claimErr, beaconErr, err); err != nil {
+			return err
+		}
+		t.seenOn, t.seenAt = l, stats
+	}
+	if peek && !t.peeked {
+		last, _, err := l.Peek(ctx, wire.OffsetSpec{Type: wire.OffsetLast})
+		t.seen.Last, t.peeked = last.End()-1, err == nil
+		return err
+	}
+	return nil
+}

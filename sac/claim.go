@@ -1,0 +1,125 @@
+package sac
+
+import "time"
+
+const (
+	// shortPatience is how long a holder gets to answer a claim. It is more than
+	// abortAfter, by which a holder that cannot answer has stopped.
+	shortPatience = 1500 * time.Millisecond
+	// longPatience takes its place for a challenge, and after trouble that the holder
+	// has probably had too. It is more than lockedAbortAfter.
+	longPatience = 6 * time.Second
+	troubleLasts = 20 * time.Second
+	askEvery     = 50 * time.Millisecond
+	// maxWaitStep is the most that one errand counts towards the patience. While the
+	// leader is slow to answer the claimant, it is slow for the holder too.
+	maxWaitStep = 400 * time.Millisecond
+)
+
+// claimant is a seat's state while it gets the partition.
+//
+// It stores a claim, and waits until the holder has released the partition or has
+// stayed silent. Then it stores a second claim, checks that the beacon is as it was,
+// stores its own, and checks that the claim is still its own. Of any who do this at
+// once, and a holder that stores a beacon meanwhile, at most one goes on.
+type claimant struct {
+	purpose  purpose
+	claim    Claim  // the seat's latest; 0 if it has yet to store one
+	before   Record // what was there before it
+	mark     Beacon // one that it has tried to store
+	waited   time.Duration
+	waitedAt time.Time
+}
+
+// startClaim goes on from a record that has just been read.
+func (s *Seat) startClaim(p purpose, r Record) {
+	s.claimant = claimant{purpose: p, before: r}
+	if p == ask && !r.Beacon.hasHolder() {
+		s.enter(taking)
+	} else {
+		s.enter(asking)
+	}
+}
+
+func (s *Seat) pursueClaim() {
+	waiting := s.custody <= asking
+	switch {
+	case s.custody == marking: // The beacon may be stored, so the seat must see it through, or release it.
+		if s.closing || s.yielding() {
+			s.enter(releasing)
+			return
+		}
+	case s.closing || s.yielding() || waiting && s.chosen() != (s.custody == reading || s.purpose == ask):
+		s.vacate()
+		return
+	}
+	if !s.ready() {
+		return
+	}
+	switch {
+	case s.custody == marking:
+		s.send(Errand{Beacon: s.beacon})
+	case s.custody == taking:
+		s.claim = newClaim(s.random.Uint64(), take)
+		s.send(Errand{Claim: s.claim})
+	case s.custody == asking && s.claim == 0:
+		s.claim = newClaim(s.random.Uint64(), s.purpose)
+		s.send(Errand{Claim: s.claim, Look: s.purpose == challenge})
+	default:
+		s.send(Errand{Look: s.custody == asking && s.purpose == challenge})
+	}
+}
+
+func (s *Seat) claimed(e Errand, r Record) {
+	switch changed := r.Beacon != s.before.Beacon; {
+	case s.custody == reading:
+		s.startClaim(ask, r)
+	case s.custody == marking && r.Claim == s.claim:
+		s.hold(r)
+	case s.custody == marking || s.custody == taking && changed && r.Beacon != s.mark:
+		s.vacate()
+	case s.custody == taking:
+		s.beacon = newBeacon(s.random.Uint64()).next(held, 0)
+		s.mark = s.beacon
+		s.enter(marking)
+	case s.purpose == challenge && (changed || r.Offset != s.before.Offset):
+		s.vacate()
+	case changed || r.Claim == s.before.Claim: // The holder is alive, or the claim was not stored.
+		s.startClaim(s.purpose, r)
+		if s.custody == asking {
+			s.nextAt = s.at.Now.Add(askEvery)
+		}
+	default:
+		s.await(e.Claim != 0)
+	}
+}
+
+// await counts the time for which the holder could have answered.
+func (s *Seat) await(justClaimed bool) {
+	if !justClaimed {
+		s.waited += min(s.at.Now.Sub(s.waitedAt), maxWaitStep)
+	}
+	s.waitedAt, s.nextAt = s.at.Now, s.at.Now.Add(askEvery)
+	patience := shortPatience
+	if s.purpose == challenge {
+		s.nextAt = s.at.Now.Add(checkEvery)
+	}
+	if s.purpose == challenge || s.within(troubleLasts, s.troubleAt) {
+		patience = longPatience
+	}
+	if s.waited >= patience {
+		s.enter(taking)
+	}
+}
+
+// claimFailed goes back to a step that rests on nothing read before the failure. A
+// wait starts again, since the holder may have been cut off too.
+func (s *Seat) claimFailed() {
+	switch {
+	case s.custody < asking || s.custody > marking:
+	case s.purpose == ask && !s.before.Beacon.hasHolder():
+		s.enter(taking)
+	default:
+		s.vacate()
+	}
+}

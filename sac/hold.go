@@ -1,0 +1,210 @@
+package sac
+
+import "time"
+
+// A holder's proof is the last moment at which it knows that no claimant's patience
+// had begun to run: it had the broker's lock and heard from the broker, or it read
+// that there was no new claim, or it answered one.
+
+const (
+	// proofLasts is how long after its proof a holder starts handlers and commits.
+	proofLasts = time.Second
+	// abortAfter is when it ends the context of a handler that is still running. With
+	// the broker's lock, as far as it knows, only a challenge can come.
+	abortAfter       = 1300 * time.Millisecond
+	lockedAbortAfter = 5 * time.Second
+	// giveUpAfter is when it ends a term that has no handler running.
+	giveUpAfter = 10 * time.Second
+
+	// checkEvery is how often a holder reads the claim if it has no lock, or has not
+	// heard from the broker for heardLasts.
+	checkEvery = 250 * time.Millisecond
+	heardLasts = 600 * time.Millisecond
+	// behindEvery is how often it does otherwise, while a standby could have reason
+	// to challenge it. After checkLasts without an answer, the lock is no proof.
+	behindEvery = time.Second
+	checkLasts  = 3 * time.Second
+
+	// leavingAfter is how long a hand-over goes on before the beacon says so.
+	leavingAfter = 30 * time.Millisecond
+	// releaseLimit bounds the wait for the last beacon, without which a successor
+	// only waits longer.
+	releaseLimit = 2 * time.Second
+)
+
+// holder is a seat's state while it has the partition.
+type holder struct {
+	beacon     Beacon // the latest that it has tried to store
+	answered   Claim  // the latest that needs no more beacons
+	owes       bool   // a beacon, for the claim in the latest record
+	asked      bool   // a claimant waits for the hand-over
+	superseded bool   // another member has taken the partition
+	proof      time.Time
+	checkedAt  time.Time // when it last knew that no challenge was waiting
+
+	pulseAt        time.Time // when the next sign of life is due
+	pulseCommitted int64
+}
+
+func (s *Seat) hold(r Record) {
+	s.holder = holder{beacon: s.beacon, answered: r.Claim, proof: s.sent.Now, checkedAt: s.sent.Now}
+	s.start(s.before.Beacon != 0)
+}
+
+func (s *Seat) start(begun bool) {
+	s.enter(holding)
+	s.plan.Start, s.plan.Begun = true, begun
+	s.pulseAt, s.nextAt = s.at.Now.Add(s.beacon.due()), s.at.Now.Add(checkEvery)
+}
+
+func (s *Seat) proven() bool { return !s.proof.Before(s.lostAt) && !s.reached(s.proof.Add(proofLasts)) }
+
+func (s *Seat) keepHold() {
+	trusted := s.locked() && !s.owes && s.within(checkLasts, s.checkedAt)
+	if trusted && s.at.Heard.After(s.proof) {
+		s.proof = s.at.Heard
+	}
+	if trusted && !s.at.Behind && s.custody != lapsed {
+		s.checkedAt = s.at.Now
+	}
+	switch {
+	case s.custody == lapsed:
+		if s.closing {
+			s.vacate()
+			return
+		}
+	case s.plan.Start: // The term has yet to begin.
+	case s.outOfTime():
+		s.plan.Abort = true
+		s.enter(aborting)
+		return
+	case s.custody == holding && (s.closing || s.asked || s.yielding()):
+		s.plan.Drain, s.custody, s.since = true, draining, s.at.Now
+	}
+	if s.errand != nil {
+		return
+	}
+	// A beacon could overwrite a new holder's, unless it follows a fresh record.
+	s.owes = s.owes && s.within(proofLasts, s.recordAt)
+	if next, due := s.pulse(); due && s.proven() || s.owes && s.reached(s.nextAt) {
+		s.beacon = next
+		s.send(Errand{Beacon: next})
+		return
+	}
+	urgent := !trusted || s.custody == lapsed || s.reached(s.proof.Add(heardLasts))
+	if s.proof.Before(s.lostAt) && s.sent.Now.Before(s.lostAt) || (urgent || s.at.Behind && s.reached(s.checkedAt.Add(behindEvery))) && s.ready() {
+		s.send(Errand{})
+	}
+}
+
+func (s *Seat) outOfTime() bool {
+	limit := abortAfter
+	if s.locked() {
+		limit = lockedAbortAfter
+	}
+	return s.reached(s.proof.Add(limit)) && (s.at.Busy || s.closing || s.reached(s.proof.Add(giveUpAfter)))
+}
+
+// pulse gives the next beacon, and whether it is due unasked. That is when a
+// hand-over takes time, and ever more seldom while the term is behind and commits
+// nothing. A term that is caught up stores none.
+func (s *Seat) pulse() (next Beacon, due bool) {
+	step := s.beacon.step()
+	switch {
+	case s.custody == draining && s.reached(s.since.Add(leavingAfter)) && !s.beacon.is(leaving):
+		return s.beacon.next(leaving, step), true
+	case s.custody != lapsed && s.reached(s.pulseAt):
+		stalled := s.at.Committed == s.pulseCommitted
+		if stalled && s.at.Behind {
+			step, due = min(step+1, maxStep), true
+		} else if !stalled && step > 0 {
+			step, due = 0, true
+		}
+		s.pulseAt, s.pulseCommitted = s.at.Now.Add(Beacon(step).due()), s.at.Committed
+	}
+	if s.beacon.is(leaving) {
+		return s.beacon.next(leaving, step), due
+	}
+	return s.beacon.next(held, step), due
+}
+
+// checked takes the record that a holder has read.
+func (s *Seat) checked(e Errand, r Record) {
+	if e.Beacon != 0 && s.owes {
+		s.answered, s.owes = s.record.Claim, false
+	}
+	claimed := r.Claim != s.answered
+	// Another client's member shows itself only by its commits.
+	foreign := s.custody != lapsed && r.Stored && (r.Offset < s.sent.Committed || r.Offset > s.at.Attempted)
+	mine := r.Beacon.sameHolder(s.beacon)
+	s.nextAt = s.sent.Now.Add(checkEvery)
+	switch {
+	case claimed && r.Claim.purpose() == take, !mine && (claimed || !s.locked()), foreign && !s.locked():
+		s.supersede()
+		return
+	case claimed || !mine: // With the lock, another's beacon is a former holder's late word.
+		s.owes, s.nextAt = true, s.at.Now
+		s.asked = s.asked || claimed && r.Claim.purpose() == ask
+		if e.Beacon == 0 {
+			return
+		}
+		s.nextAt = s.at.Now.Add(askEvery)
+	}
+	s.proof, s.checkedAt = later(s.proof, s.sent.Now), s.sent.Now
+	if s.custody == lapsed {
+		s.asked = false // The claimant asks again, by when the term can commit.
+		s.start(true)
+	}
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+// supersede gives the partition up without a word.
+func (s *Seat) supersede() {
+	s.superseded = true
+	switch s.custody {
+	case holding, draining:
+		s.plan.Abort = true
+		s.enter(aborting)
+	case aborting, vacant:
+	default:
+		s.vacate()
+	}
+}
+
+// finished takes the end of the term. One that ends unasked takes the seat out of
+// the group for a moment, so that another member can have the partition.
+func (s *Seat) finished() {
+	switch {
+	case s.custody == aborting && !s.superseded:
+		s.enter(lapsed)
+	case s.custody == aborting:
+		s.vacate()
+	default:
+		// If nobody is chosen, the beacon stays as it is, so that a standby challenges it.
+		awaited := s.locked() || s.asked
+		if s.custody == holding && s.locked() {
+			s.rejoin((*Member).Close)
+		}
+		if awaited && s.within(abortAfter, s.proof) {
+			s.enter(releasing)
+		} else {
+			s.vacate()
+		}
+	}
+}
+
+func (s *Seat) release() {
+	switch {
+	case s.reached(s.since.Add(releaseLimit)):
+		s.vacate()
+	case s.ready():
+		s.beacon = s.beacon.next(released, 0)
+		s.send(Errand{Beacon: s.beacon})
+	}
+}

@@ -1,0 +1,76 @@
+package sac
+
+import "time"
+
+// The broker can leave a partition without an owner. After a node fails it waits a
+// minute for the members that were on it. When members come or go while an owner is
+// stepping down, it can pick that member again and not tell it. The protocol cannot
+// ask who is active, so standbys keep a look-out for messages that wait while
+// neither the beacon nor the offset changes.
+
+const (
+	// closeLook is how often a standby looks when something may be wrong.
+	closeLook = 500 * time.Millisecond
+	// alertLasts outlasts the broker's wait for a failed node.
+	alertLasts = 75 * time.Second
+	// ownPatience is how long a seat that has stepped down waits for a successor.
+	ownPatience = 2 * time.Second
+	// holderPatience is how long messages wait, past the beacon's due time unless the
+	// leader has moved, before its holder is challenged.
+	holderPatience = 1500 * time.Millisecond
+	// otherPatience is for an owner that cannot be challenged. It is longer than the
+	// official client's 5 s between commits, since that stores no beacon.
+	otherPatience = 7 * time.Second
+)
+
+// lookout is a standby's state.
+type lookout struct {
+	seen        Record
+	seenAny     bool
+	changing    bool      // the last look found a new sign of life
+	waiting     time.Time // since when messages have waited with no new sign; zero if none do
+	steppedDown bool      // the broker deactivated the seat, and no successor has shown
+	stalls      int       // times that it has joined again, with no sign since
+}
+
+// vacate makes the seat a standby.
+func (s *Seat) vacate() {
+	s.lookout = lookout{steppedDown: s.yielding() && !s.member.closing, stalls: s.stalls}
+	s.enter(vacant)
+	s.nextAt = s.at.Now.Add(min(closeLook, s.lookEvery))
+}
+
+func (s *Seat) keepLookout() {
+	if s.ready() {
+		s.send(Errand{Look: true, Peek: !s.changing && s.waiting.IsZero()})
+	}
+}
+
+func (s *Seat) looked(e Errand, r Record) {
+	s.changing = s.seenAny && (r.Beacon != s.seen.Beacon || r.Offset != s.seen.Offset)
+	s.seen, s.seenAny = r, true
+	s.steppedDown = s.steppedDown && !s.changing && r.Beacon.is(released)
+	switch {
+	case s.changing:
+		s.waiting, s.stalls = time.Time{}, 0
+	case e.Peek && r.Last > r.Offset:
+		s.waiting = s.at.Now
+	}
+	alert, every := s.within(alertLasts, s.movedAt), s.lookEvery
+	if alert || s.steppedDown || !s.waiting.IsZero() || !s.changing && !e.Peek {
+		every = min(every, closeLook)
+	}
+	s.nextAt = s.at.Now.Add(every*3/4 + time.Duration(s.random.Int64N(int64(every/2)+1)))
+
+	waited := func(patience time.Duration) bool { return !s.waiting.IsZero() && !s.within(patience, s.waiting) }
+	switch {
+	case s.steppedDown && !s.within(ownPatience, s.since):
+		s.steppedDown, s.plan.Reorder = false, true
+	case alert && r.Beacon < 0 && waited(holderPatience), r.Beacon.hasHolder() && waited(r.Beacon.due()+holderPatience):
+		s.startClaim(challenge, r)
+	case !r.Beacon.hasHolder() && s.member != nil && waited(max(otherPatience, r.Beacon.due()+otherPatience/2)):
+		s.stalls++
+		s.waiting, s.plan.Ownerless, s.plan.Reconnect = time.Time{}, true, s.stalls > 1
+		s.rejoin((*Member).Close)
+	}
+}
