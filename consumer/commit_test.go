@@ -11,6 +11,7 @@ import (
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/streamtest"
+	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
 )
 
@@ -90,8 +91,12 @@ func TestAnIdleGroupStoresNothing(t *testing.T) {
 	// Each store takes an offset, so the distance between two messages counts them.
 	e.Fill("s", 10, 11)
 	log.Await(t, 11)
-	since := time.Now()
-	testutil.Eventually(t, "200 commit intervals", func() bool { return time.Since(since) > 200*time.Millisecond })
+	e.Declare("busy", 0)
+	var commits atomic.Int32
+	e.Start(consumer.Config{Stream: "busy", Group: "g", CommitInterval: time.Millisecond, BeforeCommit: func(context.Context, string, int64) error { commits.Add(1); return nil }}, ignore)
+	stop := e.Flow(e.Producer(producer.Config{Stream: "busy"}), 100)
+	testutil.Eventually(t, "a busy group to commit again and again", func() bool { return commits.Load() > 20 })
+	stop()
 	e.Fill("s", 11, 12)
 	log.Await(t, 12)
 	r.Stop()

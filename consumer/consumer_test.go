@@ -252,8 +252,10 @@ func TestFetchingFollowsTheHandler(t *testing.T) {
 	})
 	<-g.reached
 	// A stall of several heartbeats costs no connection.
-	links, since := behind.Proxy.Accepted(), time.Now()
-	testutil.Eventually(t, "three heartbeats", func() bool { return time.Since(since) > 3*time.Second })
+	testutil.Eventually(t, "the buffer to fill", func() bool { return r.Status()[0].BufferedBytes > budget/2 })
+	const heartbeat = 8 // bytes, of which each of two connections sends two a second
+	links, sent := behind.Proxy.Accepted(), behind.Proxy.Bytes(brokertest.ToServer)
+	testutil.Eventually(t, "three seconds' heartbeats and pings", func() bool { return behind.Proxy.Bytes(brokertest.ToServer) > sent+30*heartbeat })
 	if behind.Proxy.Accepted() != links {
 		t.Error("the consumer reconnected while its handler was stalled")
 	}

@@ -2,7 +2,6 @@ package consumer_test
 
 import (
 	"testing"
-	"time"
 
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
@@ -59,12 +58,18 @@ func TestAStandbyLeavesABusyOwnerAlone(t *testing.T) {
 	owner := e.Start(cfg, g.handle)
 	owner.AwaitOwned(1)
 	e.Fill("s-1", 0, 10)
-	since, disturbed := time.Now(), false
-	testutil.Eventually(t, "longer than a standby's patience", func() bool {
-		disturbed = disturbed || !standby.Status()[0].Connected
-		return time.Since(since) > 11*time.Second
+	node, err := access.Pool(e.Cluster).Control(e.Ctx)
+	e.Must(err)
+	disturbed, lasts := false, map[int64]bool{}
+	testutil.Eventually(t, "three beacons, which outlast a standby's patience", func() bool {
+		disturbed = disturbed || !standby.Status()[0].Connected || standby.Owned() > 0
+		stats, err := node.Stats(e.Ctx, "s-1")
+		e.Must(err)
+		lasts[stats.Last] = true
+		return len(lasts) > 3
 	})
-	if g.release(); disturbed {
+	g.release()
+	if disturbed {
 		t.Error("the standby left the group")
 	}
 	g.Await(t, 10)

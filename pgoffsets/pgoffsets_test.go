@@ -276,3 +276,57 @@ func TestAHandlersOwnDeadlineGoesToTheFailurePolicy(t *testing.T) {
 	}))
 	streamtest.Fails(t, err, context.DeadlineExceeded, "offset 0")
 }
+
+// A database that does not wait for its log loses its last commits when it crashes.
+func TestWhatTheDatabaseRollsBackIsReadAgain(t *testing.T) {
+	for name, later := range map[string]int{"with more messages": 10, "with none": 0} {
+		t.Run(name, func(t *testing.T) {
+			b := newBank(t, pgoffsets.Config{})
+			b.prepare(100)
+			cfg := b.config()
+			cfg.StopAtEnd, cfg.CommitInterval = false, 10*time.Millisecond
+			handle := b.store.Handler(func(ctx context.Context, tx pgx.Tx, batch []superstream.Delivery) error {
+				_, err := tx.Exec(ctx, `SET LOCAL synchronous_commit = off`)
+				return errors.Join(err, credit(ctx, tx, batch))
+			})
+			r := b.Go(cfg, func(ctx context.Context, c *consumer.Consumer) error { return c.RunBatch(ctx, handle) })
+			updated := func(n int) func() bool {
+				return func() bool {
+					var got int
+					return b.pool.QueryRow(b.Ctx, `SELECT sum(updates)::bigint FROM accounts`).Scan(&got) == nil && got == n
+				}
+			}
+			testutil.Eventually(t, "the first updates", updated(100))
+			b.exec(`CHECKPOINT`)
+			logWriter := b.number(`SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'`)
+			b.Must(syscall.Kill(logWriter, syscall.SIGSTOP))
+			b.Fill("s", 100, 110)
+			testutil.Eventually(t, "updates that are not logged", updated(110))
+			b.Must(r.Pause())
+			b.Must(syscall.Kill(logWriter, syscall.SIGKILL))
+			testutil.Eventually(t, "the database to come back without them", updated(100))
+			b.Fill("s", 110, 110+later)
+			b.Must(r.Resume())
+			testutil.Eventually(t, "every update", updated(110+later))
+			r.Stop()
+			b.exact(110 + later)
+		})
+	}
+}
+
+func TestSerializablePartitionsDoNotConflictOnTheTable(t *testing.T) {
+	b := newBank(t, pgoffsets.Config{TxOptions: pgx.TxOptions{IsoLevel: pgx.Serializable}})
+	b.Must(b.store.CreateTable(b.Ctx))
+	b.exec(`CREATE TABLE seen (n bigint); INSERT INTO warren_offsets VALUES ('other', 's', 0, 1, 1); ANALYZE warren_offsets`)
+	b.Declare("s", 8)
+	b.Fill("s", 0, 2000)
+	var calls atomic.Int64
+	b.Must(b.Consumer(b.config()).RunBatch(b.Ctx, b.store.Handler(func(ctx context.Context, tx pgx.Tx, batch []superstream.Delivery) error {
+		calls.Add(int64(len(batch)))
+		_, err := tx.Exec(ctx, `INSERT INTO seen SELECT generate_series(1, $1::bigint)`, len(batch))
+		return err
+	})))
+	if rows := b.number(`SELECT count(*) FROM seen`); rows != 2000 || calls.Load() != 2000 {
+		t.Errorf("%d rows, from %d messages given to the handler", rows, calls.Load())
+	}
+}

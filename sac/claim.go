@@ -8,7 +8,7 @@ const (
 	shortPatience = 1500 * time.Millisecond
 	// longPatience takes its place for a challenge, and after trouble that the holder
 	// has probably had too. It is more than lockedAbortAfter.
-	longPatience = 6 * time.Second
+	longPatience = 7 * time.Second
 	troubleLasts = 20 * time.Second
 	askEvery     = 50 * time.Millisecond
 	// maxWaitStep is the most that one errand counts towards the patience. While the

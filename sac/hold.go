@@ -9,10 +9,11 @@ import "time"
 const (
 	// proofLasts is how long after its proof a holder starts handlers and commits.
 	proofLasts = time.Second
-	// abortAfter is when it ends the context of a handler that is still running. With
-	// the broker's lock, as far as it knows, only a challenge can come.
-	abortAfter       = 1300 * time.Millisecond
-	lockedAbortAfter = 5 * time.Second
+	// abortAfter is when it ends the context of a handler that is still running.
+	abortAfter = 1300 * time.Millisecond
+	// lockedAbortAfter takes its place, from the last look at the claim, for a holder
+	// that has the broker's lock as far as it knows. Only a challenge can come then.
+	lockedAbortAfter = 6500 * time.Millisecond
 	// giveUpAfter is when it ends a term that has no handler running.
 	giveUpAfter = 10 * time.Second
 
@@ -20,16 +21,27 @@ const (
 	// heard from the broker for heardLasts.
 	checkEvery = 250 * time.Millisecond
 	heardLasts = 600 * time.Millisecond
-	// behindEvery is how often it does otherwise, while a standby could have reason
-	// to challenge it. After checkLasts without an answer, the lock is no proof.
+	// behindEvery is how often it does otherwise while it has work, and idleEvery
+	// without. After checkLasts with no answer, the lock is no proof.
 	behindEvery = time.Second
-	checkLasts  = 3 * time.Second
+	idleEvery   = 4 * time.Second
+	checkLasts  = 5 * time.Second
 
 	// leavingAfter is how long a hand-over goes on before the beacon says so.
 	leavingAfter = 30 * time.Millisecond
 	// releaseLimit bounds the wait for the last beacon, without which a successor
 	// only waits longer.
 	releaseLimit = 2 * time.Second
+)
+
+// doubt is whether the lock was lost after the proof. Another client's member would
+// start at once then, so the holder looks before it goes on.
+type doubt uint8
+
+const (
+	noDoubt      doubt = iota
+	beingChecked       // an errand has left since
+	unchecked
 )
 
 // holder is a seat's state while it has the partition.
@@ -47,7 +59,8 @@ type holder struct {
 }
 
 func (s *Seat) hold(r Record) {
-	s.holder = holder{beacon: s.beacon, answered: r.Claim, proof: s.sent.Now, checkedAt: s.sent.Now}
+	s.holder = holder{beacon: s.beacon, answered: r.Claim}
+	s.prove()
 	s.start(s.before.Beacon != 0)
 }
 
@@ -57,15 +70,12 @@ func (s *Seat) start(begun bool) {
 	s.pulseAt, s.nextAt = s.at.Now.Add(s.beacon.due()), s.at.Now.Add(checkEvery)
 }
 
-func (s *Seat) proven() bool { return !s.proof.Before(s.lostAt) && !s.reached(s.proof.Add(proofLasts)) }
+func (s *Seat) proven() bool { return s.doubt == noDoubt && !s.reached(s.proof.Add(proofLasts)) }
 
 func (s *Seat) keepHold() {
 	trusted := s.locked() && !s.owes && s.within(checkLasts, s.checkedAt)
 	if trusted && s.at.Heard.After(s.proof) {
 		s.proof = s.at.Heard
-	}
-	if trusted && !s.at.Behind && s.custody != lapsed {
-		s.checkedAt = s.at.Now
 	}
 	switch {
 	case s.custody == lapsed:
@@ -91,18 +101,22 @@ func (s *Seat) keepHold() {
 		s.send(Errand{Beacon: next})
 		return
 	}
-	urgent := !trusted || s.custody == lapsed || s.reached(s.proof.Add(heardLasts))
-	if s.proof.Before(s.lostAt) && s.sent.Now.Before(s.lostAt) || (urgent || s.at.Behind && s.reached(s.checkedAt.Add(behindEvery))) && s.ready() {
+	urgent := !trusted || s.doubt != noDoubt || s.custody == lapsed || s.reached(s.proof.Add(heardLasts))
+	every := idleEvery
+	if s.at.Behind {
+		every = behindEvery
+	}
+	if s.doubt == unchecked || (urgent || s.reached(s.checkedAt.Add(every))) && s.ready() {
 		s.send(Errand{})
 	}
 }
 
 func (s *Seat) outOfTime() bool {
-	limit := abortAfter
+	limit := s.proof.Add(abortAfter)
 	if s.locked() {
-		limit = lockedAbortAfter
+		limit = s.checkedAt.Add(lockedAbortAfter)
 	}
-	return s.reached(s.proof.Add(limit)) && (s.at.Busy || s.closing || s.reached(s.proof.Add(giveUpAfter)))
+	return s.reached(limit) && (s.at.Busy || s.closing || s.reached(s.proof.Add(giveUpAfter)))
 }
 
 // pulse gives the next beacon, and whether it is due unasked. That is when a
@@ -150,18 +164,22 @@ func (s *Seat) checked(e Errand, r Record) {
 		}
 		s.nextAt = s.at.Now.Add(askEvery)
 	}
-	s.proof, s.checkedAt = later(s.proof, s.sent.Now), s.sent.Now
+	s.prove()
 	if s.custody == lapsed {
 		s.asked = false // The claimant asks again, by when the term can commit.
 		s.start(true)
 	}
 }
 
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
+// prove takes an errand that has found nothing amiss as proof, from when it left.
+func (s *Seat) prove() {
+	s.checkedAt = s.sent.Now
+	if s.sent.Now.After(s.proof) {
+		s.proof = s.sent.Now
 	}
-	return b
+	if s.doubt == beingChecked {
+		s.doubt = noDoubt
+	}
 }
 
 // supersede gives the partition up without a word.

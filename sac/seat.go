@@ -113,10 +113,10 @@ type Seat struct {
 	joinAt      time.Time
 	closing     bool
 	deactivated time.Time // when the member began to drain
-	lostAt      time.Time // when a membership was last cut off
-	troubleAt   time.Time // that, or when an errand last failed
+	troubleAt   time.Time // when a membership was last cut off, or an errand failed
 	movedAt     time.Time
 
+	doubt    doubt
 	custody  custody
 	since    time.Time // when custody last changed
 	record   Record    // the latest
@@ -172,7 +172,7 @@ func (s *Seat) take(e Event) {
 		s.handshake(func(m *Member) Step { return m.Update(e.Correlation, e.Active) })
 	case Disconnected:
 		s.handshake((*Member).Disconnect)
-		s.called, s.lostAt, s.troubleAt = false, s.at.Now, s.at.Now
+		s.called, s.troubleAt, s.doubt = false, s.at.Now, unchecked
 	case LeaderMoved:
 		s.movedAt, s.troubleAt, s.nextAt = s.at.Now, s.at.Now, s.at.Now
 	case Returned, Failed:
@@ -286,6 +286,7 @@ func (s *Seat) ready() bool { return s.errand == nil && s.reached(s.nextAt) }
 
 func (s *Seat) send(e Errand) {
 	s.errand, s.plan.Errand, s.sent, s.outdated = &e, &e, s.at, false
+	s.doubt = min(s.doubt, beingChecked)
 }
 
 func (s *Seat) within(d time.Duration, of time.Time) bool {

@@ -46,6 +46,9 @@ func (t *Telemetry) Cluster(cfg *superstream.Config) {
 	also(&h.Assigned, changed("assigned", 1))
 	also(&h.Revoked, changed("revoked", -1))
 	also(&h.Lost, changed("lost", -1))
+	also(&h.Retrying, func(e superstream.RetryEvent) {
+		t.retries.Add(unscoped, 1, place{destination: e.Stream, partition: e.Partition, group: e.Group}.labels())
+	})
 	also(&h.Committed, func(e superstream.PartitionEvent) {
 		t.committed.Record(unscoped, e.Offset, place{e.Stream, e.Partition, e.Group}.labels())
 	})

@@ -15,7 +15,7 @@ type instruments struct {
 	sendDuration, processDuration metric.Float64Histogram
 	connections, owned, inFlight  metric.Int64UpDownCounter
 	lost, reconnects, ownership   metric.Int64Counter
-	confirmed                     metric.Int64Counter
+	confirmed, retries            metric.Int64Counter
 	confirmDuration               metric.Float64Histogram
 	committed                     metric.Int64Gauge
 	lag                           metric.Int64ObservableGauge
@@ -65,6 +65,7 @@ func (in *instruments) create(m metric.Meter) error {
 
 		owned:     level("warren.consumer.owned", "{partition}", "1 while this process owns the partition."),
 		ownership: counter("warren.consumer.ownership.changes", "{change}", "Partitions assigned, revoked and lost."),
+		retries:   counter("warren.consumer.retries", "{retry}", "Failures of a handler that were followed by a retry."),
 		lag:       lag,
 		committed: committed,
 	}

@@ -57,7 +57,15 @@ func TestMetricsFollowConfirmsReconnectsAndOwnership(t *testing.T) {
 	p := e.Producer(sending)
 	defer r.tel.ObserveProducer("s", p)()
 	defer r.tel.ObserveLag(r.Cluster, reading)()
-	member := e.Start(reading, ignore)
+	failures := make(chan error, 2)
+	member := e.Start(reading, func(context.Context, *superstream.Delivery) error {
+		select {
+		case err := <-failures:
+			return err
+		default:
+			return nil
+		}
+	})
 	r.await(2, "warren_consumer_owned")
 
 	e.Proxy.Hold(brokertest.ToClient)
@@ -73,9 +81,13 @@ func TestMetricsFollowConfirmsReconnectsAndOwnership(t *testing.T) {
 
 	e.Proxy.Cut()
 	r.await(2, "warren_reconnects_total", `warren_role="producer"`)
-	r.await(2, "warren_consumer_ownership_changes_total", `warren_change="lost"`)
-	r.await(4, "warren_consumer_ownership_changes_total", `warren_change="assigned"`)
-	r.await(1, "warren_connections_lost_total", `warren_role="consumer"`)
+	r.await(3, "warren_connections_lost_total", `warren_role="consumer"`) // For reading, locks and offsets.
+	failures <- consumer.Outage(superstream.ErrUnavailable)
+	failures <- consumer.ErrOwnershipLost
+	e.Send(p, 40, 41)
+	r.await(1, "warren_consumer_retries_total")
+	r.await(1, "warren_consumer_ownership_changes_total", `warren_change="lost"`)
+	r.await(3, "warren_consumer_ownership_changes_total", `warren_change="assigned"`)
 	r.await(0, "warren_consumer_lag")
 	member.Stop()
 	r.await(0, "warren_consumer_owned")

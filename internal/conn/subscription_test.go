@@ -1,0 +1,52 @@
+package conn_test
+
+import (
+	"context"
+	"io"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/testutil"
+	"github.com/warren/warren/internal/testutil/streamtest"
+	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/superstream"
+)
+
+// The broker drops a connection a minute after an update that gets no answer.
+func TestAnUpdateThatIsWaitingAsAMemberLeavesIsAnswered(t *testing.T) {
+	e := streamtest.Shared(t)
+	e.Declare("s", 0)
+	var written testutil.Buffer
+	e = e.With(superstream.Config{Dial: tap(&written)})
+	recovery := conn.Recovery{Pool: access.Pool(e.Cluster), Stream: "s", Role: conn.Consuming}
+	lease, err := recovery.Attach(e.Ctx, func(*conn.Lease) error { return nil })
+	e.Must(err)
+	defer lease.Release()
+	told := make(chan struct{})
+	sub, err := lease.Subscribe(e.Ctx, wire.OffsetSpec{Type: wire.OffsetNext}, map[string]string{"single-active-consumer": "true", "name": "g"},
+		conn.Sink{Update: func(*conn.Subscription, uint32, bool) { close(told) }})
+	e.Must(err)
+	<-told
+	sub.Leave(e.Ctx)
+	e.Must(lease.Sync(e.Ctx))
+	if n := strings.Count(written.String(), "\x80\x1a\x00\x01"); n != 1 {
+		t.Errorf("the update got %d answers", n)
+	}
+}
+
+type tapped struct {
+	net.Conn
+	log io.Writer
+}
+
+func (c tapped) Write(p []byte) (int, error) { return io.MultiWriter(c.log, c.Conn).Write(p) }
+
+func tap(written io.Writer) func(context.Context, string, string) (net.Conn, error) {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		c, err := new(net.Dialer).DialContext(ctx, network, address)
+		return tapped{c, written}, err
+	}
+}

@@ -1,0 +1,318 @@
+package sac_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/warren/warren/internal/testutil"
+	"github.com/warren/warren/sac"
+)
+
+// world runs seats against one partition's stored offsets, on a clock of its own.
+// The tests play the broker's coordinator.
+type world struct {
+	t      *testing.T
+	now    time.Time
+	record sac.Record
+	stores int
+	agenda []appointment
+	seats  []*seat
+	random *rand.Rand
+}
+
+type appointment struct {
+	at time.Time
+	do func()
+}
+
+// seat is a consumer whose term does what the plans say, at once.
+type seat struct {
+	*sac.Seat
+	w              *world
+	cut, dead      bool // it cannot reach the leader; it does nothing at all
+	busy, slow     bool // a handler is running; it does not finish when drained
+	term, hold     bool
+	handled        int64
+	committed      int64
+	heard          time.Time
+	errands, wakes int
+	log            []string
+}
+
+func newWorld(t *testing.T, seats int, seed uint64) (*world, []*seat) {
+	w := &world{t: t, now: time.Unix(1e9, 0), record: sac.Record{Offset: -1, Last: -1}, random: rand.New(rand.NewPCG(seed, 0))}
+	for i := range seats {
+		s := &seat{Seat: sac.NewSeat(10*time.Second, rand.NewPCG(seed, uint64(i))), w: w, handled: -1, committed: -1}
+		w.seats = append(w.seats, s)
+		s.step(sac.Event{Kind: sac.Called})
+	}
+	return w, w.seats
+}
+
+func (w *world) after(d time.Duration, do func()) {
+	at := w.now.Add(d)
+	i, _ := slices.BinarySearchFunc(w.agenda, at.Add(1), func(a appointment, t time.Time) int { return a.at.Compare(t) })
+	w.agenda = slices.Insert(w.agenda, i, appointment{at, do})
+}
+
+// run lets d pass, or less once cond holds. It returns the time that passed.
+func (w *world) run(d time.Duration, cond func() bool) time.Duration {
+	start := w.now
+	for len(w.agenda) > 0 && w.agenda[0].at.Sub(start) <= d {
+		if cond != nil && cond() {
+			return w.now.Sub(start)
+		}
+		next := w.agenda[0]
+		w.now, w.agenda = next.at, w.agenda[1:]
+		next.do()
+		if n := len(slices.DeleteFunc(slices.Clone(w.seats), func(s *seat) bool { return !s.handling() })); n > 1 {
+			w.t.Fatalf("%d seats are handling at once", n)
+		}
+	}
+	w.now = start.Add(d)
+	return d
+}
+
+func (s *seat) handling() bool { return s.term && !s.dead && (!s.hold || s.busy) }
+
+func (s *seat) update(active bool) { s.step(sac.Event{Kind: sac.Updated, Active: active}) }
+
+func (s *seat) step(e sac.Event) {
+	w := s.w
+	if s.dead {
+		return
+	}
+	if !s.cut {
+		s.heard = w.now
+	}
+	plan := s.Step(e, sac.Moment{Now: w.now, Heard: s.heard, Busy: s.busy, Behind: s.handled > s.committed, Committed: s.committed, Attempted: s.committed})
+	s.hold = plan.Hold
+	for name, happened := range map[string]bool{"abort": plan.Abort, "leave": plan.Leave, "reorder": plan.Reorder, "ownerless": plan.Ownerless, "done": plan.Done} {
+		if happened && !slices.Contains(s.log, name) {
+			s.log = append(s.log, name)
+		}
+	}
+	switch {
+	case plan.Abort:
+		s.busy = false
+		s.finish(false)
+	case plan.Drain && !s.slow:
+		s.finish(true)
+	case plan.Start:
+		s.term, s.committed, s.handled = true, w.record.Offset, max(s.handled, w.record.Offset)
+	}
+	if plan.Errand != nil {
+		s.visit(*plan.Errand)
+	}
+	s.wakes++
+	if wake := s.wakes; !plan.Wake.IsZero() {
+		w.after(plan.Wake.Sub(w.now), func() {
+			if wake == s.wakes {
+				s.step(sac.Event{Kind: sac.Tick})
+			}
+		})
+	}
+}
+
+func (s *seat) finish(commit bool) {
+	s.w.after(time.Millisecond, func() {
+		switch {
+		case !s.term || s.dead:
+			return
+		case commit && s.handled > s.committed && (s.hold || s.cut):
+			s.finish(true)
+			return
+		case commit && s.handled > s.committed:
+			s.w.record.Offset, s.w.record.Stored, s.committed = s.handled, true, s.handled
+		}
+		s.term, s.busy = false, false
+		s.step(sac.Event{Kind: sac.Finished})
+	})
+}
+
+// visit stores, and then reads, with time for others to get in between.
+func (s *seat) visit(e sac.Errand) {
+	w := s.w
+	lag := func() time.Duration { return time.Duration(1+w.random.IntN(20)) * time.Millisecond }
+	s.errands++
+	w.after(lag(), func() {
+		if s.cut || s.dead {
+			s.step(sac.Event{Kind: sac.Failed})
+			return
+		}
+		if e.Claim != 0 {
+			w.record.Claim, w.stores = e.Claim, w.stores+1
+		}
+		if e.Beacon != 0 {
+			w.record.Beacon, w.stores = e.Beacon, w.stores+1
+		}
+		w.after(lag(), func() {
+			record := w.record
+			w.after(lag(), func() { s.step(sac.Event{Kind: sac.Returned, Record: record}) })
+		})
+	})
+}
+
+// owned has the first of n seats own the partition.
+func owned(t *testing.T, n int) (*world, []*seat) {
+	w, s := newWorld(t, n, 1)
+	s[0].update(true)
+	if took := w.run(time.Minute, s[0].handling); took > 200*time.Millisecond {
+		t.Fatalf("the first owner took %v to start", took)
+	}
+	return w, s
+}
+
+func (w *world) takesOver(s *seat, least, most time.Duration) {
+	w.t.Helper()
+	if took := w.run(2*time.Minute, s.handling); took < least || took > most {
+		w.t.Fatalf("the successor started after %v, want %v to %v", took, least, most)
+	}
+}
+
+func TestAnIdleGroupStoresNothingAndAsksLittle(t *testing.T) {
+	w, s := owned(t, 2)
+	stores, asked := w.stores, s[0].errands
+	w.run(10*time.Minute, nil)
+	if w.stores != stores || s[0].errands-asked > 150 || s[1].errands > 80 || !s[0].handling() {
+		t.Errorf("%d stores, %d errands by the owner and %d by the standby", w.stores-stores, s[0].errands-asked, s[1].errands)
+	}
+}
+
+func TestAnOwnerHoldsOverAndHandsOverWhenAsked(t *testing.T) {
+	w, s := owned(t, 2)
+	s[0].handled = 41
+	s[0].step(sac.Event{Kind: sac.Disconnected})
+	if s[0].handling() {
+		t.Fatal("it went on without looking for a claim")
+	}
+	w.takesOver(s[0], 0, 100*time.Millisecond)
+	w.run(time.Minute, nil)
+	s[1].update(true)
+	w.takesOver(s[1], 0, 800*time.Millisecond)
+	if w.record.Offset != 41 || slices.Contains(s[0].log, "abort") {
+		t.Errorf("the offset is %d, and the former owner did %v", w.record.Offset, s[0].log)
+	}
+}
+
+func TestASuccessorWaitsForASlowHandOver(t *testing.T) {
+	w, s := owned(t, 2)
+	s[0].slow = true
+	s[0].step(sac.Event{Kind: sac.Disconnected})
+	s[1].update(true)
+	w.after(30*time.Second, func() { s[0].finish(true) })
+	w.takesOver(s[1], 30*time.Second, 31*time.Second)
+}
+
+func TestADeadOwnerIsReplaced(t *testing.T) {
+	w, s := owned(t, 2)
+	s[0].dead = true
+	s[1].update(true)
+	w.takesOver(s[1], 1500*time.Millisecond, 1900*time.Millisecond)
+}
+
+func TestAnOwnerThatDiedWithItsNodeIsReplacedWithoutTheLock(t *testing.T) {
+	w, s := owned(t, 4)
+	s[0].dead, w.record.Last = true, 10
+	for _, standby := range s[1:] {
+		standby.step(sac.Event{Kind: sac.LeaderMoved})
+	}
+	if took := w.run(time.Minute, func() bool { return slices.ContainsFunc(s, (*seat).handling) }); took < 7*time.Second || took > 12*time.Second {
+		t.Errorf("it took %v", took)
+	}
+	w.run(time.Minute, nil)
+}
+
+func TestAnOwnerThatIsCutOffStopsBeforeItsSuccessorStarts(t *testing.T) {
+	w, s := owned(t, 2)
+	s[0].busy, s[0].cut = true, true
+	s[0].step(sac.Event{Kind: sac.Disconnected})
+	s[1].update(true)
+	w.takesOver(s[1], 1500*time.Millisecond, 1900*time.Millisecond)
+	s[0].cut = false
+	w.run(time.Minute, nil)
+	if !slices.Contains(s[0].log, "abort") || s[0].term || !s[1].handling() {
+		t.Errorf("the former owner did %v", s[0].log)
+	}
+}
+
+func TestALiveOwnerAnswersChallenges(t *testing.T) {
+	w, s := owned(t, 2)
+	s[0].handled, w.record.Last = 3, 10
+	s[1].step(sac.Event{Kind: sac.LeaderMoved})
+	if w.run(5*time.Minute, s[1].handling) < 5*time.Minute || len(s[0].log)+len(s[1].log) > 0 {
+		t.Errorf("the owner did %v, and the standby %v", s[0].log, s[1].log)
+	}
+}
+
+func TestAnOwnerWithoutTheLockYieldsToAnotherClient(t *testing.T) {
+	for name, sign := range map[string]func(*sac.Record){
+		"a beacon": func(r *sac.Record) { r.Beacon = 1 << 40 },
+		"a commit": func(r *sac.Record) { r.Offset, r.Stored = 7, true },
+	} {
+		w, s := owned(t, 1)
+		s[0].step(sac.Event{Kind: sac.Disconnected})
+		w.run(time.Second, nil)
+		sign(&w.record)
+		if w.run(time.Second, func() bool { return !s[0].term }) == time.Second {
+			t.Errorf("it went on after %s", name)
+		}
+	}
+}
+
+func TestAStandbyReportsAPartitionThatNobodyTakes(t *testing.T) {
+	w, s := owned(t, 1)
+	s[0].update(false)
+	if took := w.run(time.Minute, func() bool { return slices.Contains(s[0].log, "reorder") }); took < 2*time.Second || took > 3*time.Second {
+		t.Errorf("it asked for a turn after %v", took)
+	}
+	w.record.Last = 5
+	if took := w.run(time.Minute, func() bool { return slices.Contains(s[0].log, "ownerless") }); took < 7*time.Second || took > 21*time.Second {
+		t.Errorf("it joined again after %v", took)
+	}
+}
+
+func TestAHandOverIsAnsweredBeforeTheBrokerGivesUp(t *testing.T) {
+	w, s := owned(t, 1)
+	s[0].slow = true
+	s[0].update(false)
+	if took := w.run(time.Hour, func() bool { return slices.Contains(s[0].log, "leave") }); took != 57*time.Second || !slices.Contains(s[0].log, "abort") {
+		t.Errorf("after %v it did %v", took, s[0].log)
+	}
+}
+
+// Here the coordinator makes no sense at all, and seats are cut off at random.
+func TestNoTwoSeatsHandleAtOnce(t *testing.T) {
+	for seed := range uint64(testutil.Scale(40, 20_000)) {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			w, seats := newWorld(t, 3, seed)
+			var locked *seat
+			for range 25 {
+				s := seats[w.random.IntN(3)]
+				switch w.random.IntN(5) {
+				case 0:
+					if locked != nil {
+						locked.step(sac.Event{Kind: sac.Disconnected})
+					}
+					locked = s
+					s.step(sac.Event{Kind: sac.Called})
+					s.update(true)
+				case 1:
+					s.cut = !s.cut
+					s.step(sac.Event{Kind: sac.Disconnected})
+				case 2:
+					s.busy = s.term && !s.hold
+				case 3:
+					s.step(sac.Event{Kind: sac.LeaderMoved})
+				default:
+					w.record.Last++
+					s.handled = w.record.Last
+				}
+				w.run(time.Duration(w.random.Int64N(int64(20*time.Millisecond)<<w.random.IntN(10))), nil)
+			}
+		})
+	}
+}
