@@ -155,8 +155,10 @@ func TestStreamToQueueResumesWhenBothEndsAreLost(t *testing.T) {
 	j.until("a full window", func(s shovel.Status) bool { return s.Pending == 20 })
 	dest.Refuse(true)
 	dest.Cut()
+	source.Refuse(true)
 	source.Cut()
 	<-lost
+	source.Refuse(false)
 	dest.Release(brokertest.ToServer)
 	dest.Refuse(false)
 	var got []string

@@ -16,8 +16,8 @@ import (
 // maxGroupDrain is the longest drain timeout that a consumer in a group takes.
 const maxGroupDrain = 45 * time.Second
 
-// readStream is the source of a definition with src-super-stream. Its handler
-// does not wait for confirms; a commit does, for the offsets that it covers.
+// readStream is the source of a definition with src-super-stream. A message is done
+// when the destination has settled it, which the handler does not wait for.
 func (sh *Shovel) readStream(ctx context.Context, s *session) error {
 	left := sh.remaining()
 	if left == 0 {
@@ -31,8 +31,7 @@ func (sh *Shovel) readStream(ctx context.Context, s *session) error {
 	if _, err := topology.Discover(ctx, cluster.Cluster, sh.def.SrcSuperStream); err != nil {
 		return err
 	}
-	unsettled := newOffsets(cmp.Or(sh.def.SrcPrefetchCount, defaultPrefetch))
-	c, err := consumer.New(cluster.Cluster, sh.consumerConfig(left, unsettled))
+	c, err := consumer.New(cluster.Cluster, sh.consumerConfig(left))
 	if err != nil {
 		return finalError{err}
 	}
@@ -43,33 +42,14 @@ func (sh *Shovel) readStream(ctx context.Context, s *session) error {
 		return !slices.ContainsFunc(c.Status(), func(p consumer.PartitionStatus) bool { return !p.Connected })
 	})
 
-	move := func(ctx context.Context, d *superstream.Delivery) error {
-		partition, offset := d.Partition, d.Offset
-		if err := unsettled.add(ctx, s.stopped, partition, offset); err != nil {
-			return err
-		}
-		settle := sync.OnceFunc(func() { unsettled.remove(partition, offset) })
-		err := s.move(ctx, parcel{stream: d}, func(letGo bool) {
-			if letGo {
-				settle()
-			} else {
-				unsettled.abandon()
-			}
-		})
-		if err != nil {
-			settle() // The consumer does not commit a message whose handler failed.
-		}
-		return err
-	}
-	err = c.Run(ctx, func(ctx context.Context, d *superstream.Delivery) error {
-		err := move(ctx, d)
+	prefetch := make(chan struct{}, cmp.Or(sh.def.SrcPrefetchCount, defaultPrefetch))
+	err = c.RunDeferred(ctx, func(ctx context.Context, d *superstream.Delivery, done func(error)) error {
+		err := s.moveWithin(ctx, prefetch, d, done)
 		if err == nil || badMessage(err) || (ctx.Err() != nil && !s.abandoned.Load()) {
 			return err
 		}
-		// The message is not at fault, so no failure policy may skip it. This kind of
-		// error stops a consumer whatever its policy.
 		s.end(err)
-		return errs.Errorf(ErrConfig, "%w", err)
+		return notAtFault(err)
 	})
 	if err != nil {
 		return err
@@ -77,101 +57,40 @@ func (sh *Shovel) readStream(ctx context.Context, s *session) error {
 	return s.awaitTransit(ctx)
 }
 
-func (sh *Shovel) consumerConfig(left int64, unsettled *offsets) consumer.Config {
+// notAtFault keeps any failure policy from skipping a message for err. This kind of
+// error stops a consumer, whatever its policy.
+func notAtFault(err error) error { return errs.Errorf(ErrConfig, "%w", err) }
+
+// moveWithin moves a message once prefetch has room, which it holds until it is settled.
+func (s *session) moveWithin(ctx context.Context, prefetch chan struct{}, d *superstream.Delivery, done func(error)) error {
+	select {
+	case prefetch <- struct{}{}:
+	case <-s.stopped:
+		return errSessionEnded
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	free := sync.OnceFunc(func() { <-prefetch })
+	err := s.move(ctx, parcel{stream: d}, func(letGo bool) {
+		free()
+		if letGo {
+			done(nil)
+		} else {
+			done(notAtFault(errSessionEnded))
+		}
+	})
+	if err != nil {
+		free()
+	}
+	return err
+}
+
+func (sh *Shovel) consumerConfig(left int64) consumer.Config {
 	cfg := consumer.Config{
 		Stream: sh.def.SrcSuperStream, Group: cmp.Or(sh.def.SrcConsumerName, sh.brokerName),
 		StopAtEnd: sh.def.SrcDeleteAfter == QueueLength, MaxMessages: max(left, 0), DrainTimeout: min(sh.opts.DrainTimeout, maxGroupDrain),
 	}
 	call(sh.opts.Consumer, &cfg)
-	user := cfg.BeforeCommit
-	cfg.ReuseBuffers, cfg.ManualCommit = false, false // A held message keeps its body.
-	cfg.BeforeCommit = func(ctx context.Context, partition string, offset int64) error {
-		if err := unsettled.wait(ctx, partition, offset); err != nil || user == nil {
-			return err
-		}
-		return user(ctx, partition, offset)
-	}
+	cfg.ManualCommit, cfg.Concurrency = false, 0 // The handler does not wait, so one is enough.
 	return cfg
-}
-
-// offsets are the messages that a stream source has handed on and may not yet
-// commit. There are at most cap(room) of them.
-type offsets struct {
-	room chan struct{}
-
-	mu        sync.Mutex
-	open      map[string][]int64 // sorted
-	abandoned bool               // one will never be removed
-	changed   chan struct{}      // if not nil, closed at the next change
-}
-
-func newOffsets(limit int) *offsets {
-	return &offsets{room: make(chan struct{}, limit), open: map[string][]int64{}}
-}
-
-func (o *offsets) add(ctx context.Context, stopped <-chan struct{}, partition string, offset int64) error {
-	select {
-	case o.room <- struct{}{}:
-	default:
-		select {
-		case o.room <- struct{}{}:
-		case <-stopped:
-			return errSessionEnded
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	i, _ := slices.BinarySearch(o.open[partition], offset)
-	o.open[partition] = slices.Insert(o.open[partition], i, offset)
-	return nil
-}
-
-func (o *offsets) remove(partition string, offset int64) {
-	o.change(func() {
-		if i, _ := slices.BinarySearch(o.open[partition], offset); i == 0 {
-			o.open[partition] = o.open[partition][1:]
-		} else {
-			o.open[partition] = slices.Delete(o.open[partition], i, i+1)
-		}
-	})
-	<-o.room
-}
-
-func (o *offsets) abandon() { o.change(func() { o.abandoned = true }) }
-
-func (o *offsets) change(f func()) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	f()
-	if o.changed != nil {
-		close(o.changed)
-		o.changed = nil
-	}
-}
-
-// wait returns nil once nothing up to offset is open.
-func (o *offsets) wait(ctx context.Context, partition string, offset int64) error {
-	for {
-		o.mu.Lock()
-		open, abandoned := o.open[partition], o.abandoned
-		settled := len(open) == 0 || open[0] > offset
-		if o.changed == nil {
-			o.changed = make(chan struct{})
-		}
-		changed := o.changed
-		o.mu.Unlock()
-		switch {
-		case settled:
-			return nil
-		case abandoned:
-			return errSessionEnded
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
-	}
 }
