@@ -12,8 +12,6 @@ x-node: &node
   image: rabbitmq:4.2-management
   environment:
     RABBITMQ_ERLANG_COOKIE: warren-development-only
-    # A group gives up on the members of a lost node after 5 s, not 60.
-    RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS: -rabbit stream_sac_disconnected_timeout 5000
   healthcheck:
     # As root, the tool could create a cookie file that the node cannot read.
     test: [CMD, gosu, rabbitmq, rabbitmq-diagnostics, --quiet, check_port_listener, "5552"]

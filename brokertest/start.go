@@ -19,9 +19,11 @@ const maxNodes = 7
 // Config describes a private broker. The zero value is one node.
 type Config struct {
 	// Nodes is the number of nodes, at most 7. They form a cluster, in which a
-	// paused node is noticed after about 6 seconds, and a group waits 5 more
-	// (not RabbitMQ's default of 60) for the members that were connected to it.
+	// paused node is noticed after about 6 seconds, unless Conf sets net_ticktime.
 	Nodes int
+	// GroupTimeout is how long a group waits for the members of a lost node, from
+	// RabbitMQ 4.1.2. Default: the broker's own, 60 seconds.
+	GroupTimeout time.Duration
 	// Standalone makes the nodes separate brokers.
 	Standalone bool
 	// Plugins are enabled beside rabbitmq_stream, rabbitmq_management,
@@ -44,7 +46,7 @@ var (
 
 func (c Config) spec() (keeper.Spec, error) {
 	spec := keeper.Spec{
-		Nodes: max(c.Nodes, 1), Standalone: c.Standalone, Plugins: c.Plugins, Conf: c.Conf,
+		Nodes: max(c.Nodes, 1), Standalone: c.Standalone, Plugins: c.Plugins, Conf: c.Conf, GroupTimeout: c.GroupTimeout,
 		Version: os.Getenv("WARREN_TEST_VERSION"), Linger: 3 * time.Second,
 	}
 	if c.Nodes < 0 || c.Nodes > maxNodes {

@@ -17,9 +17,10 @@ import (
 	"github.com/warren/warren/topology"
 )
 
-// TestCluster has the cases that need three nodes.
+// TestCluster has the cases that need three nodes. Their groups wait only 5 s for a
+// lost node's members, as operators may set it; the chaos run has the default.
 func TestCluster(t *testing.T) {
-	b := brokertest.New(t, brokertest.Config{Nodes: 3})
+	b := brokertest.New(t, brokertest.Config{Nodes: 3, GroupTimeout: 5 * time.Second})
 	for _, c := range []struct {
 		name string
 		run  func(*streamtest.Env)

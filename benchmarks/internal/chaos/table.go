@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/benchmarks/internal/ledger"
+	"github.com/warren/warren/benchmarks/internal/rig"
 )
 
 const (
@@ -113,8 +114,23 @@ func (r Report) Rows() (rows [][]string) {
 			}
 			return fmt.Sprintf("%.2f s, %.2f s", publishing.Seconds(), handling.Seconds())
 		})
+		row("group's pause beyond a reader's: "+kind, func(o Outcome) string {
+			if o.Client != rig.NameWarren {
+				return "-"
+			}
+			return fmt.Sprintf("%.2f s", o.beyondReader(kind).Seconds())
+		})
 	}
 	return rows
+}
+
+func (o Outcome) beyondReader(kind string) (longest time.Duration) {
+	for _, p := range o.Pauses {
+		if p.Fault == kind {
+			longest = max(longest, p.BeyondReader)
+		}
+	}
+	return longest
 }
 
 func summarize(delays []time.Duration) string {

@@ -114,6 +114,11 @@ func (t *trial) start(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if t.Contender == rig.NameWarren {
+		if _, err := t.spawn(ctx, "reader", 0); err != nil {
+			return err
+		}
+	}
 	t.producer, err = t.spawn(ctx, "producer", 0)
 	if err != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 
 func init() {
 	rig.Roles["producer"] = journaled(produceNumbers)
+	rig.Roles["reader"] = journaled(readNumbers)
 	rig.Roles["member"] = journaled(handleNumbers)
 }
 
@@ -99,6 +100,19 @@ func handleNumbers(ctx context.Context, c rig.Client, j rig.Job, w *journal) err
 			w.add(ledger.Handled, partition, number)
 		case fault.MarkClosing:
 			w.add(ledger.Closing, partition, 0)
+		}
+	})
+}
+
+// readNumbers is a reader without a group, by which a group's pauses are judged. It
+// notes a partition at most once in 10 ms.
+func readNumbers(ctx context.Context, c rig.Client, j rig.Job, w *journal) error {
+	var noted [fault.Partitions]time.Time
+	return c.Consume(ctx, j.Name, rig.Reading{Recovering: true}, func(partition string, body []byte) {
+		last := &noted[rig.PartitionIndex(partition)]
+		if mark, _ := fault.ParseNumberedBody(body); mark == fault.MarkNumbered && time.Since(*last) > 10*time.Millisecond {
+			*last = time.Now()
+			w.add(ledger.Read, partition, 0)
 		}
 	})
 }

@@ -21,6 +21,7 @@ const (
 	Assigned                  // Member took Partition
 	Handled                   // Member's handler got Number
 	Closing                   // Member's handler got the marker that ends Partition
+	Read                      // a reader without a group got a message
 	ProbeUp                   // the probe got a confirm after an outage
 	ProbeDown                 // the probe lost Partition
 )
@@ -83,10 +84,9 @@ type Verdict struct {
 	Pauses []Pause `json:"pauses"`
 }
 
-// Sound reports whether the guarantees held. Repeats and overlaps are allowed
-// when a member loses its connection, so they do not count.
+// Sound reports whether the guarantees held, for members whose processes all lived.
 func (v Verdict) Sound() bool {
-	return v.Stored > 0 && v.Lost+v.Failed+v.StoredTwice+v.OutOfOrder+v.Skipped+v.Ownerless == 0
+	return v.Stored > 0 && v.Lost+v.Failed+v.StoredTwice+v.OutOfOrder+v.Skipped+v.HandledTwice+v.Overlaps+v.Ownerless == 0
 }
 
 // fate is what happened to one message.

@@ -75,13 +75,13 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 			r.add(handled(1, 7, total))
 		}, Verdict{OutOfOrder: 1}, false},
 		"skipped":       {func(r *run) { r.forget(7, Handled) }, Verdict{Skipped: 1}, false},
-		"handled twice": {func(r *run) { r.add(handled(1, 7, 9)) }, Verdict{HandledTwice: 1}, true},
+		"handled twice": {func(r *run) { r.add(handled(1, 7, 9)) }, Verdict{HandledTwice: 1}, false},
 		"old owner goes on": {func(r *run) {
 			r.add(handled(1, 8, total/2+100))
-		}, Verdict{HandledTwice: 1, Overlaps: 1}, true},
+		}, Verdict{HandledTwice: 1, Overlaps: 1}, false},
 		"old owner comes back": {func(r *run) {
 			r.add(Event{Kind: Assigned, Member: 1, At: ms(total + 2)}, handled(1, 8, total+3))
-		}, Verdict{HandledTwice: 1}, true},
+		}, Verdict{HandledTwice: 1}, false},
 		"no owner": {func(r *run) { r.events = r.events[:len(r.events)-1] }, Verdict{Ownerless: 1}, false},
 	} {
 		r := cleanRun()
@@ -121,8 +121,19 @@ func TestPausesCountWhileTheProbeIsUp(t *testing.T) {
 		at(Confirmed, 6000), at(Confirmed, 7000), {Kind: Sent, At: ms(7500)}, // and nothing is handled again
 		at(ProbeDown, 20_000),
 	}, []Fault{{"kill", ms(100)}, {"pause", ms(5500)}}).Pauses
-	want := []Pause{{"kill", 60 * time.Millisecond, 105 * time.Millisecond}, {"pause", time.Second, 2480 * time.Millisecond}}
+	want := []Pause{{"kill", 60 * time.Millisecond, 105 * time.Millisecond, 0}, {"pause", time.Second, 2480 * time.Millisecond, 0}}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestAGroupIsTimedAgainstAReader(t *testing.T) {
+	events := []Event{{Kind: Read, At: ms(90)}, {Kind: Handled, At: ms(95)}}
+	for at := 5000; at <= 7000; at += 100 { // The reader itself paused until then.
+		events = append(events, Event{Kind: Read, At: ms(at)})
+	}
+	events = append(events, Event{Kind: Handled, At: ms(7001)}, Event{Kind: Read, At: ms(7100)}, Event{Kind: Sent, At: ms(7200)})
+	if got := Check(nil, events, []Fault{{"kill", ms(100)}}).Pauses[0].BeyondReader; got != 2*time.Second {
+		t.Errorf("the group paused %v longer", got)
 	}
 }

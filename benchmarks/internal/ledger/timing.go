@@ -67,7 +67,13 @@ type Pause struct {
 	Fault      string        `json:"fault"`
 	Publishing time.Duration `json:"publishing_ns"`
 	Handling   time.Duration `json:"handling_ns"`
+	// BeyondReader is the longest that a reader without a group was getting a
+	// partition's messages while the group handled none, if there is such a reader.
+	BeyondReader time.Duration `json:"beyond_reader_ns"`
 }
+
+// readerPause is the least gap between a reader's messages that counts as its own pause.
+const readerPause = 250 * time.Millisecond
 
 // pauses looks at the time until the last message was sent. A pause belongs to
 // the fault during which it ends.
@@ -82,6 +88,8 @@ func pauses(events []Event, faults []Fault) []Pause {
 	var partitions [256]struct {
 		up                 bool
 		confirmed, handled int64
+		read               int64         // when the reader last got a message
+		ahead              time.Duration // how long it has been reading since the group last handled one
 	}
 	extend := func(partition int, at int64) {
 		if n, p := begunBy(faults, at), partitions[partition]; n > 0 && p.up {
@@ -101,7 +109,15 @@ func pauses(events []Event, faults []Fault) []Pause {
 		case Confirmed:
 			p.confirmed = e.At
 		case Handled:
-			p.handled = e.At
+			p.handled, p.ahead = e.At, 0
+		case Read:
+			if gap := time.Duration(e.At - p.read); gap < readerPause {
+				p.ahead += gap
+			}
+			p.read = e.At
+			if n := begunBy(faults, e.At); n > 0 {
+				all[n-1].BeyondReader = max(all[n-1].BeyondReader, p.ahead)
+			}
 		default:
 		}
 	}

@@ -74,7 +74,7 @@ func (d *docker) prepare(ctx context.Context, spec Spec, set Set) (err error) {
 			ContainerRequest: testcontainers.ContainerRequest{
 				Image: d.image,
 				Env: map[string]string{
-					"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": erlangFlags + groupTimeout + " -setcookie " + secret,
+					"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": erlangFlags + spec.groupTimeout() + " -setcookie " + secret,
 					"RABBITMQ_CTL_ERL_ARGS":               fmt.Sprintf("-setcookie %s -kernel net_ticktime %d", secret, tickTime),
 				},
 				Files:              files,

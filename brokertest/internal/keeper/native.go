@@ -91,7 +91,7 @@ func (d *native) prepare(ctx context.Context, spec Spec, set Set) error {
 	d.env = append(d.env, "HOME="+set.Dir, "ERL_EPMD_PORT="+strconv.Itoa(epmdPort), "ERL_EPMD_ADDRESS="+Host,
 		"ERL_CRASH_DUMP_SECONDS=0", "ERL_FLAGS=-start_epmd false "+erlangFlags, "ELIXIR_ERL_OPTIONS=+fnu",
 		"RABBITMQ_CONF_ENV_FILE="+filepath.Join(set.Dir, "none.conf"),
-		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS="+loopbackOnly+groupTimeout,
+		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS="+loopbackOnly+spec.groupTimeout(),
 		fmt.Sprintf("RABBITMQ_CTL_ERL_ARGS=%s -kernel net_ticktime %d", loopbackOnly, tickTime),
 		// The start script then becomes the Erlang VM, not its parent.
 		"RUNNING_UNDER_SYSTEMD=true")

@@ -17,11 +17,7 @@ const (
 	tickTime = 6
 	// erlangFlags keep idle nodes from spinning on a small machine.
 	erlangFlags = "+sbwt none +sbwtdcpu none +sbwtdio none"
-	// groupTimeout has a group give up on the members of a lost node after 5 s,
-	// not 60. Above 10 s, RabbitMQ 4.2.5's stream coordinator also crashes if it
-	// elects a leader during that wait. It has no key in rabbitmq.conf.
-	groupTimeout = " -rabbit stream_sac_disconnected_timeout 5000"
-	cookie       = ".erlang.cookie"
+	cookie      = ".erlang.cookie"
 
 	// Ports come from below the kernel's range for outgoing connections, so
 	// that none is taken while its node is down.
@@ -113,4 +109,12 @@ func nodeConf(spec Spec, set Set, i int, bind, certDir string) string {
 // tail keeps the end of a log.
 func tail(log []byte) string {
 	return string(log[max(0, len(log)-3000):])
+}
+
+// groupTimeout is the Erlang flag for Spec.GroupTimeout, which has no key in rabbitmq.conf.
+func (s Spec) groupTimeout() string {
+	if s.GroupTimeout == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" -rabbit stream_sac_disconnected_timeout %d", s.GroupTimeout.Milliseconds())
 }

@@ -36,15 +36,16 @@ const (
 
 // Spec says what to run.
 type Spec struct {
-	Home       Home
-	Version    string // empty: whatever is on PATH, else DefaultVersion
-	Nodes      int
-	Standalone bool
-	Plugins    []string
-	Conf       []string
-	Advertised []int // stream port to advertise, per node; nil: the real ones
-	Shared     bool
-	Linger     time.Duration
+	Home         Home
+	Version      string // empty: whatever is on PATH, else DefaultVersion
+	Nodes        int
+	Standalone   bool
+	Plugins      []string
+	Conf         []string
+	Advertised   []int // stream port to advertise, per node; nil: the real ones
+	GroupTimeout time.Duration
+	Shared       bool
+	Linger       time.Duration
 }
 
 // Kind is the kind of ticket that the spec needs.
