@@ -81,6 +81,7 @@ func wrap(h dispatch.Handler, middleware []Middleware) dispatch.Handler {
 			return err
 		}
 	default:
+		h.Walk = nil
 		h.Batch = func(ctx context.Context, batch []superstream.Delivery) error { return chain(ctx, batch) }
 	}
 	for _, m := range slices.Backward(middleware) {

@@ -25,6 +25,7 @@ type run struct {
 	hooks   *superstream.Hooks
 	log     *slog.Logger
 	handler dispatch.Handler
+	inPlace bool // the handler takes chunks
 
 	alive context.Context // ends with the caller's context, or at a failure
 	abort context.CancelFunc
@@ -55,7 +56,7 @@ func (c *Consumer) run(ctx context.Context, handler dispatch.Handler) error {
 
 	cfg, pool := &c.cfg, access.Pool(c.cluster)
 	r := &run{
-		cfg: cfg, pool: pool, hooks: access.Hooks(c.cluster), log: pool.Log(), handler: wrap(handler, cfg.Middleware),
+		cfg: cfg, pool: pool, hooks: access.Hooks(c.cluster), log: pool.Log(), handler: wrap(handler, cfg.Middleware), inPlace: handler.Walk != nil,
 		filter: fetch.NewFilter(cfg.Filter, cfg.MatchUnfiltered, cfg.FilterValueOf), turnWanted: make(chan struct{}, 1),
 	}
 	r.alive, r.abort = context.WithCancel(ctx)

@@ -90,12 +90,12 @@ func (t *term) open(begun bool, previous *term) error {
 	t.handling, t.cancel = context.WithCancelCause(t.held)
 	t.feed = fetch.New(fetch.Config{
 		Partition: t.p.name, Share: &t.share, Filter: t.filter, End: t.bounds.end,
-		Reuse: cfg.ReuseBuffers && cfg.Concurrency <= 1 && h.Deferred == nil, Spanning: h.Batch != nil,
+		Reuse: t.inPlace || cfg.ReuseBuffers && cfg.Concurrency <= 1 && h.Deferred == nil, Spanning: h.Batch != nil && !t.inPlace,
 	}, from)
 	t.dispatcher = dispatch.New(t.handling, t.intake, dispatch.Config{
 		Partition: t.p.name, Handler: h, Policy: t.policy(t.p), Source: t.feed.Reader(), Gate: &t.p.gate, Quota: t.quota,
 		After: from.Next - 1, BatchSize: cfg.BatchSize, Concurrency: cfg.Concurrency, KeyOf: cfg.keyOf, Window: window,
-		CommitEvery: cfg.CommitEvery, Commit: t.commitAutomatically, OnGap: t.reportGap,
+		CommitEvery: cfg.CommitEvery, Commit: t.commitAutomatically, OnGap: t.reportGap, OnHandled: t.handledHook(),
 	})
 	return nil
 }
@@ -273,6 +273,16 @@ func (t *term) reportGap(ctx context.Context, gap fetch.Gap) {
 	t.log.Warn("retention removed unread messages", "partition", t.p.name, "first", gap.First, "last", gap.Last)
 	if t.cfg.OnGap != nil {
 		t.cfg.OnGap(ctx, Gap{Partition: t.p.name, First: gap.First, Last: gap.Last})
+	}
+}
+
+func (t *term) handledHook() func(int, time.Duration) {
+	hook := t.hooks.Handled
+	if hook == nil {
+		return nil
+	}
+	return func(messages int, took time.Duration) {
+		hook(superstream.HandledEvent{Stream: t.cfg.Stream, Partition: t.p.name, Group: t.cfg.Group, Messages: messages, Duration: took})
 	}
 }
 

@@ -29,6 +29,8 @@ type Hooks struct {
 	Lost     func(PartitionEvent)
 	// Committed is called when a group's offset has been stored.
 	Committed func(PartitionEvent)
+	// Handled is called for each run of messages that a consumer has given its handler.
+	Handled func(HandledEvent)
 	// Retrying is called when a consumer's handler has failed and will be called again.
 	Retrying func(RetryEvent)
 }
@@ -66,6 +68,16 @@ type PartitionEvent struct {
 	Stream, Partition, Group string
 	// Offset is the last one that is handled or committed, or -1 for none.
 	Offset int64
+}
+
+// HandledEvent describes messages that went to a handler one after another.
+type HandledEvent struct {
+	// Group is empty for a consumer without one.
+	Stream, Partition, Group string
+	Messages                 int
+	// Duration is how long the partition was taken up with them. With Concurrency or
+	// a deferred handler, some may still be unfinished.
+	Duration time.Duration
 }
 
 // RetryEvent describes a message or batch that a handler is to get again.

@@ -47,22 +47,31 @@ func isList(code byte) bool   { return code&^wide == codeList8 || code == codeLi
 // data sections joined, or a value that is text or binary. It is a part of
 // raw unless there are several data sections.
 func Body(raw []byte) ([]byte, error) {
-	// Most messages are short sections with one-byte sizes, and then the data.
-	b := raw
-	for len(b) >= 5 && b[0] == codeDescribed && b[1] == codeSmallUlong {
-		id, code, size := b[2], b[3], int(b[4])
-		if id == sectionData {
-			if code == codeBinary8 && size == len(b)-5 {
-				return b[5:len(b):len(b)], nil
-			}
-			break
-		}
-		if id < sectionHeader || id > sectionHeaders || code&^1 != codeList8 || size > len(b)-5 {
-			break
-		}
-		b = b[5+size:]
+	if at := BodyAt(raw); at > 0 {
+		return raw[at:len(raw):len(raw)], nil
 	}
-	return anyBody(b)
+	return anyBody(raw)
+}
+
+// BodyAt is where the body starts in the usual message, which is short sections and
+// then one data section. For any other it is 0.
+func BodyAt(raw []byte) int {
+	for at := 0; len(raw)-at >= 5; {
+		b := raw[at:]
+		id, code, size := b[2], b[3], int(b[4])
+		switch {
+		case b[0] != codeDescribed || b[1] != codeSmallUlong:
+			return 0
+		case id == sectionData && code == codeBinary8 && size == len(b)-5:
+			return at + 5
+		case id == sectionData && code == codeBinary32 && len(b) >= 8 && int64(binary.BigEndian.Uint32(b[4:])) == int64(len(b)-8):
+			return at + 8
+		case id < sectionHeader || id > sectionHeaders || code&^1 != codeList8:
+			return 0
+		}
+		at += 5 + size
+	}
+	return 0
 }
 
 func anyBody(b []byte) (body []byte, err error) {

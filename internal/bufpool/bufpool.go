@@ -3,7 +3,9 @@ package bufpool
 
 import (
 	"math/bits"
+	"strings"
 	"sync"
+	"unsafe"
 )
 
 const (
@@ -34,4 +36,14 @@ func (b *Buffer) Put() {
 		b.B = b.B[:0]
 		pools[shift].Put(b)
 	}
+}
+
+// Fresh returns an empty buffer with room for n bytes, which is not from a pool and
+// is not to be put in one. Its room is not cleared, which would cost about as much as
+// filling it: a strings.Builder is the standard library's way to such memory.
+func Fresh(n int) *Buffer {
+	var b strings.Builder
+	b.Grow(max(n, 1))
+	b.WriteByte(0)
+	return &Buffer{B: unsafe.Slice(unsafe.StringData(b.String()), b.Cap())[:0]}
 }

@@ -129,7 +129,7 @@ func (c *Conn) readChunk(in *bufio.Reader, version uint16, size int) error {
 		if first := min(chunk.Size, trustedSize); sub.sink.Pooled {
 			buf = bufpool.Get(first)
 		} else {
-			buf = &bufpool.Buffer{B: make([]byte, 0, first)}
+			buf = bufpool.Fresh(first)
 		}
 		if buf.B, err = readInto(in, buf.B, chunk.Size, trustedSize); err != nil {
 			return err

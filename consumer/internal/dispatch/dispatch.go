@@ -6,8 +6,10 @@ package dispatch
 import (
 	"context"
 	"errors"
+	"sort"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/warren/warren/consumer/internal/fetch"
 	"github.com/warren/warren/internal/errs"
@@ -27,6 +29,8 @@ type Source interface {
 	Ready() bool
 	Ended() bool
 	Next(limit int) (fetch.Batch, error)
+	View(v *fetch.View, limit int) bool
+	Pass(*fetch.View) (fetch.Batch, int)
 	Release(fetch.Cost)
 }
 
@@ -34,6 +38,8 @@ type Source interface {
 type Handler struct {
 	Each  func(context.Context, *superstream.Delivery) error
 	Batch func(context.Context, []superstream.Delivery) error
+	// Walk, if set, is a faster Batch, for the first try at ordinary messages.
+	Walk func(context.Context, *fetch.View) error
 	// Deferred has finished with a message when it has returned nil and called done.
 	Deferred func(ctx context.Context, d *superstream.Delivery, done func(error)) error
 	// Relay, if set, runs the calls of Each on another goroutine. It returns false
@@ -62,6 +68,8 @@ type Config struct {
 	CommitEvery int
 	Commit      func() error
 	OnGap       func(context.Context, fetch.Gap)
+	// OnHandled, if set, is told of each run of messages that has gone to the handler.
+	OnHandled func(messages int, took time.Duration)
 }
 
 // Dispatcher takes one stretch of a partition to the handler.
@@ -82,6 +90,9 @@ type Dispatcher struct {
 	// For whoever moves handled: the one goroutine, or the holder of the window's lock.
 	accepted    int64 // the last message that the handler finished
 	uncommitted int
+
+	view       fetch.View
+	walkFailed error // Walk's error, for the batch that comes next
 
 	failed sync.Once
 	err    error
@@ -224,6 +235,16 @@ func (d *Dispatcher) pump(r route) error {
 			}
 			continue
 		}
+		var began time.Time
+		if d.cfg.OnHandled != nil {
+			began = time.Now()
+		}
+		if d.cfg.Walk != nil && d.cfg.Quota == nil && d.walkFailed == nil && source.View(&d.view, room) {
+			if err := d.walk(began); err != nil {
+				return err
+			}
+			continue
+		}
 		b, err := source.Next(room)
 		if b.Malformed != nil {
 			d.cfg.Quota.settle(0, room)
@@ -232,12 +253,27 @@ func (d *Dispatcher) pump(r route) error {
 		}
 		if err == nil {
 			err = d.take(b, r)
+			d.tell(d.given(b, err), began)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return r.flush()
+}
+
+// given counts the messages of a batch that has been taken, with a result.
+func (d *Dispatcher) given(b fetch.Batch, result error) int {
+	if result == nil {
+		return len(b.Messages)
+	}
+	return sort.Search(len(b.Messages), func(i int) bool { return b.Messages[i].Offset > d.Handled() })
+}
+
+func (d *Dispatcher) tell(messages int, began time.Time) {
+	if d.cfg.OnHandled != nil && messages > 0 {
+		d.cfg.OnHandled(messages, time.Since(began))
+	}
 }
 
 // take deals with a gap or a malformed message in its place in the order.

@@ -23,10 +23,12 @@ var errFailed = errors.New("failed")
 // counted is a source of the offsets from 0 to before n.
 type counted struct{ next, n int64 }
 
-func (*counted) Arrived() <-chan struct{} { return nil }
-func (*counted) Release(fetch.Cost)       {}
-func (c *counted) Ready() bool            { return c.next < c.n }
-func (c *counted) Ended() bool            { return c.next == c.n }
+func (*counted) Arrived() <-chan struct{}            { return nil }
+func (*counted) Release(fetch.Cost)                  {}
+func (*counted) View(*fetch.View, int) bool          { return false }
+func (*counted) Pass(*fetch.View) (fetch.Batch, int) { return fetch.Batch{}, 0 }
+func (c *counted) Ready() bool                       { return c.next < c.n }
+func (c *counted) Ended() bool                       { return c.next == c.n }
 
 func (c *counted) Next(limit int) (b fetch.Batch, err error) {
 	for ; c.next < c.n && len(b.Messages) < limit; c.next++ {

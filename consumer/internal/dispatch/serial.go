@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"errors"
+	"time"
 
 	"github.com/warren/warren/consumer/internal/fetch"
 	"github.com/warren/warren/internal/errs"
@@ -105,8 +106,13 @@ func (s serial) each(batch []superstream.Delivery, n *int) error {
 // batch that has failed is halved, and so is each half that fails.
 func (s serial) whole(batch []superstream.Delivery, how attempt) (n int, err error) {
 	v, last := finished, batch[len(batch)-1].Offset
-	if err := s.call(batch); err != nil {
-		v, err = s.settle(batch, how, err, func() error { return s.call(batch) })
+	cause := s.walkFailed
+	if cause == nil {
+		cause = s.call(batch)
+	}
+	s.walkFailed = nil
+	if cause != nil {
+		v, err = s.settle(batch, how, cause, func() error { return s.call(batch) })
 		if err != nil {
 			return 0, err
 		}
@@ -127,4 +133,25 @@ func (s serial) whole(batch []superstream.Delivery, how attempt) (n int, err err
 		}
 	}
 	return n, nil
+}
+
+// walk gives the handler the view. If it fails, the same messages come as the next
+// batch, which starts with that failure.
+func (d *Dispatcher) walk(began time.Time) error {
+	d.calls.Add(1)
+	d.walkFailed = errs.Guard(func() error { return d.cfg.Walk(d.ctx, &d.view) })
+	d.calls.Add(-1)
+	if d.walkFailed != nil {
+		return nil
+	}
+	b, n := d.cfg.Source.Pass(&d.view)
+	d.view = fetch.View{}
+	d.read.Store(b.Through)
+	d.pass(b.Through, false)
+	d.cfg.Source.Release(b.Cost)
+	d.tell(n, began)
+	if d.count(n) {
+		return d.cfg.Commit()
+	}
+	return nil
 }

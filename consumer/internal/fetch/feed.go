@@ -74,14 +74,15 @@ type Feed struct {
 	needy   chan struct{} // Tend has work
 	checked atomic.Bool   // the start has been found in the stream
 
-	mu      sync.Mutex
-	at      Start
-	mark    wire.Chunk // the last chunk of messages that was seen
-	queue   []item
-	head    int
-	records int64 // messages in the queue
-	held    Cost  // queued, or with the handler
-	flow    *flow // of the current subscription; nil without one
+	mu         sync.Mutex
+	at         Start
+	mark       wire.Chunk // the last chunk of messages that was seen
+	queue      []item
+	head       int
+	records    int64 // messages in the queue
+	held       Cost  // queued, or with the handler
+	compressed bool  // it has had a sub-entry to inflate
+	flow       *flow // of the current subscription; nil without one
 }
 
 // New returns a feed that has no subscription yet.
@@ -222,9 +223,14 @@ func (f *Feed) receive(fl *flow, c wire.Chunk, buf *bufpool.Buffer) {
 func (f *Feed) room() int { return int(f.cfg.Share.Load()) - f.held.chunks - f.held.inflated }
 
 func (f *Feed) grant() {
-	if f.flow != nil {
-		f.flow.grant(f.room(), int(f.cfg.Share.Load()))
+	if f.flow == nil {
+		return
 	}
+	room := f.room()
+	if f.compressed && f.held.chunks > 0 { // Half of the share is kept for what is inflated.
+		room = min(room, int(f.cfg.Share.Load())/2-f.held.chunks)
+	}
+	f.flow.grant(room)
 }
 
 // halt ends the subscription. The lock is held.
@@ -295,6 +301,7 @@ func (f *Feed) queued() int64 {
 func (f *Feed) reserve(size int) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.compressed = true
 	fits := f.held.inflated == 0 || size <= f.room()
 	if fits {
 		f.held.inflated += size

@@ -150,10 +150,7 @@ func (r *Reader) newSlab(limit int) []superstream.Delivery {
 // fill adds messages to batch, up to its capacity.
 func (r *Reader) fill(batch []superstream.Delivery) []superstream.Delivery {
 	for r.through < r.cfg.End {
-		entries := &r.sub
-		if len(r.sub) == 0 {
-			entries = &r.data
-		}
+		entries := r.entries()
 		raw, rest, ok := wire.CutMessage(*entries)
 		if !ok {
 			if !r.advance(len(batch) == cap(batch), len(batch) > 0) {
@@ -189,6 +186,14 @@ func (r *Reader) fill(batch []superstream.Delivery) []superstream.Delivery {
 		}
 	}
 	return batch
+}
+
+// entries is what is left of the sub-entry being read, or else of the chunk.
+func (r *Reader) entries() *[]byte {
+	if len(r.sub) > 0 {
+		return &r.sub
+	}
+	return &r.data
 }
 
 func (r *Reader) wanted(d *superstream.Delivery) bool {
