@@ -36,6 +36,7 @@ var sections = []section{
 	{"Sending goroutines", []string{"senders", "send-wait"}},
 	{"Sub-entries and compression", []string{"compression"}},
 	{"Groups, and keys in parallel", []string{"groups", "keys"}},
+	{"A service's work", []string{"service"}},
 	{"Latency", []string{"latency"}},
 	{"TLS, a slow link and three nodes", []string{"tls", "rtt", "cluster"}},
 	{"Memory", []string{"memory"}},

@@ -11,8 +11,11 @@ import (
 // The ceiling's settings: the fastest found on loopback.
 const (
 	connectionsPerNode = 4
-	frameBytes         = 512 << 10
-	frameMessages      = 1000
+	frameBytes         = 256 << 10
+	frameMessages      = 2000
+	// windowBytes bounds what all connections have unconfirmed. The broker's own
+	// limit counts entries, and it slows down under that many large ones.
+	windowBytes = 12 << 20
 )
 
 // DeclarePublisher declares a publisher without a name.
@@ -171,7 +174,8 @@ func (all *Links) Publisher(bodies [][]byte, subEntry int) (func(more func(n int
 	return func(more func(int) bool) (int64, error) {
 		var total atomic.Int64
 		err := all.each(func(l *leader) error {
-			written := make(chan struct{}, 1024) // a token for each frame
+			// There is a token for each unconfirmed frame.
+			written := make(chan struct{}, max(2, windowBytes/len(all.links)/len(frames[0])))
 			var writeErr error
 			go func() {
 				defer close(written)

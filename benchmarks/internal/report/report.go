@@ -58,6 +58,8 @@ type Result struct {
 type Outcome struct {
 	Target string `json:"target"`
 	Met    bool   `json:"met"`
+	// Reached is the figure, if the target has one.
+	Reached string `json:"reached,omitempty"`
 }
 
 // Report is a whole run of the harness.
@@ -175,7 +177,7 @@ func (r Report) Table(w io.Writer) error {
 			if o.Met {
 				verdict = "met"
 			}
-			targets = append(targets, result.Scenario+"\t"+verdict+"\t"+o.Target)
+			targets = append(targets, result.Scenario+"\t"+verdict+"\t"+o.Target+"\t"+o.Reached)
 		}
 	}
 	for _, lines := range [][]string{notes, targets} {

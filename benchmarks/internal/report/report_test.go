@@ -19,7 +19,7 @@ var example = Report{Results: []Result{
 	{
 		Scenario: "publish/size=<100>",
 		Entries:  []Entry{entry("warren", Rate, 1.1e6, 0.9e6, 1e6), entry("peer", Rate, 200e3, 300e3), {Contender: "ceiling", Error: "no\nleader"}},
-		Targets:  []Outcome{{"5x the peer", false}},
+		Targets:  []Outcome{{Target: "5x the peer", Reached: "4.00x"}},
 	},
 	{Scenario: "confirm", Entries: []Entry{entry("warren", P50, 250e3), entry("peer", P50, 500e3)}},
 }}
@@ -30,7 +30,7 @@ func TestTable(t *testing.T) {
 		t.Fatal(err)
 	}
 	got := strings.Join(strings.Fields(b.String()), " ")
-	for _, want := range []string{"warren 1.00M/s ±10%", "peer 250k/s ±20% 4.00x", "ceiling failed: no leader", "MISSED 5x the peer", "peer 0.50 ms 0.50x"} {
+	for _, want := range []string{"warren 1.00M/s ±10%", "peer 250k/s ±20% 4.00x", "ceiling failed: no leader", "MISSED 5x the peer 4.00x", "peer 0.50 ms 0.50x"} {
 		if !strings.Contains(got, want) {
 			t.Errorf("no %q in:\n%s", want, &b)
 		}

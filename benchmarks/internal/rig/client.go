@@ -10,7 +10,8 @@ import (
 // The contenders' names.
 const (
 	NameWarren  = "warren"
-	NameReuse   = "warren-reuse" // with a consumer that reuses its buffers
+	NameReuse   = "warren-reuse"  // with a consumer that reuses its buffers
+	NameChunks  = "warren-chunks" // with the consumer that makes nothing for each message
 	NamePeer    = "peer"
 	NameCeiling = "ceiling"
 )
@@ -24,6 +25,9 @@ type Client interface {
 	// Consume calls handle for each message from the first, in order within a
 	// partition, until ctx ends.
 	Consume(ctx context.Context, stream string, o Reading, handle func(partition string, body []byte)) error
+	OrderProducer(ctx context.Context, stream string) (OrderSender, error)
+	// ConsumeOrders is Consume in a group, with each body decoded and one header read.
+	ConsumeOrders(ctx context.Context, stream, group string, handle func(partition, tenant string, o *Order)) error
 	Close()
 }
 

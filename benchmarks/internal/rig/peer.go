@@ -19,13 +19,16 @@ import (
 
 // peer is the official client, tuned. It runs only in workers, whose exit ends
 // its goroutines.
-type peer struct{ env *stream.Environment }
+type peer struct {
+	env *stream.Environment
+	job Job
+}
 
-func connectPeer(j Job) (Client, error) {
+func connectPeer(j Job) (peer, error) {
 	log.SetOutput(io.Discard) // its logger is the process's
 	config, err := j.tlsConfig()
 	if err != nil {
-		return nil, err
+		return peer{}, err
 	}
 	// With its default 8 KiB socket buffers it consumes 200 times slower. The
 	// heartbeat is Warren's default, so that both notice silence alike.
@@ -34,13 +37,13 @@ func connectPeer(j Job) (Client, error) {
 	if config != nil {
 		seed, err := url.Parse(j.URLs[0])
 		if err != nil {
-			return nil, errors.New("--url is not a URL")
+			return peer{}, errors.New("--url is not a URL")
 		}
 		config.ServerName = seed.Hostname() // the peer does not fill it in
 		options.SetTLSConfig(config)
 	}
 	env, err := stream.NewEnvironment(options)
-	return peer{env}, err
+	return peer{env, j}, err
 }
 
 // Close leaves the connections to the worker's exit: closing can hang after a
@@ -69,21 +72,39 @@ type peerSender struct {
 }
 
 // Producer ignores o.compression: the peer has no sub-entries on super streams.
-func (p peer) Producer(_ context.Context, super string, o Sending) (Sender, error) {
-	s := &peerSender{recovering: o.Recovering}
-	options := stream.NewSuperStreamProducerOptions(stream.NewHashRoutingStrategy(func(m message.StreamMessage) string {
+func (p peer) Producer(ctx context.Context, super string, o Sending) (Sender, error) {
+	if !o.Recovering {
+		return p.plainProducer(super)
+	}
+	// The supervisor lives as long as the worker, so that it can drain after ctx has ended.
+	return supervise(context.WithoutCancel(ctx), livenessLimit, func() (Sender, error) {
+		fresh, err := connectPeer(p.job)
+		if err != nil {
+			return nil, err
+		}
+		return fresh.reliableProducer(super)
+	})
+}
+
+func byKey() *stream.SuperStreamProducerOptions {
+	return stream.NewSuperStreamProducerOptions(stream.NewHashRoutingStrategy(func(m message.StreamMessage) string {
 		return m.(*peerMessage).key
 	}))
-	if o.Recovering {
-		var err error
-		s.producer, err = ha.NewReliableSuperStreamProducer(p.env, super, options, func(all []*stream.PartitionPublishConfirm) {
-			for _, c := range all {
-				s.settle(*c)
-			}
-		})
-		return s, err
-	}
-	producer, err := p.env.NewSuperStreamProducer(super, options)
+}
+
+func (p peer) reliableProducer(super string) (_ *peerSender, err error) {
+	s := &peerSender{recovering: true}
+	s.producer, err = ha.NewReliableSuperStreamProducer(p.env, super, byKey(), func(all []*stream.PartitionPublishConfirm) {
+		for _, c := range all {
+			s.settle(*c)
+		}
+	})
+	return s, err
+}
+
+func (p peer) plainProducer(super string) (*peerSender, error) {
+	s := new(peerSender)
+	producer, err := p.env.NewSuperStreamProducer(super, byKey())
 	if err != nil {
 		return nil, err
 	}
@@ -171,7 +192,19 @@ func (s *peerSender) Flush(ctx context.Context) error {
 	return nil
 }
 
-func (p peer) Consume(ctx context.Context, super string, o Reading, handle func(string, []byte)) (err error) {
+func (p peer) Consume(ctx context.Context, super string, o Reading, handle func(string, []byte)) error {
+	handler := func(c stream.ConsumerContext, m *amqp.Message) { handle(c.Consumer.GetStreamName(), m.GetData()) }
+	err := p.consume(ctx, super, o, handler)
+	for o.Recovering && err != nil && Sleep(ctx, restartDelay) == nil { // as a supervisor would
+		p, err = connectPeer(p.job)
+		if err == nil {
+			err = p.consume(ctx, super, o, handler)
+		}
+	}
+	return err
+}
+
+func (p peer) consume(ctx context.Context, super string, o Reading, handler stream.MessagesHandler) error {
 	first := stream.OffsetSpecification{}.First()
 	options := stream.NewSuperStreamConsumerOptions().SetOffset(first)
 	if o.Group != "" {
@@ -193,16 +226,23 @@ func (p peer) Consume(ctx context.Context, super string, o Reading, handle func(
 			return first
 		}))
 	}
-	handler := func(c stream.ConsumerContext, m *amqp.Message) { handle(c.Consumer.GetStreamName(), m.GetData()) }
-	var consumer io.Closer
-	if o.Recovering {
-		consumer, err = ha.NewReliableSuperStreamConsumer(p.env, super, handler, options)
-	} else {
-		consumer, err = p.env.NewSuperStreamConsumer(super, handler, options)
+	if !o.Recovering {
+		consumer, err := p.env.NewSuperStreamConsumer(super, handler, options)
+		if err != nil {
+			return err
+		}
+		<-ctx.Done()
+		return consumer.Close()
 	}
+	consumer, err := ha.NewReliableSuperStreamConsumer(p.env, super, handler, options)
 	if err != nil {
 		return err
 	}
-	<-ctx.Done()
+	for Sleep(ctx, restartDelay) == nil {
+		if status := consumer.GetStatus(); status == ha.StatusClosed || status == ha.StatusStreamDoesNotExist {
+			go consumer.Close() //nolint:errcheck // It can hang after a fault.
+			return errors.New("the peer's consumer gave up")
+		}
+	}
 	return consumer.Close()
 }

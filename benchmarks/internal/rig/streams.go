@@ -104,3 +104,17 @@ func (j Job) Survey(ctx context.Context, partitions int, want int64) (s stored, 
 	}
 	return s, err
 }
+
+// Offsets is how many offsets the job's super stream has used, over all partitions.
+func (j Job) Offsets(ctx context.Context, partitions int) (n int64, err error) {
+	links, err := j.Links(ctx, partitions)
+	if err != nil {
+		return 0, err
+	}
+	defer links.Close()
+	ends, err := links.Ends()
+	for _, end := range ends {
+		n += end + 1
+	}
+	return n, err
+}

@@ -81,3 +81,20 @@ func (w Warren) Consume(ctx context.Context, stream string, o Reading, handle fu
 		return nil
 	})
 }
+
+// CountChunks is Consume by the fastest API. It looks at every body, and calls
+// count with the messages and bytes of each run of them.
+func (w Warren) CountChunks(ctx context.Context, stream string, o Reading, count func(partition string, messages, bytes int64)) error {
+	c, err := consumer.New(w.Cluster, consumer.Config{Stream: stream, Group: o.Group, ReuseBuffers: true})
+	if err != nil {
+		return err
+	}
+	return c.RunBatch(ctx, func(_ context.Context, batch []superstream.Delivery) error {
+		var bytes int64
+		for i := range batch {
+			bytes += int64(len(batch[i].Body))
+		}
+		count(batch[0].Partition, int64(len(batch)), bytes)
+		return nil
+	})
+}

@@ -24,7 +24,7 @@ const (
 func init() {
 	l := usual
 	l.messages = cliLines
-	half := target{"half the library's rate", faster(rig.NameWarren, 0.5)}
+	half := holds("half the library's rate", faster(rig.NameWarren, 0.5))
 
 	produce := l.publishing("cli/produce", "cli").aiming(half)
 	produce.contenders = append([]contender{{nameCLI, produceWithCLI}}, using(l.publish, rig.NameWarren)...)

@@ -28,7 +28,7 @@ type harness struct {
 	runs                   int
 	duration               time.Duration
 	scale                  float64
-	clients                []string
+	clients, rows          []string
 	out                    string
 	profile                bool
 
@@ -63,6 +63,7 @@ func (h *harness) run(ctx context.Context, chosen []*Scenario) (r report.Report,
 		if err != nil {
 			return r, fmt.Errorf("%s: %w", s.Name, err)
 		}
+		result.Targets = s.outcomes(result, r.Results)
 		r.Results = append(r.Results, result)
 	}
 	return r, nil
@@ -154,11 +155,6 @@ func (h *harness) compare(ctx context.Context, s *Scenario) (result report.Resul
 				e.Samples = append(e.Samples, sample)
 			}
 			fmt.Fprint(h.progress, ".")
-		}
-	}
-	if len(result.Entries) == len(s.contenders) {
-		for _, t := range s.targets {
-			result.Targets = append(result.Targets, report.Outcome{Target: t.text, Met: t.met(result)})
 		}
 	}
 	return result, nil

@@ -20,7 +20,7 @@ func init() {
 	register((&Scenario{
 		Name: "keys/handler=5ms", Suites: []string{"keys"}, prepare: l.fill,
 		contenders: []contender{{"warren-64", slowHandlers(64)}, {"warren-1", slowHandlers(1)}},
-	}).aiming(target{"64 handlers a partition run 40x as fast as one", faster("warren-1", 40)}))
+	}).aiming(holds("64 handlers a partition run 40x as fast as one", faster("warren-1", 40))))
 }
 
 // slowHandlers consumes with a handler that waits, as for a database. It fails

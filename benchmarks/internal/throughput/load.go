@@ -164,19 +164,25 @@ func (l load) readOnce(ctx context.Context, c rig.Client, j rig.Job, m *meter, f
 	ctx, finish := context.WithCancel(ctx)
 	defer finish()
 	m.start()
-	err := c.Consume(ctx, j.Name, o, func(partition string, body []byte) {
+	count := func(partition string, messages, bytes int64) {
 		i := rig.PartitionIndex(partition)
 		t := &tallies[i]
-		t.messages++
-		t.bytes += int64(len(body))
-		if t.messages == 1 && first != nil {
+		t.messages += messages
+		t.bytes += bytes
+		if t.messages == messages && first != nil {
 			first()
 		}
 		if t.messages == j.Stored.Counts[i] && open.Add(-1) == 0 {
 			m.stop(j.Stored.Total())
 			finish()
 		}
-	})
+	}
+	var err error
+	if w, ok := c.(rig.Warren); ok && j.Contender == rig.NameChunks {
+		err = w.CountChunks(ctx, j.Name, o, count)
+	} else {
+		err = c.Consume(ctx, j.Name, o, func(partition string, body []byte) { count(partition, 1, int64(len(body))) })
+	}
 	for i, want := range j.Stored.Counts {
 		if t := tallies[i]; err == nil && (t.messages != want || t.bytes != want*int64(l.size)) {
 			err = fmt.Errorf("partition %d holds %d messages of %d bytes, but %d with %d in all were handled", i, want, l.size, t.messages, t.bytes)
@@ -227,7 +233,7 @@ func (l load) publishing(name string, suites ...string) *Scenario {
 }
 
 func (l load) consuming(name string, suites ...string) *Scenario {
-	s := &Scenario{Name: name, Suites: suites, prepare: l.fill, contenders: using(l.consume, rig.NameWarren, rig.NameReuse, rig.NamePeer)}
+	s := &Scenario{Name: name, Suites: suites, prepare: l.fill, contenders: using(l.consume, rig.NameWarren, rig.NameReuse, rig.NameChunks, rig.NamePeer)}
 	if l.compression == "" {
 		s.contenders = append(s.contenders, contender{rig.NameCeiling, l.consumeRaw})
 	}

@@ -21,7 +21,7 @@ const (
 )
 
 func init() {
-	within := target{"under 100 MB resident", func(r report.Result) bool { return r.Median(rig.NameWarren, report.Memory) < memoryLimit }}
+	within := holds("under 100 MB resident", func(r report.Result) bool { return r.Median(rig.NameWarren, report.Memory) < memoryLimit })
 	add := func(s *Scenario, run func(context.Context, rig.Job, *meter) error) {
 		s.Suites, s.runs, s.contenders = []string{"memory"}, 1, []contender{{rig.NameWarren, run}}
 		register(s.aiming(within))

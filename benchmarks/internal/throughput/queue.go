@@ -96,7 +96,7 @@ func queueCodecs() []queueCodec {
 }
 
 func init() {
-	nearBare := target{"95% of bare amqp091-go", faster(nameBare, 0.95)}
+	nearBare := holds("95% of bare amqp091-go", faster(nameBare, 0.95))
 	publish := &Scenario{Name: "queue/publish", Suites: []string{"queues"}, needsAMQP: true, targets: []target{nearBare}}
 	publish.before = func(_ context.Context, s *rig.Stage) error { return newQueues(s, "") }
 	publish.after = func(_ context.Context, s *rig.Stage, sample report.Sample) error {

@@ -45,12 +45,6 @@ type contender struct {
 	run  func(ctx context.Context, j rig.Job, m *meter) error
 }
 
-// A target is a goal that the table reports as met or missed.
-type target struct {
-	text string
-	met  func(report.Result) bool
-}
-
 // Scenarios holds all that are registered.
 var Scenarios []*Scenario
 
@@ -75,8 +69,14 @@ func findScenario(name string) *Scenario {
 func Select(names []string) ([]*Scenario, error) {
 	var chosen []*Scenario
 	for _, name := range names {
-		found := false
-		for _, s := range Scenarios {
+		found, candidates := false, Scenarios
+		if name == targetsSuite { // It has an order of its own.
+			candidates = nil
+			for _, row := range targetRows {
+				candidates = append(candidates, findScenario(row.scenario))
+			}
+		}
+		for _, s := range candidates {
 			if name == "all" || slices.Contains(s.Suites, name) || strings.HasPrefix(s.Name+"/", name+"/") {
 				found = true
 				if !slices.Contains(chosen, s) {
@@ -110,12 +110,38 @@ func using(work func(context.Context, rig.Client, rig.Job, *meter) error, names 
 // publishesTo gives each run of s a new super stream, and checks afterwards
 // that it holds exactly the messages that were counted.
 func publishesTo(partitions int, s *Scenario) *Scenario {
+	if partitions >= manyPartitions {
+		return publishesOnTo(partitions, s)
+	}
 	s.before = func(ctx context.Context, run *rig.Stage) error {
 		run.Rename()
 		return run.CreateStream(ctx, partitions)
 	}
 	s.after = func(ctx context.Context, run *rig.Stage, sample report.Sample) error {
 		_, err := run.Survey(ctx, partitions, sample.Messages)
+		return err
+	}
+	return s
+}
+
+// manyPartitions take longer to create than a run lasts.
+const manyPartitions = 100
+
+// publishesOnTo has all runs of s share a super stream, and checks that each
+// adds exactly the messages that were counted. With so many partitions no
+// segment rolls, so each offset is a message.
+func publishesOnTo(partitions int, s *Scenario) *Scenario {
+	var before int64
+	s.prepare = func(ctx context.Context, whole *rig.Stage) error { return whole.CreateStream(ctx, partitions) }
+	s.before = func(ctx context.Context, run *rig.Stage) (err error) {
+		before, err = run.Offsets(ctx, partitions)
+		return err
+	}
+	s.after = func(ctx context.Context, run *rig.Stage, sample report.Sample) error {
+		after, err := run.Offsets(ctx, partitions)
+		if err == nil && after-before != sample.Messages {
+			return fmt.Errorf("%d messages were confirmed, but %d are stored", sample.Messages, after-before)
+		}
 		return err
 	}
 	return s

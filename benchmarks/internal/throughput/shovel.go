@@ -31,9 +31,6 @@ func init() {
 	register(&Scenario{
 		Name: "shovel/queue-to-queue", Suites: []string{"shovel"}, needsAMQP: true,
 		contenders: []contender{{rig.NameWarren, timedMove(moveWithWarren)}, {namePlugin, moveWithPlugin}, {nameBare, timedMove(moveBare)}},
-		targets: []target{{"1.2x the plugin, or 95% of the bare loop", func(r report.Result) bool {
-			return faster(namePlugin, 1.2)(r) || faster(nameBare, 0.95)(r)
-		}}},
 		before: func(_ context.Context, s *rig.Stage) error {
 			if err := newQueues(s, "", destSuffix); err != nil {
 				return err

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/warren/warren/benchmarks/internal/report"
 	"github.com/warren/warren/benchmarks/internal/rig"
 	"github.com/warren/warren/brokertest"
 )
@@ -13,6 +12,7 @@ import (
 const (
 	// HeadlinePublish names the scenario that the README quotes.
 	HeadlinePublish = "publish/size=100"
+	headlineConsume = "consume/size=100"
 	idleRate        = 1000
 	addedRoundTrip  = 20 * time.Millisecond
 )
@@ -20,54 +20,21 @@ const (
 // usual is the traffic that each suite varies in one way.
 var usual = load{size: 100, partitions: 3, senders: 1}
 
-func faster(than string, times float64) func(report.Result) bool {
-	return func(r report.Result) bool { return r.Ratio(than, report.Rate) >= times }
-}
-
-// allocatesUnder is a target on allocations per message. Setting up allocates a
-// little, so "none" is under 0.01.
-func allocatesUnder(contender string, limit float64) target {
-	return target{fmt.Sprintf("%s makes under %v allocations a message", contender, limit), func(r report.Result) bool {
-		return r.Median(contender, report.Allocs) < limit
-	}}
-}
-
-var (
-	tenthOfCPU = target{"at most a tenth of the peer's CPU", func(r report.Result) bool { return r.Ratio(rig.NamePeer, report.CPU) <= 0.1 }}
-	asPrompt   = target{"p50 and p99 no worse than the peer's", func(r report.Result) bool {
-		return r.Ratio(rig.NamePeer, report.P50) <= 1 && r.Ratio(rig.NamePeer, report.P99) <= 1
-	}}
-)
-
-func (s *Scenario) aiming(targets ...target) *Scenario {
-	s.targets = targets
-	return s
-}
-
 func init() {
-	registerTargets()
+	registerHeadline()
 	registerShapes()
 	registerLinks()
 }
 
-func registerTargets() {
-	packed, large := usual, usual
-	packed.compression, large.size = "none", 1000
-	for _, s := range []*Scenario{
-		usual.publishing(HeadlinePublish, "headline").aiming(
-			target{"3x the peer, or 90% of the ceiling", func(r report.Result) bool { return faster(rig.NamePeer, 3)(r) || faster(rig.NameCeiling, 0.9)(r) }},
-			tenthOfCPU, allocatesUnder(rig.NameWarren, 0.01)),
-		packed.publishing("publish/sub-entries=none", "headline").aiming(target{"10x the peer", faster(rig.NamePeer, 10)}),
-		usual.consuming("consume/size=100", "headline").aiming(
-			target{"10x the peer", faster(rig.NamePeer, 10)}, tenthOfCPU, allocatesUnder(rig.NameWarren, 0.1), allocatesUnder(rig.NameReuse, 0.01)),
-		usual.confirming("confirm/rate=1000", idleRate, "headline", "latency").aiming(asPrompt),
-		usual.confirming("confirm/rate=half-peer", halfPeer, "latency").aiming(asPrompt),
-		large.publishing("publish/size=1000").aiming(target{"90% of the ceiling", faster(rig.NameCeiling, 0.9)}),
-		large.consuming("consume/size=1000").aiming(target{"75% of the ceiling", faster(rig.NameCeiling, 0.75)}),
-	} {
-		s.Suites = append(s.Suites, "targets")
-		register(s)
-	}
+func registerHeadline() {
+	packed := usual
+	packed.compression = "none"
+	register(usual.publishing(HeadlinePublish, "headline"))
+	register(packed.publishing("publish/sub-entries=none", "headline"))
+	register(usual.consuming(headlineConsume, "headline"))
+	register(usual.confirming("confirm/rate=1000", idleRate, "headline", "latency").aiming(asPrompt))
+	register(usual.confirming("confirm/rate=half-peer", halfPeer, "latency").aiming(asPrompt))
+	register(usual.serving("service/orders", "service"))
 }
 
 func registerShapes() {
