@@ -56,6 +56,7 @@ type Producer struct {
 	callbacks callbacks
 	failures  failures
 	room      room
+	waiters   sync.Pool // its own, since a channel cannot leave the synctest bubble that made it
 }
 
 // New returns a producer that has reached every partition's leader. It fails

@@ -61,26 +61,29 @@ type waiter struct {
 	notify func(Result)
 }
 
-var waiters = sync.Pool{New: func() any {
-	w := &waiter{result: make(chan error, 1)}
-	w.notify = func(r Result) { w.result <- r.Err }
+func (p *Producer) waiter() *waiter {
+	w, ok := p.waiters.Get().(*waiter)
+	if !ok {
+		w = &waiter{result: make(chan error, 1)}
+		w.notify = func(r Result) { w.result <- r.Err }
+	}
 	return w
-}}
+}
 
 // SendWait sends msg and waits until it is stored. Calls from many goroutines
 // are batched together. If the context ends first, the message stays in the
 // buffer, and the error is a [*SendError] that says it may be stored; but see
 // [Config.WithdrawUnsent].
 func (p *Producer) SendWait(ctx context.Context, msg superstream.Message) error {
-	w := waiters.Get().(*waiter) //nolint:forcetypeassert // The pool's only type.
+	w := p.waiter()
 	w.ticket = ticket{}
 	if err := p.send(ctx, &msg, outcome{notify: w.notify}, sending{wait: true, ticket: &w.ticket}); err != nil {
-		waiters.Put(w)
+		p.waiters.Put(w)
 		return err
 	}
 	select {
 	case err := <-w.result:
-		waiters.Put(w)
+		p.waiters.Put(w)
 		return err
 	case <-ctx.Done():
 	}
