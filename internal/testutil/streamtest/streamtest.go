@@ -7,10 +7,12 @@ import (
 	"log/slog"
 	"strconv"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/warren/warren/brokertest"
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/fakecluster"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
@@ -23,6 +25,7 @@ type Env struct {
 	T       *testing.T
 	Ctx     context.Context // ends before the test would time out
 	Broker  *brokertest.Broker
+	Fake    *fakecluster.Cluster // in place of Broker
 	Cluster *superstream.Cluster
 	Proxy   *brokertest.Proxy // set by Proxied
 }
@@ -42,17 +45,37 @@ func On(t *testing.T, b *brokertest.Broker) *Env {
 	return (&Env{T: t, Ctx: ctx, Broker: b}).With(superstream.Config{})
 }
 
+// Fake runs a test in virtual time, on a fake cluster. It runs under -short too.
+func Fake(t *testing.T, nodes int, test func(*Env)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		test(OnFake(t, fakecluster.New(t, fakecluster.Config{Nodes: nodes})))
+	})
+}
+
+// OnFake connects to c.
+func OnFake(t *testing.T, c *fakecluster.Cluster) *Env {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
+	t.Cleanup(cancel)
+	return (&Env{T: t, Ctx: ctx, Fake: c}).With(superstream.Config{})
+}
+
 // With returns an Env that has a new handle, by default on the same broker.
 func (e *Env) With(cfg superstream.Config) *Env {
 	e.T.Helper()
-	if cfg.URLs == nil {
+	switch {
+	case cfg.URLs != nil:
+	case e.Fake != nil:
+		cfg.URLs, cfg.Dial = e.Fake.URLs(), e.Fake.Dial
+	default:
 		cfg.URLs = e.Broker.URLs()
 	}
 	cfg.Logger = slog.New(slog.NewTextHandler(e.T.Output(), nil))
 	cluster, err := superstream.Connect(e.Ctx, cfg)
 	e.Must(err)
 	e.T.Cleanup(cluster.Close)
-	return &Env{T: e.T, Ctx: e.Ctx, Broker: e.Broker, Cluster: cluster}
+	return &Env{T: e.T, Ctx: e.Ctx, Broker: e.Broker, Fake: e.Fake, Cluster: cluster}
 }
 
 // Proxied is With through a new proxy to the first node.
