@@ -26,6 +26,7 @@ linters:
     - errname
     - errorlint
     - exhaustive
+    - forbidigo
     - gocheckcompilerdirectives
     - gocritic
     - intrange
@@ -51,11 +52,16 @@ linters:
     presets: [std-error-handling] # Close, Flush, os.Remove and printing
     rules:
       - path: _test\.go
-        linters: [noctx]
+        linters: [noctx, forbidigo]
+      - path-except: ^sac/
+        linters: [forbidigo]
 
   settings:
     exhaustive:
       default-signifies-exhaustive: true
+    forbidigo:
+      forbid:
+        - { pattern: ^time\.(Now|Since|Until|Sleep|After|Tick|New).*$, msg: sac is told the time }
     govet:
       enable: [nilness, unusedwrite]
     nolintlint:
@@ -113,13 +119,14 @@ linters:
         # What a program that uses only streams links.
         core:
           list-mode: strict
-          files: ["**/consumer/*.go", "**/producer/*.go", "**/sac/*.go", "**/topology/*.go", "**/partition/*.go", "**/superstream/*.go", "**/internal/{access,amqp10,bufpool,conn,errs,retry,wire}/*.go", "!$test", "!**/examples/**"]
+          files: ["**/consumer/*.go", "**/consumer/internal/**", "**/producer/*.go", "**/sac/*.go", "**/topology/*.go", "**/partition/*.go", "**/superstream/*.go", "**/internal/{access,amqp10,bufpool,conn,errs,retry,wire}/*.go", "!$test", "!**/examples/**"]
           allow:
             - $gostd
             - github.com/klauspost/compress
             - github.com/pierrec/lz4/v4
             - github.com/spaolacci/murmur3
             - golang.org/x/sync
+            - github.com/warren/warren/consumer/internal/
             - github.com/warren/warren/producer$
             - github.com/warren/warren/sac$
             - github.com/warren/warren/topology$
@@ -148,11 +155,27 @@ linters:
             - { pkg: github.com/warren/warren/telemetry, desc: imports point down }
             - { pkg: github.com/warren/warren/topology/grow, desc: imports point down }
             - { pkg: github.com/warren/warren/codec/protobuf, desc: imports point down }
+        # The consumer's parts know nothing of the layers above them.
+        dispatch:
+          list-mode: strict
+          files: ["**/consumer/internal/dispatch/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/warren/warren/consumer/internal/fetch
+            - github.com/warren/warren/internal/errs
+            - github.com/warren/warren/internal/retry
+            - github.com/warren/warren/superstream
+        fetch:
+          list-mode: strict
+          files: ["**/consumer/internal/fetch/*.go", "!$test"]
+          allow:
+            - $gostd
+            - github.com/warren/warren/internal/
+            - github.com/warren/warren/superstream
         sac:
+          list-mode: strict
           files: ["**/sac/*.go", "!$test"]
-          deny:
-            - { pkg: github.com/warren/warren/producer, desc: imports point down }
-            - { pkg: github.com/warren/warren/internal/conn, desc: imports point down }
+          allow: [math/rand/v2, time]
         topology:
           files: ["**/topology/*.go", "!$test"]
           deny:

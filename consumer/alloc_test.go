@@ -19,7 +19,8 @@ func TestAllocationsPerMessage(t *testing.T) {
 	for reuse, limit := range map[bool]float64{true: 0.01, false: 0.1} {
 		c := e.Consumer(consumer.Config{Stream: "s", StopAtEnd: true, ReuseBuffers: reuse})
 		got := testing.AllocsPerRun(1, func() { e.Must(c.Run(e.Ctx, func(context.Context, *delivery) error { return nil })) }) / n
-		if t.Logf("%.4f allocations per message with ReuseBuffers %v, set-up included", got, reuse); got > limit {
+		t.Logf("%.4f allocations per message with ReuseBuffers %v, set-up included", got, reuse)
+		if got > limit {
 			t.Errorf("the limit is %v", limit)
 		}
 	}

@@ -175,7 +175,8 @@ func TestReset(t *testing.T) {
 		e.Must(err)
 		wantCommitted(e, before)
 		changes, err := consumer.Reset(e.Ctx, e.Cluster, cfg, to)
-		if e.Must(err); changes[0] != plan[0] || changes[0].To != int64(want) {
+		e.Must(err)
+		if changes[0] != plan[0] || changes[0].To != int64(want) {
 			t.Fatalf("reset to %v: planned %+v and did %+v, want %d", to, plan, changes, want)
 		}
 		e.Read(cfg).Exactly(t, want, 20)

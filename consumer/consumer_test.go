@@ -167,7 +167,8 @@ func TestMaxMessagesResumesExactly(t *testing.T) {
 			var log streamtest.Log
 			c := e.Consumer(consumer.Config{Stream: "s", Group: "g", MaxMessages: 250, Concurrency: concurrency})
 			for run := 1; run <= 4; run++ {
-				if e.Must(c.Run(e.Ctx, log.Handle)); log.Len() != run*250 {
+				e.Must(c.Run(e.Ctx, log.Handle))
+				if log.Len() != run*250 {
 					t.Fatalf("%d messages after %d runs", log.Len(), run)
 				}
 			}
@@ -182,7 +183,8 @@ func TestLeavingTheLoopCommitsWhatCameBefore(t *testing.T) {
 	e.Fill("s", 0, 10)
 	cfg := consumer.Config{Stream: "s", Group: "g"}
 	for d, err := range e.Consumer(cfg).Messages(e.Ctx) {
-		if e.Must(err); streamtest.Number(d) == 3 {
+		e.Must(err)
+		if streamtest.Number(d) == 3 {
 			break
 		}
 	}

@@ -2,12 +2,16 @@ package consumer_test
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"log"
+	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren/codec"
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
 )
 
@@ -91,4 +95,50 @@ func ExampleReset() {
 func ExamplePosition() {
 	fmt.Println(consumer.First(), consumer.AtOffset(42), consumer.AtTime(time.Unix(0, 0)))
 	// Output: first 42 1970-01-01T00:00:00Z
+}
+
+func ExampleConsumer_RunChunks() {
+	var (
+		ctx   context.Context
+		c     *consumer.Consumer
+		total atomic.Int64
+	)
+	err := c.RunChunks(ctx, func(ctx context.Context, chunk *consumer.Chunk) error {
+		size := 0
+		for chunk.Next() {
+			size += len(chunk.Body())
+		}
+		total.Add(int64(size))
+		return nil
+	})
+	log.Print(err)
+}
+
+func ExampleConsumer_RunDeferred() {
+	var (
+		ctx context.Context
+		c   *consumer.Consumer
+		p   *producer.Producer
+	)
+	err := c.RunDeferred(ctx, func(ctx context.Context, d *superstream.Delivery, done func(error)) error {
+		return p.SendAsync(ctx, superstream.Message{Body: d.Body}, func(r producer.Result) { done(r.Err) })
+	})
+	log.Print(err)
+}
+
+func ExampleOutage() {
+	var (
+		ctx context.Context
+		c   *consumer.Consumer
+		db  *sql.DB
+	)
+	err := c.Run(ctx, func(ctx context.Context, d *superstream.Delivery) error {
+		cents, err := strconv.Atoi(string(d.Body))
+		if err != nil {
+			return consumer.BadMessage(err) // No retry can help.
+		}
+		_, err = db.ExecContext(ctx, `UPDATE totals SET cents = cents + $1`, cents)
+		return consumer.Outage(err) // It is tried until the database is back.
+	})
+	log.Print(err)
 }

@@ -107,7 +107,8 @@ func TestParkHoldsOnePartitionUntilResume(t *testing.T) {
 	f.Exactly(t, 0, 20)
 
 	cfg.StopAtEnd, f = true, failing(1)
-	if streamtest.Fails(t, e.Consumer(cfg).Run(e.Ctx, f.handle), errBad); f.Len() != 14 {
+	streamtest.Fails(t, e.Consumer(cfg).Run(e.Ctx, f.handle), errBad)
+	if f.Len() != 14 {
 		t.Errorf("handled %v", f.Numbers())
 	}
 }
@@ -126,7 +127,8 @@ func TestSkipDropsOnlyTheMessageAtFault(t *testing.T) {
 		return nil
 	}))
 	wantNumbers(t, &log, 0, 1, 2, 3, 5, 6, 7, 8, 9)
-	if wantCommitted(e, 9); skipped.Load() != 4 {
+	wantCommitted(e, 9)
+	if skipped.Load() != 4 {
 		t.Errorf("the reported offsets add up to %d", skipped.Load())
 	}
 }
@@ -166,7 +168,8 @@ func TestMiddlewareWrapsEveryCall(t *testing.T) {
 			}
 		})
 	}
-	if e.Must(e.Consumer(cfg).Run(e.Ctx, failing(1).handle)); trail.String() != "abab" {
+	e.Must(e.Consumer(cfg).Run(e.Ctx, failing(1).handle))
+	if trail.String() != "abab" {
 		t.Errorf("the calls were %q", &trail)
 	}
 }
@@ -179,7 +182,8 @@ func TestAParkedPartitionLeavesMaxMessagesToTheOthers(t *testing.T) {
 	r := e.Start(consumer.Config{Stream: "s", MaxMessages: 50, OnFailure: consumer.FailurePolicy{Then: consumer.Park}}, f.handle)
 	testutil.Eventually(t, "parking", func() bool { return r.Status()[0].Parked })
 	e.Fill("s-1", 100, 200)
-	if e.Must(r.Wait()); f.Len() != 50 {
+	e.Must(r.Wait())
+	if f.Len() != 50 {
 		t.Errorf("handled %d", f.Len())
 	}
 }
@@ -192,7 +196,8 @@ func TestADeadLetterThatIsTooLargePointsToItsMessage(t *testing.T) {
 	cfg := consumer.Config{Stream: "s", StopAtEnd: true, OnFailure: consumer.FailurePolicy{Then: consumer.DeadLetter, DeadLetterStream: "dead"}}
 	e.Must(e.Consumer(cfg).Run(e.Ctx, func(context.Context, *delivery) error { return errBad }))
 	p, err := e.Stored("dead").All()[0].Properties()
-	if e.Must(err); p.Headers["x-failed-offset"] != int64(0) || p.Headers["x-failed-omitted"] == nil {
+	e.Must(err)
+	if p.Headers["x-failed-offset"] != int64(0) || p.Headers["x-failed-omitted"] == nil {
 		t.Errorf("the headers are %v", p.Headers)
 	}
 }

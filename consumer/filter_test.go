@@ -34,7 +34,8 @@ func TestTheBrokerSkipsWhatIsNotWanted(t *testing.T) {
 	all.Stored("s").Exactly(t, 0, 30000)
 	some.Read(consumer.Config{Stream: "s", Filter: []string{"42"}}).Exactly(t, 42*300, 43*300)
 	full, filtered := all.Proxy.Bytes(brokertest.ToClient), some.Proxy.Bytes(brokertest.ToClient)
-	if t.Logf("received %d bytes with the filter, and %d without", filtered, full); filtered*10 > full {
+	t.Logf("received %d bytes with the filter, and %d without", filtered, full)
+	if filtered*10 > full {
 		t.Error("that is not a tenth")
 	}
 }
@@ -44,7 +45,8 @@ func TestFalsePositivesAreRemoved(t *testing.T) {
 	e.Declare("s", 0)
 	sendFiltered(e, e.Producer(producer.Config{Stream: "s"}), 0, 9, func(n int) string { return []string{"", "é", "b"}[n%3] })
 	log := e.Read(consumer.Config{Stream: "s", Filter: []string{"é"}})
-	if wantNumbers(t, log, 1, 4, 7); log.All()[0].FilterValue() != "é" {
+	wantNumbers(t, log, 1, 4, 7)
+	if log.All()[0].FilterValue() != "é" {
 		t.Errorf("the filter value is %q", log.All()[0].FilterValue())
 	}
 	wantNumbers(t, e.Read(consumer.Config{Stream: "s", Filter: []string{"b"}, MatchUnfiltered: true}), 0, 2, 3, 5, 6, 8)
@@ -61,7 +63,8 @@ func TestOffsetsMoveOnWhenNothingMatches(t *testing.T) {
 	}
 	sendFiltered(e, p, 0, 100, other)
 	cfg := consumer.Config{Stream: "s", Group: "g", Filter: []string{"wanted"}}
-	if e.Read(cfg).Exactly(t, 0, 0); !caughtUp() {
+	e.Read(cfg).Exactly(t, 0, 0)
+	if !caughtUp() {
 		t.Fatalf("after reading to the end, the lag is %+v", e.Lag("s", "g"))
 	}
 

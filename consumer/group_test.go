@@ -287,7 +287,8 @@ var stuckMember = testutil.NewRole("stuck member", func(args []string) error {
 		return err
 	}
 	return c.Run(ctx, func(ctx context.Context, d *delivery) error {
-		if fmt.Println(string(d.Body)); streamtest.Number(d) == 40 {
+		fmt.Println(string(d.Body))
+		if streamtest.Number(d) == 40 {
 			<-ctx.Done()
 		}
 		return ctx.Err()

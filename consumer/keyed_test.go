@@ -61,7 +61,8 @@ func TestTheCommitAndTheWindowWaitForAnUnfinishedMessage(t *testing.T) {
 	r := e.Start(consumer.Config{Stream: "s", Group: "g", Concurrency: 4, KeyOf: keyOf}, g.handle)
 	g.Await(t, 10+window-1)
 	e.Must(r.Commit(e.Ctx))
-	if wantCommitted(e, 9); g.Len() != 10+window-1 {
+	wantCommitted(e, 9)
+	if g.Len() != 10+window-1 {
 		t.Errorf("%d messages were handled past an unfinished one", g.Len()-10)
 	}
 	g.release()

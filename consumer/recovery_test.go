@@ -137,7 +137,8 @@ func TestRetentionGapIsReported(t *testing.T) {
 	})
 	var gaps atomic.Pointer[consumer.Gap]
 	cfg := consumer.Config{Stream: "s", OnGap: func(_ context.Context, g consumer.Gap) { gaps.CompareAndSwap(nil, &g) }}
-	if e.Read(cfg); gaps.Load() != nil {
+	e.Read(cfg)
+	if gaps.Load() != nil {
 		t.Errorf("starting at the first message gave gap %+v", gaps.Load())
 	}
 	cfg.Start = consumer.AtOffset(5)

@@ -41,11 +41,15 @@ func (r *roster) keep(ctx context.Context) {
 			return
 		case <-r.turnWanted:
 		}
-		suspicious := r.suspicious.Swap(false) && (r.suspected.IsZero() || time.Since(r.suspected) > sac.ReorderEvery)
+		needed := r.count(waitingForTurn) > 0
+		if needed {
+			r.suspected = time.Time{}
+		}
+		suspicious := r.suspicious.Swap(false) && time.Since(r.suspected) > sac.ReorderEvery
 		if suspicious {
 			r.suspected = time.Now()
 		}
-		if suspicious || r.count(waitingForTurn) > 0 {
+		if suspicious || needed {
 			r.takeTurn(ctx, suspicious)
 		}
 	}

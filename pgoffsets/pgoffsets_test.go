@@ -260,7 +260,8 @@ func TestFormat1Opens(t *testing.T) {
 		fence bigint NOT NULL, format smallint NOT NULL, PRIMARY KEY (group_name, partition_name));
 		INSERT INTO warren_offsets VALUES ('g', 's', 6, 3, 1)`)
 	b.prepare(10)
-	if b.Must(b.Consumer(b.config()).RunBatch(b.Ctx, b.store.Handler(credit))); b.updates() != 3 {
+	b.Must(b.Consumer(b.config()).RunBatch(b.Ctx, b.store.Handler(credit)))
+	if b.updates() != 3 {
 		t.Errorf("%d updates after offset 6 of 9", b.updates())
 	}
 }

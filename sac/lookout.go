@@ -14,7 +14,7 @@ const (
 	// alertLasts outlasts the broker's wait for a failed node.
 	alertLasts = 75 * time.Second
 	// ownPatience is how long a seat that has stepped down waits for a successor.
-	ownPatience = 2 * time.Second
+	ownPatience = time.Second
 	// holderPatience is how long messages wait, past the beacon's due time unless the
 	// leader has moved, before its holder is challenged.
 	holderPatience = 1500 * time.Millisecond

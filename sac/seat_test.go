@@ -266,7 +266,7 @@ func TestAnOwnerWithoutTheLockYieldsToAnotherClient(t *testing.T) {
 func TestAStandbyReportsAPartitionThatNobodyTakes(t *testing.T) {
 	w, s := owned(t, 1)
 	s[0].update(false)
-	if took := w.run(time.Minute, func() bool { return slices.Contains(s[0].log, "reorder") }); took < 2*time.Second || took > 3*time.Second {
+	if took := w.run(time.Minute, func() bool { return slices.Contains(s[0].log, "reorder") }); took < time.Second || took > 2*time.Second {
 		t.Errorf("it asked for a turn after %v", took)
 	}
 	w.record.Last = 5

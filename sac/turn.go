@@ -13,8 +13,9 @@ const (
 	TurnWait = 8 * time.Second
 	// SettleLimit is the longest that it waits for each step of its turn.
 	SettleLimit = 3 * time.Second
-	// ReorderEvery spaces out the turns that a member takes on suspicion. Another
-	// client's members show no sign of taking over, and would cause them for ever.
+	// ReorderEvery spaces out the turns that a member takes on suspicion, unless it has
+	// lost a lock in between. Another client's members show no sign of taking over, and
+	// would cause them for ever.
 	ReorderEvery = time.Minute
 
 	// noticeTime is how long a holder needs to hear of a deactivation, and say so.

@@ -69,7 +69,8 @@ func TestConnectNamesTheCause(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := superstream.Connect(e.Within(20*time.Second), c.cfg)
-			if streamtest.Fails(t, err, c.kind, c.text); strings.Contains(err.Error(), secret) || errors.Is(err, context.DeadlineExceeded) {
+			streamtest.Fails(t, err, c.kind, c.text)
+			if strings.Contains(err.Error(), secret) || errors.Is(err, context.DeadlineExceeded) {
 				t.Errorf("got %v", err)
 			}
 		})
@@ -150,7 +151,8 @@ func TestNothingOutlivesClose(t *testing.T) {
 		}()
 		reads := sockets.reads.Load()
 		testutil.Eventually(t, "traffic", func() bool { return sockets.reads.Load() >= reads+int64(2*round) })
-		if cluster.Close(); sockets.open.Load() != 0 {
+		cluster.Close()
+		if sockets.open.Load() != 0 {
 			t.Errorf("round %d: %d sockets outlived Close", round, sockets.open.Load())
 		}
 		streamtest.Fails(t, <-sending, superstream.ErrClosed)
@@ -187,7 +189,8 @@ func TestBadSettingsNameTheFieldAndHideThePassword(t *testing.T) {
 	} {
 		cfg.Dial = noDial
 		_, err := superstream.Connect(t.Context(), cfg)
-		if streamtest.Fails(t, err, superstream.ErrConfig, want); strings.Contains(err.Error(), secret) {
+		streamtest.Fails(t, err, superstream.ErrConfig, want)
+		if strings.Contains(err.Error(), secret) {
 			t.Errorf("%v shows the password", err)
 		}
 	}
@@ -204,7 +207,8 @@ func FuzzURL(f *testing.F) {
 	f.Add("rabbitmq-stream+tls://user:a/", "@[::1]")
 	f.Fuzz(func(t *testing.T, before, after string) {
 		_, err := superstream.Connect(t.Context(), superstream.Config{URLs: []string{before + secret + after}, Heartbeat: -1})
-		if streamtest.Fails(t, err, superstream.ErrConfig); strings.Contains(err.Error(), secret) {
+		streamtest.Fails(t, err, superstream.ErrConfig)
+		if strings.Contains(err.Error(), secret) {
 			t.Errorf("%v quotes the URL", err)
 		}
 	})

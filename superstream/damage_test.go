@@ -94,7 +94,8 @@ func TestAMalformedMessageGoesToTheFailurePolicy(t *testing.T) {
 	e.Declare("dead", 0)
 	cfg.OnFailure = consumer.FailurePolicy{Then: consumer.DeadLetter, DeadLetterStream: "dead"}
 	e.Must(e.Consumer(cfg).Run(e.Ctx, log.Handle))
-	if log.Exactly(t, 0, 2); string(e.Stored("dead").All()[0].Body) != "not AMQP at all" {
+	log.Exactly(t, 0, 2)
+	if string(e.Stored("dead").All()[0].Body) != "not AMQP at all" {
 		t.Error("the dead letter lacks the message's bytes")
 	}
 }

@@ -82,7 +82,8 @@ func (d *Delivery) Properties() (*Properties, error) {
 		if err != nil {
 			return nil, err
 		}
-		if delete(p.Annotations, amqp10.KeyAnnotation); len(p.Annotations) == 0 {
+		delete(p.Annotations, amqp10.KeyAnnotation)
+		if len(p.Annotations) == 0 {
 			p.Annotations = nil
 		}
 		d.properties = (*Properties)(p)

@@ -151,7 +151,8 @@ func Decode(raw []byte) (*Properties, error) {
 		if err != nil {
 			return nil, err
 		}
-		if raw = rest; id == sectionData || code == codeNull {
+		raw = rest
+		if id == sectionData || code == codeNull {
 			continue
 		}
 		if err := d.section(&p, id, code, payload); err != nil {

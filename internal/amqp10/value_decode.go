@@ -45,7 +45,8 @@ func next(b []byte) (code byte, payload, rest []byte, err error) {
 		if len(b) == 0 {
 			return 0, nil, nil, errTruncated
 		}
-		if code, b = b[0], b[1:]; code == codeDescribed {
+		code, b = b[0], b[1:]
+		if code == codeDescribed {
 			want++
 			continue
 		}
@@ -79,7 +80,8 @@ type decoder struct {
 }
 
 func (d *decoder) enter() error {
-	if d.depth++; d.depth > MaxDepth {
+	d.depth++
+	if d.depth > MaxDepth {
 		return fmt.Errorf("%w: %w", ErrMalformed, errTooDeep)
 	}
 	return nil
@@ -205,7 +207,8 @@ func (d *decoder) array(code byte, p []byte) (Array, error) {
 	}
 	code, p = p[0], p[1:]
 	if code>>4 == 0x4 {
-		if d.empty += uint64(count); d.empty > maxEmptyElements {
+		d.empty += uint64(count)
+		if d.empty > maxEmptyElements {
 			return nil, malformed("arrays hold more than %d elements of no width", maxEmptyElements)
 		}
 	}

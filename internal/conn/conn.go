@@ -157,7 +157,8 @@ func (c *Conn) send(build func(dst []byte) wire.Frame) {
 }
 
 func (c *Conn) queue(frames []byte) {
-	if c.queued = frames; len(frames) > maxQueued {
+	c.queued = frames
+	if len(frames) > maxQueued {
 		c.queued = nil
 		c.broke(errors.New("the broker has stopped reading it"))
 	}

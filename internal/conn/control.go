@@ -155,7 +155,8 @@ type lookup struct {
 func (p *Pool) locate(ctx context.Context, stream string) (wire.Placement, error) {
 	p.mu.Lock()
 	if !p.looking {
-		if p.looking = p.goLocked(p.runLookups); !p.looking {
+		p.looking = p.goLocked(p.runLookups)
+		if !p.looking {
 			p.mu.Unlock()
 			return wire.Placement{}, errPoolClosed
 		}

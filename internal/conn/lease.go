@@ -113,7 +113,8 @@ func (p *Pool) lease(ctx context.Context, stream string, role Role, onLeader boo
 				l = p.newLease(c, stream, node)
 				return l != nil
 			})
-			if cancel(); err == nil {
+			cancel()
+			if err == nil {
 				return l, nil
 			}
 			if errors.Is(err, errSlow) || ctx.Err() != nil {

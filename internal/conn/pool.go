@@ -198,7 +198,8 @@ func (p *Pool) dialBalanced(t target) (*Conn, error) {
 		c, err := p.dial(p.cfg.Seeds[try%len(p.cfg.Seeds)], t.role)
 		if err != nil {
 			// A balancer may keep picking a dead node for a while, but not that often.
-			if failed++; !errs.Retryable(err) || failed > balancerTries/2 {
+			failed++
+			if !errs.Retryable(err) || failed > balancerTries/2 {
 				return nil, fmt.Errorf("reach node %s through the load balancer: %w", t.addr, err)
 			}
 			continue
@@ -206,7 +207,8 @@ func (p *Pool) dialBalanced(t target) (*Conn, error) {
 		if c.node == t.addr {
 			return c, nil
 		}
-		if c.shutdown(); !slices.Contains(reached, c.node) {
+		c.shutdown()
+		if !slices.Contains(reached, c.node) {
 			reached = append(reached, c.node)
 		}
 	}

@@ -111,7 +111,8 @@ func (r *Recovery) Attach(ctx context.Context, attach func(*Lease) error) (*Leas
 			level, warned = slog.LevelWarn, time.Now()
 		}
 		r.Pool.cfg.Log.Log(ctx, level, "cannot attach yet", "partition", r.Stream, "role", r.Role, "error", err)
-		if last = err; r.Failed != nil {
+		last = err
+		if r.Failed != nil {
 			r.Failed(err)
 		}
 		if !r.backoff.Wait(ctx) {

@@ -61,7 +61,8 @@ func (p *Pool) Seek(ctx context.Context, stream string, at wire.OffsetSpec) (b B
 	recovery := Recovery{Pool: p, Stream: stream, Role: Consuming, OnLeader: true}
 	l, err := recovery.Attach(ctx, func(l *Lease) error {
 		stats, err := l.Stats(l.ctx, stream)
-		if b = (Bounds{First: max(stats.First, 0), LastChunk: stats.Last}); err != nil || stats.Last < 0 {
+		b = (Bounds{First: max(stats.First, 0), LastChunk: stats.Last})
+		if err != nil || stats.Last < 0 {
 			return err
 		}
 		b.Chunk, b.Found, err = l.peek(l.ctx, at, func() error { return l.AwaitCommit(l.ctx) })

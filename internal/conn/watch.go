@@ -50,7 +50,8 @@ func (p *Pool) sweep() (suspects []*Lease) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for t, conns := range p.conns {
-		if p.conns[t] = slices.DeleteFunc(conns, func(c *Conn) bool { return c.ctx.Err() != nil }); len(p.conns[t]) == 0 {
+		p.conns[t] = slices.DeleteFunc(conns, func(c *Conn) bool { return c.ctx.Err() != nil })
+		if len(p.conns[t]) == 0 {
 			delete(p.conns, t)
 		}
 		for i, c := range p.conns[t] {
@@ -85,7 +86,8 @@ func (c *Conn) condition() (silent, owed time.Duration, leases []*Lease) {
 		owed = time.Duration(now - c.askedAt)
 	}
 	for l := range c.leases {
-		if leases = append(leases, l); silent <= overdue {
+		leases = append(leases, l)
+		if silent <= overdue {
 			break
 		}
 		if l.publisher != nil {

@@ -131,7 +131,8 @@ func decompress(dst []byte, c Compression, src []byte, size int) ([]byte, error)
 		}
 		var n int
 		n, err = r.Read(dst[len(dst):min(cap(dst), size+1)])
-		if dst = dst[:len(dst)+n]; len(dst) > size {
+		dst = dst[:len(dst)+n]
+		if len(dst) > size {
 			return nil, errInflates
 		}
 	}

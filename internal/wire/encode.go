@@ -74,7 +74,8 @@ func (f Frame) Properties(m map[string]string) Frame {
 
 // Offset adds an offset specification.
 func (f Frame) Offset(spec OffsetSpec) Frame {
-	if f = f.Uint16(uint16(spec.Type)); spec.Type >= OffsetAt {
+	f = f.Uint16(uint16(spec.Type))
+	if spec.Type >= OffsetAt {
 		f = f.Int64(spec.Value)
 	}
 	return f
@@ -101,7 +102,8 @@ func BeginPublish(dst []byte, publisher uint8) []byte {
 // FinishPublish completes the publish frame that fills frame. If filtered, its
 // entries have filter values, as version 2 of the command does.
 func FinishPublish(frame []byte, entries int, filtered bool) {
-	if frame[7] = 1; filtered {
+	frame[7] = 1
+	if filtered {
 		frame[7] = 2
 	}
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))

@@ -105,7 +105,8 @@ func TestChunksAreChecked(t *testing.T) {
 	if err != nil || !c.User || c.End() != 43 || c.Verify(data) != nil {
 		t.Fatalf("got %+v and error %v", c, err)
 	}
-	if data[5] ^= 1; !errors.Is(c.Verify(data), ErrCorrupt) {
+	data[5] ^= 1
+	if !errors.Is(c.Verify(data), ErrCorrupt) {
 		t.Error("a flipped bit passed the checksum")
 	}
 	for _, at := range []int{0, 24, 36, 39} {
@@ -148,7 +149,8 @@ func FuzzChunk(f *testing.F) {
 				entry SubEntry
 				ok    bool
 			)
-			if _, data, ok = CutMessage(data); ok {
+			_, data, ok = CutMessage(data)
+			if ok {
 				continue
 			}
 			if entry, data, err = CutSubEntry(data); err == nil {

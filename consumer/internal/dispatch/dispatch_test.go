@@ -81,7 +81,8 @@ func TestTheKindOfAnErrorDecidesItsRetries(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					failures := 50
 					cfg := handler(func(d *delivery) error {
-						if failures--; failures < 0 {
+						failures--
+						if failures < 0 {
 							return nil
 						}
 						return cause
@@ -149,7 +150,8 @@ func TestAFailedBatchIsHalved(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		calls := 0
 		b := start(t, 5000, Config{Handler: Handler{Batch: func(_ context.Context, batch []delivery) error {
-			if calls++; batch[0].Offset <= 4999 && 4999 <= batch[len(batch)-1].Offset {
+			calls++
+			if batch[0].Offset <= 4999 && 4999 <= batch[len(batch)-1].Offset {
 				return errFailed
 			}
 			return nil

@@ -19,7 +19,7 @@ var (
 )
 
 // Failure is a message or batch that the handler could not finish.
-type Failure struct {
+type Failure struct { //nolint:errname // Users know it as consumer.HandlerError.
 	Partition string
 	Offset    int64
 	Attempts  int

@@ -23,7 +23,8 @@ func BenchmarkParsing(b *testing.B) {
 	for _, way := range []string{"safe to keep", "reused", "in place"} {
 		b.Run(way, func(b *testing.B) {
 			r, get := feed(1<<30, Start{}), bufpool.Get
-			if r.cfg.Reuse = way != "safe to keep"; !r.cfg.Reuse {
+			r.cfg.Reuse = way != "safe to keep"
+			if !r.cfg.Reuse {
 				get = bufpool.Fresh
 			}
 			var view View
