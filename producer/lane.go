@@ -21,27 +21,38 @@ const blockSize = 64 << 10
 // an entry, and ids rise from head to tail. A new link sends again from head,
 // so the broker never sees a gap, and drops what it already has.
 type lane struct {
-	p    *Producer
-	name string
-	pack chan struct{} // wakes the packer; nil without sub-entries
-
 	mu sync.Mutex
+	// open is the last record, for as long as messages may join it: it has no
+	// outcome, it ends the block being filled, and nothing has sent or packed it.
+	open    *record
+	filling *bufpool.Buffer // the block that the next message goes into
+	lastID  uint64          // of the latest message
+	// messages and bytes are what the records hold, and its cost.
+	messages, bytes int
+	// runLeft is how many more messages the current run may take. With
+	// sub-entries it outlasts a record, so that records end where those do.
+	runLeft int
+	err     error // final
+
+	p     *Producer
+	name  string
+	packs bool          // messages go in sub-entries
+	pack  chan struct{} // wakes the packer; nil without compression
+
 	records
 	sent     uint64 // the records before it have left on the current link
-	ready    uint64 // those before it are entries that can be sent
+	ready    uint64 // those before it can be sent
 	everSent uint64 // those before it have left on some link
-	packing  uint64 // those before it are, or have been, with the packer
-	entries  int    // between head and ready, when packing
-	bytes    int
-	filling  *bufpool.Buffer // the block that the next message goes into
-	filtered bool            // a message has had a filter value
+	filtered bool   // a message has had a filter value
+	resumed  uint64 // the broker had this id under the name at the start
 
-	lastID  uint64 // of the latest message
-	resumed uint64 // the broker had this id under the name at the start
+	// These serve compression.
+	packing           uint64 // the records before it are, or have been, with the packer
+	entries           int    // between head and ready
+	loose, looseBytes int    // the messages between ready and tail, and their data
 
 	link    *link
 	trouble error // why there is no link
-	err     error // final
 	flushes []flush
 }
 
@@ -65,48 +76,112 @@ func (m *outgoing) cost() int { return m.size + len(m.labels.Filter) + recordCos
 
 // add takes a message whose cost has been reserved. If it returns an error,
 // the reservation is still the caller's.
-func (l *lane) add(m *outgoing, o outcome) error {
+func (l *lane) add(m *outgoing, o *outcome) error {
 	l.mu.Lock()
-	switch {
-	case l.err != nil || l.p.closing.Load():
-		defer l.mu.Unlock()
+	err := l.addLocked(m, o)
+	l.mu.Unlock()
+	return err
+}
+
+func (l *lane) addLocked(m *outgoing, o *outcome) error {
+	if l.err != nil || l.p.closing.Load() {
 		return l.refusal()
-	case m.sequence == 0:
-		if l.lastID == 0 && l.p.cfg.Name != "" {
-			l.lastID = numberAfter(l.resumed)
-		}
+	}
+	if m.sequence == 0 && l.lastID != 0 {
 		l.lastID++
-	case m.sequence < clockIDs && l.resumed >= clockIDs:
-		defer l.mu.Unlock()
-		return errs.Errorf(ErrSequence, "the name %q has been used in partition %q without sequences, or with ones from %d up, so sequence %d would pass for stored: use another name",
-			l.p.cfg.Name, l.name, uint64(clockIDs), m.sequence)
-	case m.sequence <= l.lastID:
-		defer l.mu.Unlock()
-		return errs.Errorf(ErrSequence, "sequence %d follows %d in partition %q: sequences must rise, so send them in order from one goroutine", m.sequence, l.lastID, l.name)
-	default:
-		if l.lastID = m.sequence; m.sequence <= l.resumed {
-			l.p.report(o, Result{Partition: l.name, Sequence: m.sequence, Duplicate: true})
-			l.mu.Unlock()
+	} else {
+		stored, err := l.number(m.sequence)
+		if err != nil {
+			return err
+		}
+		if stored {
+			l.p.report(*o, Result{Partition: l.name, Sequence: m.sequence, Duplicate: true})
 			l.p.room.give(m.cost())
 			return nil
 		}
 	}
-
-	data := l.encode(m)
 	m.id = l.lastID
+
+	data, cost := l.encode(m), m.cost()
+	l.messages++
+	l.bytes += cost
+	if r := l.open; r != nil && l.joins(r, m, len(data)) && !o.isSet() {
+		r.data = r.data[:len(r.data)+len(data)]
+		if !l.packs {
+			r.unanswered |= 1 << (r.count % maxRun)
+		}
+		r.count++
+		r.cost += int32(cost)
+	} else {
+		l.startRecord(m, data, o)
+	}
+	l.runLeft--
+	if l.pack != nil {
+		l.loose++
+		l.looseBytes += len(data)
+		l.wakePacker()
+	}
+	return nil
+}
+
+// number sets lastID for a lane's first message, or one with a sequence. It
+// reports whether the broker has that sequence already.
+func (l *lane) number(sequence uint64) (stored bool, err error) {
+	switch {
+	case sequence == 0:
+		if l.p.cfg.Name != "" {
+			l.lastID = numberAfter(l.resumed)
+		}
+		l.lastID++
+		return false, nil
+	case sequence < clockIDs && l.resumed >= clockIDs:
+		return false, errs.Errorf(ErrSequence, "the name %q has been used in partition %q without sequences, or with ones from %d up, so sequence %d would pass for stored: use another name",
+			l.p.cfg.Name, l.name, uint64(clockIDs), sequence)
+	case sequence <= l.lastID:
+		return false, errs.Errorf(ErrSequence, "sequence %d follows %d in partition %q: sequences must rise, so send them in order from one goroutine", sequence, l.lastID, l.name)
+	}
+	l.lastID = sequence
+	return sequence <= l.resumed, nil
+}
+
+// joins reports whether a message, which takes size bytes, can extend the open record.
+func (l *lane) joins(r *record, m *outgoing, size int) bool {
+	return l.runLeft > 0 && m.id == r.id+uint64(r.count) && len(r.data)+size <= l.p.runBytes &&
+		r.filtered == (m.labels.Filter != "") && r.accepted == l.p.ticks.Load()
+}
+
+// startRecord gives a message a new record, and has it sent. Those that join
+// the record go with it, so they need wake nobody.
+func (l *lane) startRecord(m *outgoing, data []byte, o *outcome) {
 	r := l.push()
-	r.id, r.data, r.outcome, r.span = l.lastID, data, o, 1
+	r.id, r.data, r.outcome, r.count, r.span, r.unanswered = m.id, data, *o, 1, 1, 1
 	r.accepted, r.cost = l.p.ticks.Load(), int32(m.cost())
-	if l.bytes += m.cost(); m.labels.Filter != "" {
+	if m.labels.Filter != "" {
 		r.filtered, l.filtered = true, true
 	}
-	if l.pack != nil {
-		l.wakePacker()
-	} else if l.ready = l.tail; l.link != nil {
-		l.link.publisher.Wake()
+	l.open = r
+	if o.isSet() {
+		l.open = nil
 	}
-	l.mu.Unlock()
-	return nil
+	if !l.packs {
+		l.runLeft = maxRun
+	} else if l.runLeft <= 0 {
+		l.runLeft = l.p.cfg.SubEntrySize
+	}
+	if l.pack == nil {
+		l.ready = l.tail
+		if l.link != nil {
+			l.link.wake()
+		}
+	}
+}
+
+// closeRun ends the current run if the records up to end, which are being sent
+// or packed, include the last.
+func (l *lane) closeRun(end uint64) {
+	if end == l.tail {
+		l.open, l.runLeft = nil, 0
+	}
 }
 
 // withdraw takes back a message, unless it has left or is in a sub-entry.
@@ -117,7 +192,12 @@ func (l *lane) withdraw(id uint64, cause error) {
 	if !found || at < l.everSent || l.pack != nil && at < max(l.ready, l.packing) {
 		return
 	}
-	r := l.remove(at)
+	r := l.remove(at) // It has an outcome, so its record holds no other.
+	l.open = nil
+	l.messages--
+	if l.pack != nil {
+		l.loose, l.looseBytes = l.loose-1, l.looseBytes-len(r.data)
+	}
 	l.ready = min(l.ready, l.tail)
 	for i := range l.flushes {
 		if l.flushes[i].end > at {
@@ -135,16 +215,20 @@ func (l *lane) refusal() error {
 	return fmt.Errorf("partition %q has failed: %w", l.name, l.err)
 }
 
-// encode writes the message's entry into the block being filled.
+// encode writes the message into the block being filled, as it is sent.
 func (l *lane) encode(m *outgoing) []byte {
-	need := 2 + len(m.labels.Filter) + 4 + m.size
+	need := idSize + filterLengthSize + len(m.labels.Filter) + lengthSize + m.size
 	if l.filling == nil || cap(l.filling.B)-len(l.filling.B) < need {
 		l.retireBlock()
 		// Blocks hold several messages, to waste little at their ends, but all
 		// the lanes' part-filled ones must stay small beside the buffer.
 		l.filling = bufpool.Get(max(need, min(max(blockSize, 8*need), int(l.p.maxBlock.Load()))))
 	}
-	b, start := l.filling.B, len(l.filling.B)
+	block := l.filling
+	b := block.B[len(block.B):]
+	if !l.packs {
+		b = binary.BigEndian.AppendUint64(b, m.id)
+	}
 	if filter := m.labels.Filter; filter != "" {
 		b = append(binary.BigEndian.AppendUint16(b, uint16(len(filter))), filter...)
 	}
@@ -154,8 +238,8 @@ func (l *lane) encode(m *outgoing) []byte {
 	} else {
 		b = amqp10.AppendPlain(b, m.labels, m.body)
 	}
-	l.filling.B = b
-	return b[start:]
+	block.B = block.B[:len(block.B)+len(b)]
+	return b
 }
 
 // retireBlock hands the block being filled to the last record that uses it.
@@ -167,26 +251,43 @@ func (l *lane) retireBlock() {
 	default:
 		l.at(l.tail - 1).block = l.filling
 	}
-	l.filling = nil
+	l.filling, l.open = nil, nil
 }
 
-// settle reports and drops the entry at the head. It returns the cost to give
-// to settled once a run of them is done.
-func (l *lane) settle(failure *SendError) (cost int) {
+// conclude reports a record's messages, of which so many have failed.
+func (l *lane) conclude(r *record, failure *SendError, failed int) {
+	l.messages -= int(r.count)
+	switch {
+	case r.isSet() && failed > 0:
+		l.p.report(r.outcome, Result{Partition: l.name, Sequence: r.id, Err: failure})
+	case r.isSet():
+		l.p.report(r.outcome, Result{Partition: l.name, Sequence: r.id})
+	case failed > 0:
+		l.p.failures.add(failure, failed)
+	}
+}
+
+// settle reports and drops the record or sub-entry at the head, all of whose
+// messages have one result. It returns their number, and the cost to give to
+// settled once a series of them is done.
+func (l *lane) settle(failure *SendError) (messages, cost int) {
+	loose := l.pack != nil && l.head >= l.ready
 	for range l.at(l.head).span {
-		r := l.at(l.head)
-		cost += int(r.cost)
+		r, failed := l.at(l.head), 0
 		if failure != nil {
-			l.p.report(r.outcome, Result{Partition: l.name, Sequence: r.id, Err: failure})
-		} else if r.callback != nil || r.notify != nil {
-			l.p.report(r.outcome, Result{Partition: l.name, Sequence: r.id})
+			failed = int(r.count)
 		}
+		if loose {
+			l.loose, l.looseBytes = l.loose-int(r.count), l.looseBytes-len(r.data)
+		}
+		messages, cost = messages+int(r.count), cost+int(r.cost)
+		l.conclude(r, failure, failed)
 		l.pop()
 	}
-	if l.head <= l.ready && l.pack != nil {
+	if l.pack != nil && !loose {
 		l.entries--
 	}
-	return cost
+	return messages, cost
 }
 
 // settled wakes those who wait for the entries that have just been dropped.
@@ -219,11 +320,12 @@ func (l *lane) failWhile(cause error, doomed func(*record) bool) {
 		sent   = &SendError{Partition: l.name, Err: cause, MaybeStored: true}
 	)
 	for l.head < l.tail && doomed(l.at(l.head)) {
+		failure := unsent
 		if l.head < l.everSent {
-			cost += l.settle(sent)
-		} else {
-			cost += l.settle(unsent)
+			failure = sent
 		}
+		_, freed := l.settle(failure)
+		cost += freed
 	}
 	l.settled(cost)
 }

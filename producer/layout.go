@@ -100,8 +100,8 @@ func (p *Producer) extend(ctx context.Context, names []string, plain bool) error
 }
 
 func (p *Producer) startLane(name string, persist bool, attached chan<- error) *lane {
-	l := &lane{p: p, name: name, lastID: p.reference.lastID}
-	if p.cfg.SubEntrySize > 0 {
+	l := &lane{p: p, name: name, lastID: p.reference.lastID, packs: p.cfg.SubEntrySize > 0}
+	if p.cfg.Compression != NoCompression {
 		l.pack = make(chan struct{}, 1)
 		p.spawn(func() { l.runPacker(p.ctx) })
 	}

@@ -11,12 +11,44 @@ import (
 // for a full one. An idle producer so adds no delay, and a busy one packs well.
 const eagerEntries = 2
 
-// packable reports whether it is time to make a sub-entry. Without a link it is
-// not, so that a message can still be withdrawn.
+// extent is the records of one sub-entry, from a start that the caller knows.
+type extent struct {
+	end             uint64
+	messages, bytes int
+}
+
+// gather takes as many of the records from start to limit as fit a sub-entry,
+// and at least one.
+func (l *lane) gather(start, limit uint64) extent {
+	e := extent{start + 1, int(l.at(start).count), len(l.at(start).data)}
+	for e.end < limit {
+		r := l.at(e.end)
+		more := extent{e.end + 1, e.messages + int(r.count), e.bytes + len(r.data)}
+		if !l.fits(more) {
+			break
+		}
+		e = more
+	}
+	return e
+}
+
+// fits reports whether records can be a sub-entry. Only a single message does
+// not: packing might push it past the frame size, so it goes as it is.
+func (l *lane) fits(e extent) bool {
+	return e.messages <= l.p.cfg.SubEntrySize && e.bytes <= l.p.maxPacked
+}
+
+func (l *lane) appendData(dst []byte, start, end uint64) []byte {
+	for i := start; i < end; i++ {
+		dst = append(dst, l.at(i).data...)
+	}
+	return dst
+}
+
+// packable reports whether it is time to compress a sub-entry. Without a link it
+// is not, so that a message can still be withdrawn.
 func (l *lane) packable() bool {
-	waiting := l.tail - l.ready
-	return waiting > 0 && l.link != nil && (l.entries < eagerEntries || waiting >= uint64(l.p.cfg.SubEntrySize) ||
-		int(waiting)*len(l.at(l.ready).data) >= l.p.maxPacked)
+	return l.loose > 0 && l.link != nil && (l.entries < eagerEntries || l.loose >= l.p.cfg.SubEntrySize || l.looseBytes >= l.p.maxPacked)
 }
 
 func (l *lane) wakePacker() {
@@ -28,7 +60,7 @@ func (l *lane) wakePacker() {
 	}
 }
 
-// runPacker makes sub-entries. It has a goroutine of its own, so that
+// runPacker makes compressed sub-entries. It has a goroutine of its own, so that
 // partitions compress in parallel and no sender or socket waits for it. A
 // sub-entry is resent as it is, since the broker knows it by one id.
 func (l *lane) runPacker(ctx context.Context) {
@@ -49,27 +81,18 @@ func (l *lane) packOne() bool {
 	if !l.packable() {
 		return false
 	}
-	start, end, size := l.ready, l.ready+1, len(l.at(l.ready).data)
-	for ; end < min(l.tail, start+uint64(l.p.cfg.SubEntrySize)) && size+len(l.at(end).data) <= l.p.maxPacked; end++ {
-		size += len(l.at(end).data)
-	}
-	entry := bufpool.Get(size + wire.SubEntryHeaderSize)
-	// A message that packing might push past the frame size goes as it is.
-	packs, codec := size <= l.p.maxPacked, wire.Compression(l.p.cfg.Compression)
-	if packs && codec == wire.None {
-		entry.B = wire.AppendSubEntryHeader(entry.B, codec, int(end-start), size, size)
-	}
-	for i := start; i < end; i++ {
-		entry.B = append(entry.B, l.at(i).data...)
-	}
+	start, e := l.ready, l.gather(l.ready, l.tail)
+	l.closeRun(e.end)
+	entry := bufpool.Get(e.bytes)
+	entry.B = l.appendData(entry.B, start, e.end)
 
-	if packs && codec != wire.None {
-		l.packing = end
+	if l.fits(e) {
+		l.packing = e.end
 		l.mu.Unlock()
 		raw := entry
-		entry = bufpool.Get(size + wire.SubEntryHeaderSize)
+		entry = bufpool.Get(e.bytes + wire.SubEntryHeaderSize)
 		var err error
-		entry.B, err = wire.AppendSubEntry(entry.B, codec, int(end-start), raw.B)
+		entry.B, err = wire.AppendSubEntry(entry.B, wire.Compression(l.p.cfg.Compression), e.messages, raw.B)
 		raw.Put()
 		l.mu.Lock()
 		if err != nil {
@@ -80,7 +103,7 @@ func (l *lane) packOne() bool {
 		}
 	}
 
-	for i := start; i < end; i++ {
+	for i := start; i < e.end; i++ {
 		r := l.at(i)
 		if r.block != nil {
 			r.block.Put()
@@ -88,11 +111,11 @@ func (l *lane) packOne() bool {
 		r.data, r.block = nil, nil
 	}
 	first := l.at(start)
-	first.data, first.block, first.span = entry.B, entry, uint16(end-start)
-	l.ready = end
+	first.data, first.block, first.span = entry.B, entry, uint16(e.end-start)
+	l.ready, l.loose, l.looseBytes = e.end, l.loose-e.messages, l.looseBytes-e.bytes
 	l.entries++
 	if l.link != nil {
-		l.link.publisher.Wake()
+		l.link.wake()
 	}
 	return true
 }

@@ -41,6 +41,7 @@ type Producer struct {
 	hashes     bool // routing is the default
 	frameMax   int
 	maxPacked  int   // the most that goes into a sub-entry
+	runBytes   int   // the most data in a record of several messages
 	noFilters  error // why filter values cannot be sent, if they cannot
 	ctx        context.Context
 	stop       context.CancelCauseFunc
@@ -85,6 +86,7 @@ func New(ctx context.Context, cluster *superstream.Cluster, cfg Config) (*Produc
 		frameMax:  node.FrameMax(), maxPacked: min(node.FrameMax()/2, wire.MaxInflated),
 		noFilters: node.Require(wire.Publish, 2, "filtering", "3.13"),
 	}
+	p.runBytes = min(p.maxPacked, blockSize)
 	p.room.init(cfg.BufferBytes)
 	if cfg.SubEntrySize > 0 {
 		p.noFilters = errs.Errorf(ErrInvalidMessage, "the broker cannot filter sub-entries: drop the FilterValue, or SubEntrySize and Compression")
@@ -147,7 +149,7 @@ func (p *Producer) report(o outcome, result Result) {
 	case o.callback != nil:
 		p.callbacks.add(o.callback, result)
 	case result.Err != nil:
-		p.failures.add(result.Err)
+		p.failures.add(result.Err, 1)
 	}
 }
 
@@ -243,7 +245,7 @@ func (p *Producer) Status() []PartitionStatus {
 	for i, l := range lanes {
 		l.mu.Lock()
 		status[i] = PartitionStatus{
-			Partition: l.name, Buffered: int(l.tail - l.head), BufferedBytes: l.bytes,
+			Partition: l.name, Buffered: l.messages, BufferedBytes: l.bytes,
 			Sequence: max(l.lastID, l.resumed), Connected: l.link != nil && l.err == nil, Err: l.trouble,
 		}
 		if l.err != nil {

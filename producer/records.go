@@ -1,31 +1,82 @@
 package producer
 
 import (
+	"encoding/binary"
 	"sync"
 
 	"github.com/warren/warren/internal/bufpool"
+	"github.com/warren/warren/internal/conn"
 )
 
 // recordCost is what a message counts against the buffer beyond its encoding:
-// its record, and its length prefix.
+// its id, its length prefix and, at worst, a record.
 const recordCost = 100
 
-// record is one unconfirmed message.
+// maxRun is the most plain entries in a record. It has a bit for each, and goes
+// into one frame whole, which the least window must allow.
+const maxRun = min(64, conn.MinWindow)
+
+// record is a run of unconfirmed messages with consecutive ids, which lie side by
+// side in one block. A message with an outcome has a record to itself.
 type record struct {
-	id uint64
-	// data is the entry as it is sent, after its id. In a sub-entry the first
-	// record has all the data, and the last one's id stands for them all.
+	id uint64 // of the first message
+	// data is the messages as they are sent: entries with their ids, or the
+	// contents of a sub-entry. Of a compressed sub-entry, the first record has
+	// all the data.
 	data []byte
+	// unanswered and refused have a bit for each entry, the first's lowest. The
+	// one bit of a sub-entry is in its last record, whose last id stands for it.
+	unanswered, refused uint64
+	accepted            int64 // the producer's coarse clock, in ticks
+	cost                int32
+	count               uint16 // messages
+	span                uint16 // records in the sub-entry that starts here, or 1
+	filtered            bool   // each entry has a filter value
+
 	// block goes back to its pool when this record does: it is the last user.
 	block *bufpool.Buffer
 	outcome
-	rejected *SendError
-	accepted int64 // the producer's coarse clock, in ticks
-	sentAt   int64 // nanoseconds since the producer started; kept for the Confirmed hook
-	cost     int32
-	span     uint16 // records in the entry that starts here
-	filtered bool   // data starts with a filter value
-	settled  bool   // answered ahead of an earlier entry
+	rejected *SendError // of the entries that were refused
+	sentAt   int64      // nanoseconds since the producer started; kept for the Confirmed hook
+}
+
+func (r *record) lastID() uint64 { return r.id + uint64(r.count) - 1 }
+
+func (r *record) holds(id uint64) bool { return id-r.id < uint64(r.count) }
+
+// The sizes of a plain entry's fields.
+const (
+	idSize           = 8
+	filterLengthSize = 2
+	lengthSize       = 4
+)
+
+// entrySize measures the plain entry at the start of some of r's data.
+func (r *record) entrySize(data []byte) int {
+	n := idSize
+	if r.filtered {
+		n += filterLengthSize + int(binary.BigEndian.Uint16(data[n:]))
+	}
+	return n + lengthSize + int(binary.BigEndian.Uint32(data[n:]))
+}
+
+// cut takes the first n plain entries, but not all, out of r and returns them.
+func (r *record) cut(n int) record {
+	size, framing := 0, idSize+lengthSize
+	for range n {
+		size += r.entrySize(r.data[size:])
+	}
+	if r.filtered {
+		framing += filterLengthSize
+	}
+	front := record{
+		id: r.id, count: uint16(n), cost: int32(size + n*(recordCost-framing)),
+		refused: r.refused & (1<<n - 1), rejected: r.rejected, sentAt: r.sentAt,
+	}
+	r.id, r.data = r.id+uint64(n), r.data[size:]
+	r.count, r.cost = r.count-front.count, r.cost-front.cost
+	r.unanswered, r.refused = r.unanswered>>n, r.refused>>n
+	return front
 }
 
 // outcome is who hears of a message's result. With neither, Flush does.
@@ -35,7 +86,9 @@ type outcome struct {
 	callback, notify func(Result)
 }
 
-const segmentSize = 128
+func (o *outcome) isSet() bool { return o.callback != nil || o.notify != nil }
+
+const segmentSize = 32
 
 type segment [segmentSize]record
 
@@ -94,11 +147,11 @@ func (q *records) remove(at uint64) record {
 	return removed
 }
 
-// index finds the record with an id, among those before end. Ids rise.
+// index finds the record that holds an id, among those before end. Ids rise.
 func (q *records) index(id, end uint64) (at uint64, found bool) {
 	for low := q.head; low < end; {
 		switch mid := low + (end-low)/2; {
-		case q.at(mid).id < id:
+		case q.at(mid).lastID() < id:
 			low = mid + 1
 		case q.at(mid).id > id:
 			end = mid
@@ -107,12 +160,4 @@ func (q *records) index(id, end uint64) (at uint64, found bool) {
 		}
 	}
 	return 0, false
-}
-
-// find is index for the record itself. It returns nil if there is none.
-func (q *records) find(id, end uint64) *record {
-	if at, found := q.index(id, end); found {
-		return q.at(at)
-	}
-	return nil
 }

@@ -68,10 +68,11 @@ type failures struct {
 	first error
 }
 
-func (f *failures) add(err error) {
+func (f *failures) add(err error, messages int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.total++; f.first == nil {
+	f.total += uint64(messages)
+	if f.first == nil {
 		f.first = errs.Final(err)
 	}
 }

@@ -20,6 +20,9 @@ func (r *room) init(size int) {
 	r.turn, r.freed = make(chan struct{}, 1), make(chan struct{}, 1)
 }
 
+// available is what tryTake could take just now.
+func (r *room) available() int64 { return r.free.Load() - r.wanted.Load() }
+
 func (r *room) tryTake(n int64) bool { return r.takeLeaving(n, r.wanted.Load()) }
 
 func (r *room) takeLeaving(n, spare int64) bool {

@@ -144,11 +144,9 @@ func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outco
 	if err != nil {
 		return err
 	}
-	m := outgoing{
-		labels: amqp10.Labels{Key: msg.Key, HasKey: msg.Keyed() && !p.cfg.OmitKey, Filter: msg.FilterValue},
-		body:   msg.Body, sequence: msg.Sequence,
-	}
-	if m.size = amqp10.PlainSize(m.labels, m.body); msg.Properties != nil && m.size <= p.frameMax {
+	var m outgoing
+	p.describe(&m, msg)
+	if msg.Properties != nil && m.size <= p.frameMax {
 		scratch := bufpool.Get(m.size + 256)
 		defer scratch.Put()
 		var encoder amqp10.Encoder
@@ -167,12 +165,19 @@ func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outco
 		p.fanOut(t, indexes, &m, o)
 		return nil
 	}
-	if err = t.lanes[indexes[0]].add(&m, o); err != nil {
+	if err = t.lanes[indexes[0]].add(&m, &o); err != nil {
 		p.room.give(m.cost())
 	} else if how.ticket != nil && m.sequence == 0 {
 		*how.ticket = ticket{t.lanes[indexes[0]], m.id}
 	}
 	return err
+}
+
+// describe fills in m as if msg had no properties.
+func (p *Producer) describe(m *outgoing, msg *superstream.Message) {
+	m.labels.Key, m.labels.HasKey, m.labels.Filter = msg.Key, msg.Keyed() && !p.cfg.OmitKey, msg.FilterValue
+	m.body, m.sequence = msg.Body, msg.Sequence
+	m.size = amqp10.PlainSize(m.labels, m.body)
 }
 
 func (p *Producer) check(msg *superstream.Message) error {
@@ -273,7 +278,7 @@ func (p *Producer) fanOut(t *layout, indexes []int, m *outgoing, o outcome) {
 		p.report(o, merged)
 	}}
 	for _, i := range indexes {
-		if err := t.lanes[i].add(m, each); err != nil {
+		if err := t.lanes[i].add(m, &each); err != nil {
 			p.room.give(m.cost())
 			each.notify(Result{Partition: t.names[i], Err: &SendError{Partition: t.names[i], Err: err}})
 		}

@@ -10,12 +10,13 @@ import (
 )
 
 // The broker stops reading a connection that has 50,000 entries unconfirmed.
-// Publishers share sharedWindow, and each may always have minWindow, so that
+// Publishers share sharedWindow, and each may always have MinWindow, so that
 // stalled ones cannot starve the rest: 40,000 + 128*64 stays under the limit.
 const (
 	sharedWindow = 40_000
 	maxWindow    = 10_000
-	minWindow    = 64
+	// MinWindow is the least window that a Source with nothing in flight is given.
+	MinWindow = 64
 	// maxLost is how much of the shared window may be gone for good before
 	// the publishers that remain are moved to a new connection.
 	maxLost = sharedWindow / 2
@@ -120,7 +121,7 @@ func (p *Publisher) fill(buf []byte, publishers int) []byte {
 	p.ready.Store(false)
 	c, inFlight := p.lease.Conn, p.inFlight.Load()
 	share := int64(min(maxWindow, sharedWindow/max(publishers, 1)))
-	window := max(min(share-inFlight, sharedWindow-c.unconfirmed.Load()), minWindow-inFlight)
+	window := max(min(share-inFlight, sharedWindow-c.unconfirmed.Load()), MinWindow-inFlight)
 	if window <= 0 || p.lease.ctx.Err() != nil {
 		return buf
 	}

@@ -1,0 +1,110 @@
+package producer
+
+import (
+	"context"
+
+	"github.com/warren/warren/partition"
+	"github.com/warren/warren/superstream"
+)
+
+// stretchSize is the most messages that SendBatch adds without letting go of
+// their lanes, which the connections' goroutines also need.
+const stretchSize = 64
+
+// SendBatch is [Producer.Send] for each of msgs in turn, at less cost. It returns
+// how many were accepted. If that is not all, the error is why msgs[n] was
+// refused, and none from there on will be stored. The batch may be larger than
+// the buffer. It is not a transaction: each message is stored or fails by itself,
+// and other goroutines' messages can come between them.
+func (p *Producer) SendBatch(ctx context.Context, msgs []superstream.Message) (n int, err error) {
+	var s stretch
+	for n < len(msgs) {
+		if s.reserve(ctx, p, msgs[n:]) {
+			added, err := s.add(p)
+			n += added
+			if err != nil {
+				return n, err
+			}
+			continue
+		}
+		if err := p.send(ctx, &msgs[n], outcome{}, sending{wait: true}); err != nil {
+			return n, err
+		}
+		n++
+	}
+	return n, nil
+}
+
+// stretch is messages of a batch that share one reservation, and one hold on
+// each of their lanes.
+type stretch struct {
+	n        int
+	messages [stretchSize]outgoing
+	lanes    [stretchSize]*lane
+}
+
+// reserve takes the first of msgs, for as long as they need no user code, no
+// properties and no waiting. It reports whether it took any.
+func (s *stretch) reserve(ctx context.Context, p *Producer, msgs []superstream.Message) bool {
+	if !p.hashes || len(p.cfg.Middleware) > 0 || ctx.Err() != nil || p.callbacks.backlog.Load() > maxBacklog {
+		return false
+	}
+	lanes, room, cost := p.layout.Load().lanes, p.room.available(), int64(0)
+	for s.n = 0; s.n < min(len(msgs), stretchSize); s.n++ {
+		msg, m := &msgs[s.n], &s.messages[s.n]
+		if msg.Properties != nil || msg.Key == "" && len(lanes) > 1 || p.check(msg) != nil {
+			break
+		}
+		p.describe(m, msg)
+		if m.size > p.runBytes || cost+int64(m.cost()) > room {
+			break
+		}
+		cost += int64(m.cost())
+		s.lanes[s.n] = lanes[partition.Index(msg.Key, len(lanes))]
+	}
+	return s.n > 0 && p.room.tryTake(cost)
+}
+
+// add puts the messages in their lanes in order, up to one that is refused.
+func (s *stretch) add(p *Producer) (added int, err error) {
+	var held heldLanes
+	defer held.release()
+	for i, l := range s.lanes[:s.n] {
+		held.hold(l)
+		if err := l.addLocked(&s.messages[i], &outcome{}); err != nil {
+			for j := i; j < s.n; j++ {
+				p.room.give(s.messages[j].cost())
+			}
+			return i, err
+		}
+	}
+	return s.n, nil
+}
+
+// heldLanes is the lanes that a goroutine has locked. It never waits for one
+// while it has another, so the order in which it meets them does not matter.
+type heldLanes struct {
+	n     int
+	lanes [8]*lane
+}
+
+func (h *heldLanes) hold(l *lane) {
+	for _, held := range h.lanes[:h.n] {
+		if held == l {
+			return
+		}
+	}
+	if h.n == len(h.lanes) || !l.mu.TryLock() {
+		h.release()
+		l.mu.Lock()
+	}
+	h.lanes[h.n] = l
+	h.n++
+}
+
+func (h *heldLanes) release() {
+	for _, l := range h.lanes[:h.n] {
+		l.mu.Unlock()
+	}
+	h.n = 0
+}

@@ -1,0 +1,104 @@
+package producer
+
+import (
+	"encoding/binary"
+	"math/bits"
+	"time"
+
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/wire"
+)
+
+// Fill implements conn.Source. Entries are copied out under the lock, so that
+// the socket never reads a block that a result has freed.
+func (k *link) Fill(dst []byte, window, size int) ([]byte, conn.Filled) {
+	l := k.lane
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.link != k {
+		return dst, conn.Filled{}
+	}
+	var now int64
+	if l.p.hooks.Confirmed != nil {
+		now = int64(time.Since(l.p.started))
+	}
+	filled, limit := conn.Filled{Filtered: l.filtered}, len(dst)+size
+	for l.sent < l.ready {
+		next := l.nextToSend()
+		if filled.Entries+next.entries > window || filled.Entries > 0 && len(dst)+next.frameBytes > limit {
+			break
+		}
+		r := l.at(l.sent)
+		if l.sent >= l.everSent {
+			r.sentAt, r.span = now, uint16(next.end-l.sent)
+		}
+		if l.packs {
+			dst = l.appendSubEntry(dst, next)
+		} else {
+			dst = l.appendRun(dst, r)
+		}
+		l.sent, filled.Entries = next.end, filled.Entries+next.entries
+	}
+	l.closeRun(l.sent)
+	l.everSent = max(l.everSent, l.sent)
+	filled.More = l.sent < l.ready
+	return dst, filled
+}
+
+// parcel is what goes into a frame whole: a record of plain entries, or a sub-entry.
+type parcel struct {
+	extent
+	entries    int
+	frameBytes int // at most
+}
+
+// nextToSend measures the parcel at sent. An uncompressed sub-entry is made of
+// what is waiting when it first leaves, and is the same when it is sent again,
+// since the broker knows it by one id.
+func (l *lane) nextToSend() parcel {
+	r := l.at(l.sent)
+	var e extent
+	switch {
+	case !l.packs:
+		entries := bits.OnesCount64(r.unanswered)
+		return parcel{extent{end: l.sent + 1}, entries, len(r.data) + entries*filterLengthSize}
+	case l.pack != nil:
+		e = extent{end: l.sent + uint64(r.span), bytes: len(r.data)}
+	case l.sent < l.everSent:
+		e = l.gather(l.sent, l.sent+uint64(r.span))
+	default:
+		e = l.gather(l.sent, l.tail)
+	}
+	return parcel{e, 1, idSize + wire.SubEntryHeaderSize + e.bytes}
+}
+
+// appendRun writes those of a record's plain entries that have no answer.
+func (l *lane) appendRun(dst []byte, r *record) []byte {
+	if r.filtered == l.filtered && bits.OnesCount64(r.unanswered) == int(r.count) {
+		return append(dst, r.data...)
+	}
+	for data, unanswered := r.data, r.unanswered; unanswered != 0; unanswered >>= 1 {
+		entry := data[:r.entrySize(data)]
+		data = data[len(entry):]
+		switch {
+		case unanswered&1 == 0:
+		case r.filtered == l.filtered:
+			dst = append(dst, entry...)
+		default:
+			dst = append(append(dst, entry[:idSize]...), 0xff, 0xff) // a null filter value
+			dst = append(dst, entry[idSize:]...)
+		}
+	}
+	return dst
+}
+
+func (l *lane) appendSubEntry(dst []byte, p parcel) []byte {
+	dst = binary.BigEndian.AppendUint64(dst, l.at(p.end-1).lastID())
+	if l.pack != nil {
+		return append(dst, l.at(l.sent).data...)
+	}
+	if l.fits(p.extent) {
+		dst = wire.AppendSubEntryHeader(dst, wire.None, p.messages, p.bytes, p.bytes)
+	}
+	return l.appendData(dst, l.sent, p.end)
+}
