@@ -15,6 +15,14 @@ import (
 // blockSize is the usual size of the buffers that messages are encoded into.
 const blockSize = 64 << 10
 
+// The processor fetches memory ahead of only a few places that are being written.
+// With more than prefetchedLanes, each message would wait for its own, so a lane
+// touches warmSize bytes of its block at a time, and waits once for them all.
+const (
+	prefetchedLanes = 16
+	warmSize        = 2 << 10
+)
+
 // lane holds one partition's unconfirmed messages, in order.
 //
 // Invariants, under mu: head <= sent <= ready <= tail, each on the boundary of
@@ -226,6 +234,9 @@ func (l *lane) encode(m *outgoing) []byte {
 	}
 	block := l.filling
 	b := block.B[len(block.B):]
+	if l.p.scattered.Load() && need < warmSize && len(block.B)%warmSize+need > warmSize {
+		clear(b[:min(cap(b), need+warmSize)])
+	}
 	if !l.packs {
 		b = binary.BigEndian.AppendUint64(b, m.id)
 	}
@@ -236,7 +247,7 @@ func (l *lane) encode(m *outgoing) []byte {
 	if m.encoded != nil {
 		b = append(b, m.encoded...)
 	} else {
-		b = amqp10.AppendPlain(b, m.labels, m.body)
+		b = m.labels.AppendPlain(b, m.body)
 	}
 	block.B = block.B[:len(block.B)+len(b)]
 	return b

@@ -28,6 +28,7 @@ func unwired(tb testing.TB, cfg Config, partitions int) (*Producer, []*link) {
 	p := &Producer{cfg: cfg, hooks: new(superstream.Hooks), started: time.Now(), hashes: true, frameMax: 1 << 20, maxPacked: 1 << 19, runBytes: blockSize}
 	p.room.init(cfg.BufferBytes)
 	p.maxBlock.Store(int64(cfg.BufferBytes / (4 * partitions)))
+	p.scattered.Store(partitions > prefetchedLanes)
 	t := &layout{p: p}
 	var links []*link
 	for i := range partitions {
@@ -246,7 +247,7 @@ func TestSendBatchStopsAtTheFirstRefusal(t *testing.T) {
 }
 
 func TestConcurrentBatchesLargerThanTheBuffer(t *testing.T) {
-	p, links := unwired(t, Config{BufferBytes: 64 << 10}, 12)
+	p, links := unwired(t, Config{BufferBytes: 64 << 10}, 20)
 	woken := make(chan struct{}, 1)
 	for _, k := range links {
 		k.wake = func() {

@@ -95,6 +95,7 @@ func (p *Producer) extend(ctx context.Context, names []string, plain bool) error
 		}
 	}
 	p.maxBlock.Store(int64(p.cfg.BufferBytes / (4 * len(next.all))))
+	p.scattered.Store(len(next.all) > prefetchedLanes)
 	p.layout.Store(next)
 	return nil
 }

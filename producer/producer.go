@@ -49,6 +49,7 @@ type Producer struct {
 
 	layout    atomic.Pointer[layout]
 	maxBlock  atomic.Int64
+	scattered atomic.Bool  // there are more than prefetchedLanes
 	ticks     atomic.Int64 // a clock that is cheap to read for every message
 	numbering atomic.Int32
 	closing   atomic.Bool

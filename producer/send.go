@@ -177,7 +177,7 @@ func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outco
 func (p *Producer) describe(m *outgoing, msg *superstream.Message) {
 	m.labels.Key, m.labels.HasKey, m.labels.Filter = msg.Key, msg.Keyed() && !p.cfg.OmitKey, msg.FilterValue
 	m.body, m.sequence = msg.Body, msg.Sequence
-	m.size = amqp10.PlainSize(m.labels, m.body)
+	m.size = m.labels.PlainSize(msg.Body)
 }
 
 func (p *Producer) check(msg *superstream.Message) error {

@@ -18,7 +18,7 @@ type Labels struct {
 	Filter string // empty for none
 }
 
-func (l Labels) measure() (count, size int) {
+func (l *Labels) measure() (count, size int) {
 	if l.HasKey {
 		count, size = 1, 2+len(KeyAnnotation)+sizedLen(len(l.Key))
 	}
@@ -28,7 +28,7 @@ func (l Labels) measure() (count, size int) {
 	return count, size
 }
 
-func (l Labels) appendPairs(dst []byte) []byte {
+func (l *Labels) appendPairs(dst []byte) []byte {
 	if l.HasKey {
 		dst = appendLabel(dst, KeyAnnotation, l.Key)
 	}
@@ -54,7 +54,7 @@ func appendSection(dst []byte, section byte) []byte {
 const keyHeaderSize = 15
 
 // onlyShortKey picks out the usual message, which is encoded by a shorter way.
-func (l Labels) onlyShortKey() bool { return l.HasKey && l.Filter == "" && len(l.Key) < 200 }
+func (l *Labels) onlyShortKey() bool { return l.HasKey && l.Filter == "" && len(l.Key) < 200 }
 
 func isASCII(s string) bool {
 	var all byte
@@ -65,7 +65,11 @@ func isASCII(s string) bool {
 }
 
 // PlainSize is the number of bytes that AppendPlain writes.
-func PlainSize(l Labels, body []byte) int {
+func PlainSize(l Labels, body []byte) int { return l.PlainSize(body) }
+
+// PlainSize is the function of that name without a copy of l, which is a good
+// part of what a small message costs.
+func (l *Labels) PlainSize(body []byte) int {
 	n := 3 + sizedLen(len(body))
 	if l.onlyShortKey() {
 		return n + keyHeaderSize + len(l.Key)
@@ -81,7 +85,15 @@ func PlainSize(l Labels, body []byte) int {
 }
 
 // AppendPlain encodes a message that has no properties.
-func AppendPlain(dst []byte, l Labels, body []byte) []byte {
+func AppendPlain(dst []byte, l Labels, body []byte) []byte { return l.AppendPlain(dst, body) }
+
+// AppendPlain is the function of that name without a copy of l.
+func (l *Labels) AppendPlain(dst, body []byte) []byte {
+	return appendSized(appendSection(l.appendSection(dst), sectionData), codeBinary8, body)
+}
+
+// appendSection writes the annotations of a message that has no others.
+func (l *Labels) appendSection(dst []byte) []byte {
 	if l.onlyShortKey() && isASCII(l.Key) {
 		n := byte(len(l.Key))
 		dst = append(dst, codeDescribed, codeSmallUlong, sectionAnnotations, codeMap8, keyHeaderSize-5+n, 2, codeSymbol8, 5, 'x', '-', 'k', 'e', 'y', codeString8, n)
@@ -96,7 +108,7 @@ func AppendPlain(dst []byte, l Labels, body []byte) []byte {
 		}
 		dst = l.appendPairs(dst)
 	}
-	return appendSized(appendSection(dst, sectionData), codeBinary8, body)
+	return dst
 }
 
 // Encoder encodes one message. Its zero value is ready.
@@ -116,8 +128,41 @@ func Append(dst []byte, l Labels, p *Properties, body []byte) ([]byte, error) {
 }
 
 // Append encodes a message. Its errors name the field of p that is at fault.
-func (c *Encoder) Append(dst []byte, l Labels, p *Properties, body []byte) (_ []byte, err error) {
+func (c *Encoder) Append(dst []byte, l Labels, p *Properties, body []byte) ([]byte, error) {
 	c.verbatim = p.Verbatim
+	if p.onlyHeaders() {
+		return c.appendUsual(dst, &l, p, body)
+	}
+	return c.appendAny(dst, l, p, body)
+}
+
+// onlyHeaders reports whether nothing is set but headers and a content type.
+func (p *Properties) onlyHeaders() bool {
+	noHeader := !p.Durable && p.Priority == nil && p.TTL == 0 && !p.FirstAcquirer && p.DeliveryCount == 0
+	noIDs := p.MessageID == nil && p.CorrelationID == nil && len(p.UserID) == 0 && p.GroupSequence == 0
+	noText := len(p.To)+len(p.Subject)+len(p.ReplyTo)+len(p.ContentEncoding)+len(p.GroupID)+len(p.ReplyToGroupID) == 0
+	noMaps := len(p.Annotations)+len(p.DeliveryAnnotations)+len(p.Footer) == 0
+	return noHeader && noIDs && noText && noMaps && p.ExpiryTime.IsZero() && p.CreationTime.IsZero() &&
+		p.Value == nil && p.Lists == nil && len(p.ContentType) < 200 && isASCII(p.ContentType)
+}
+
+// appendUsual writes what appendAny would, for properties that are onlyHeaders.
+func (c *Encoder) appendUsual(dst []byte, l *Labels, p *Properties, body []byte) (_ []byte, err error) {
+	dst = l.appendSection(dst)
+	if n := byte(len(p.ContentType)); n > 0 {
+		const field = 7 // The content type is the seventh.
+		dst = append(appendSection(dst, sectionProperties), codeList8, field+2+n, field,
+			codeNull, codeNull, codeNull, codeNull, codeNull, codeNull, codeSymbol8, n)
+		dst = append(dst, p.ContentType...)
+	}
+	dst, err = c.appendMap(dst, sectionHeaders, p.Headers, Labels{})
+	if err != nil {
+		return nil, fmt.Errorf("Headers: %w", err) //nolint:staticcheck // A field's name.
+	}
+	return appendSized(appendSection(dst, sectionData), codeBinary8, body), nil
+}
+
+func (c *Encoder) appendAny(dst []byte, l Labels, p *Properties, body []byte) (_ []byte, err error) {
 	for name := range p.Annotations {
 		if !strings.HasPrefix(name, "x-") {
 			c.Hazard = fmt.Sprintf("the annotation %q does not start with x-", name)

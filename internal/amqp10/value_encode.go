@@ -58,6 +58,9 @@ func shrink(dst []byte, start int) []byte {
 }
 
 func (c *Encoder) appendValue(dst []byte, v any, depth int) ([]byte, error) {
+	if text, ok := v.(string); ok && c.isText(text) { // The usual header needs no shrinking.
+		return appendSized(dst, codeString8, text), nil
+	}
 	start := len(dst)
 	dst, err := c.appendWide(dst, v, depth)
 	if err != nil {
