@@ -10,9 +10,9 @@ import (
 	"github.com/warren/warren/superstream"
 )
 
-// Cluster adds hooks that measure connections, reconnects, confirms, ownership
-// and commits, for all of the cluster handle's producers and consumers. They do
-// no work per message. It also gives their spans the first URL's address, for as
+// Cluster adds hooks that measure connections, reconnects, confirms, handling,
+// ownership and commits, for all of the cluster handle's producers and consumers.
+// They do no work per message. It also gives their spans the first URL's address, for as
 // long as all of the handles that it has seen have the same one.
 func (t *Telemetry) Cluster(cfg *superstream.Config) {
 	if t == nil {
@@ -32,9 +32,14 @@ func (t *Telemetry) Cluster(cfg *superstream.Config) {
 		t.reconnects.Add(unscoped, 1, place{partition: e.Partition}.labels(roleKey.String(e.Role)))
 	})
 	also(&h.Confirmed, func(e superstream.ConfirmEvent) {
-		labels := place{destination: e.Stream, partition: e.Partition}.labels()
-		t.confirmed.Add(unscoped, int64(e.Messages), labels)
-		t.confirmDuration.Record(unscoped, e.Latency.Seconds(), labels)
+		labels := t.places.labels(place{destination: e.Stream, partition: e.Partition})
+		t.confirmed.Add(unscoped, int64(e.Messages), labels.add...)
+		t.confirmDuration.Record(unscoped, e.Latency.Seconds(), labels.record...)
+	})
+	also(&h.Handled, func(e superstream.HandledEvent) {
+		labels := t.places.labels(place{e.Stream, e.Partition, e.Group})
+		t.handled.Add(unscoped, int64(e.Messages), labels.add...)
+		t.busy.Add(unscoped, e.Duration.Seconds(), labels.add...)
 	})
 	changed := func(change string, by int64) func(superstream.PartitionEvent) {
 		return func(e superstream.PartitionEvent) {

@@ -27,7 +27,8 @@ const (
 // Consumer adds middleware, outside any other, that gives each call of a handler
 // a span, and counts and times it. One message's span is in that message's
 // trace; a batch's links to those of its messages. Call it once cfg.Stream and
-// cfg.Group are set.
+// cfg.Group are set. It allocates for each call; where that is too dear,
+// [Telemetry.Cluster] gives rates and handling time without it.
 func (t *Telemetry) Consumer(cfg *consumer.Config) {
 	if t == nil {
 		return

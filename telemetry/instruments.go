@@ -15,8 +15,9 @@ type instruments struct {
 	sendDuration, processDuration metric.Float64Histogram
 	connections, owned, inFlight  metric.Int64UpDownCounter
 	lost, reconnects, ownership   metric.Int64Counter
-	confirmed, retries            metric.Int64Counter
+	confirmed, handled, retries   metric.Int64Counter
 	confirmDuration               metric.Float64Histogram
+	busy                          metric.Float64Counter
 	committed                     metric.Int64Gauge
 	lag                           metric.Int64ObservableGauge
 	unconfirmed, bufferedSize     metric.Int64ObservableUpDownCounter // so that a stream's producers add up
@@ -47,6 +48,7 @@ func (in *instruments) create(m metric.Meter) error {
 	lag, lagErr := m.Int64ObservableGauge("warren.consumer.lag", metric.WithUnit("{offset}"),
 		metric.WithDescription("Offsets between a group's stored one and the partition's last message."))
 	committed, err := m.Int64Gauge("warren.consumer.committed_offset", metric.WithUnit("{offset}"), metric.WithDescription("The offset that this process last stored."))
+	busy, busyErr := m.Float64Counter("warren.consumer.busy", metric.WithUnit("s"), metric.WithDescription("Time that a partition has spent giving messages to its handler."))
 	*in = instruments{
 		sent:            counter("messaging.client.sent.messages", "{message}", "Messages whose sending has a result."),
 		sendDuration:    seconds("messaging.client.operation.duration", "Time from the call that sends a message to its result."),
@@ -63,11 +65,13 @@ func (in *instruments) create(m metric.Meter) error {
 		bufferedSize:    observed("warren.producer.buffered", "By", "What those messages take of the buffer."),
 		inFlight:        level("warren.publisher.unconfirmed", "{message}", "Messages sent to an exchange that have no result yet."),
 
+		handled:   counter("warren.consumer.handled", "{message}", "Messages that a partition has given to its handler."),
+		busy:      busy,
 		owned:     level("warren.consumer.owned", "{partition}", "1 while this process owns the partition."),
 		ownership: counter("warren.consumer.ownership.changes", "{change}", "Partitions assigned, revoked and lost."),
 		retries:   counter("warren.consumer.retries", "{retry}", "Failures of a handler that were followed by a retry."),
 		lag:       lag,
 		committed: committed,
 	}
-	return errors.Join(append(errs, lagErr, err)...)
+	return errors.Join(append(errs, lagErr, busyErr, err)...)
 }

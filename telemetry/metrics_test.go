@@ -75,6 +75,7 @@ func TestMetricsFollowConfirmsReconnectsAndOwnership(t *testing.T) {
 	r.await(0, "warren_producer_unconfirmed")
 	r.await(40, "warren_producer_confirmed_total")
 	r.await(40, "messaging_client_consumed_messages_total")
+	r.await(40, "warren_consumer_handled_total", `messaging_consumer_group_name="g"`)
 	streamtest.Fails(t, p.Send(r.Ctx, superstream.Message{Body: make([]byte, 2<<20)}), producer.ErrTooLarge)
 	r.await(1, "messaging_client_operation_duration_seconds_count", `error_type="too_large"`)
 	r.await(40, "messaging_client_sent_messages_total")

@@ -44,6 +44,7 @@ type Telemetry struct {
 	tracer     trace.Tracer // nil: no tracing
 	propagator propagation.TextMapPropagator
 	cluster    clusterAddress
+	places     labelCache
 }
 
 // New creates the instruments.
