@@ -1,9 +1,13 @@
 package producer_test
 
 import (
+	"bufio"
 	"context"
 	"errors"
+	"io"
 	"log"
+	"os"
+	"strings"
 
 	"github.com/warren/warren/codec"
 	"github.com/warren/warren/partition"
@@ -64,24 +68,26 @@ func ExampleConfig_bindingKeys() {
 	log.Print(p.SendWait(ctx, superstream.Message{Key: "eu"}), p.Close(ctx))
 }
 
-// Running this again, after a crash or with more rows, stores nothing twice.
-func ExampleConfig_named() { log.Print(importRows(nil)) }
-
-type row struct {
-	ID       uint64
-	Customer string
-	Body     []byte
+func ExampleProducer_SendBatch() {
+	batch := []superstream.Message{{Key: "customer-7", Body: []byte("one")}, {Key: "customer-8", Body: []byte("two")}}
+	n, err := p.SendBatch(ctx, batch)
+	if err != nil {
+		log.Printf("%d were accepted, and the next was refused: %v", n, err)
+	}
 }
 
-func importRows(rows []row) error {
-	p, err := producer.New(ctx, cluster, producer.Config{Stream: "invoices", Name: "outbox"})
+// Running this again, after a crash or once lines have been appended, stores nothing twice.
+func ExampleConfig_named() { log.Print(importLines(os.Stdin)) }
+
+func importLines(file io.Reader) error {
+	p, err := producer.New(ctx, cluster, producer.Config{Stream: "invoices", Name: "invoices.csv"})
 	if err != nil {
 		return err
 	}
-	for _, row := range rows { // in the order of their ids
-		if err = p.Send(ctx, superstream.Message{Key: row.Customer, Body: row.Body, Sequence: row.ID}); err != nil {
-			break
-		}
+	lines := bufio.NewScanner(file)
+	for number := uint64(1); err == nil && lines.Scan(); number++ {
+		customer, _, _ := strings.Cut(lines.Text(), ",")
+		err = p.Send(ctx, superstream.Message{Key: customer, HasKey: true, Body: lines.Bytes(), Sequence: number})
 	}
-	return errors.Join(err, p.Close(ctx))
+	return errors.Join(err, lines.Err(), p.Close(ctx))
 }
