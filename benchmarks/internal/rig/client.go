@@ -12,6 +12,7 @@ const (
 	NameWarren  = "warren"
 	NameReuse   = "warren-reuse"  // with a consumer that reuses its buffers
 	NameChunks  = "warren-chunks" // with the consumer that makes nothing for each message
+	NameBatch   = "warren-batch"  // with SendBatch
 	NamePeer    = "peer"
 	NameCeiling = "ceiling"
 )

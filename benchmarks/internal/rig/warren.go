@@ -42,6 +42,12 @@ type warrenSender struct{ p *producer.Producer }
 
 // Producer implements [Client].
 func (w Warren) Producer(ctx context.Context, stream string, o Sending) (Sender, error) {
+	p, err := w.NewProducer(ctx, stream, o)
+	return warrenSender{p}, err
+}
+
+// NewProducer is Producer for a caller that uses Warren's own API.
+func (w Warren) NewProducer(ctx context.Context, stream string, o Sending) (*producer.Producer, error) {
 	cfg := producer.Config{Stream: stream}
 	if o.Compression != "" {
 		cfg.SubEntrySize = SubEntrySize
@@ -49,8 +55,7 @@ func (w Warren) Producer(ctx context.Context, stream string, o Sending) (Sender,
 			return nil, err
 		}
 	}
-	p, err := producer.New(ctx, w.Cluster, cfg)
-	return warrenSender{p}, err
+	return producer.New(ctx, w.Cluster, cfg)
 }
 
 func (s warrenSender) Send(ctx context.Context, key string, body []byte, done func(string, error)) error {
@@ -85,16 +90,19 @@ func (w Warren) Consume(ctx context.Context, stream string, o Reading, handle fu
 // CountChunks is Consume by the fastest API. It looks at every body, and calls
 // count with the messages and bytes of each run of them.
 func (w Warren) CountChunks(ctx context.Context, stream string, o Reading, count func(partition string, messages, bytes int64)) error {
-	c, err := consumer.New(w.Cluster, consumer.Config{Stream: stream, Group: o.Group, ReuseBuffers: true})
+	c, err := consumer.New(w.Cluster, consumer.Config{Stream: stream, Group: o.Group})
 	if err != nil {
 		return err
 	}
-	return c.RunBatch(ctx, func(_ context.Context, batch []superstream.Delivery) error {
-		var bytes int64
-		for i := range batch {
-			bytes += int64(len(batch[i].Body))
+	return c.RunChunks(ctx, func(_ context.Context, chunk *consumer.Chunk) error {
+		var messages, bytes int64
+		for chunk.Next() {
+			messages++
+			bytes += int64(len(chunk.Body()))
 		}
-		count(batch[0].Partition, int64(len(batch)), bytes)
+		if messages > 0 {
+			count(chunk.Partition(), messages, bytes)
+		}
 		return nil
 	})
 }

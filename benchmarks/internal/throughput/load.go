@@ -3,6 +3,7 @@ package throughput
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/warren/warren/benchmarks/internal/raw"
 	"github.com/warren/warren/benchmarks/internal/rig"
+	"github.com/warren/warren/superstream"
 )
 
 const (
@@ -91,6 +93,34 @@ func (l load) publish(ctx context.Context, c rig.Client, j rig.Job, m *meter) er
 	}
 	err = s.Flush(ctx)
 	m.stop(sent.Load())
+	return err
+}
+
+// publishBatches is publish with SendBatch, from one goroutine.
+func (l load) publishBatches(ctx context.Context, j rig.Job, m *meter) error {
+	w, err := rig.ConnectWarren(ctx, j, nil)
+	if err != nil {
+		return err
+	}
+	defer w.Close()
+	p, err := w.NewProducer(ctx, j.Name, rig.Sending{Compression: l.compression})
+	if err != nil {
+		return err
+	}
+	keys, bodies := rig.MakeKeys(), rig.MakeBodies(l.size)
+	batch := make([]superstream.Message, min(256, max(1, (1<<20)/l.size)))
+	var sent int
+	m.start()
+	for allowed := l.allowance(j); allowed.more(len(batch)); sent += len(batch) {
+		for i := range batch {
+			batch[i].Key, batch[i].Body = keys[(sent+i)&(rig.KeyCount-1)], bodies[(sent+i)&(len(bodies)-1)]
+		}
+		if _, err := p.SendBatch(ctx, batch); err != nil {
+			return err
+		}
+	}
+	err = p.Flush(ctx)
+	m.stop(int64(sent))
 	return err
 }
 
@@ -220,6 +250,9 @@ func (l load) consumeRaw(ctx context.Context, j rig.Job, m *meter) error {
 
 func (l load) publishing(name string, suites ...string) *Scenario {
 	s := publishesTo(l.partitions, &Scenario{Name: name, Suites: suites, contenders: using(l.publish, rig.NameWarren, rig.NamePeer)})
+	if !l.wait && l.senders == 1 {
+		s.contenders = slices.Insert(s.contenders, 1, contender{rig.NameBatch, l.publishBatches})
+	}
 	if !l.wait && (l.compression == "" || l.compression == "none") {
 		s.contenders = append(s.contenders, contender{rig.NameCeiling, l.publishRaw})
 	}

@@ -65,6 +65,14 @@ func cpuAtMost(contender string, ns float64) target {
 	}, "%.0f ns"}
 }
 
+// publishesAt holds both Send and SendBatch to a share of the ceiling and a CPU time.
+func publishesAt(percent, ns float64) []target {
+	return []target{
+		shareOfCeiling(rig.NameWarren, percent), shareOfCeiling(rig.NameBatch, percent),
+		cpuAtMost(rig.NameWarren, ns), cpuAtMost(rig.NameBatch, ns),
+	}
+}
+
 // allocatesUnder is a target on allocations per message. Setting up allocates a
 // little, so "none" is under 0.01.
 func allocatesUnder(contender string, limit float64) target {
@@ -115,8 +123,8 @@ var targetRows = []struct {
 	scenario string
 	targets  []target
 }{
-	{HeadlinePublish, []target{shareOfCeiling(rig.NameWarren, 95), cpuAtMost(rig.NameWarren, 150), allocatesUnder(rig.NameWarren, 0.01)}},
-	{"publish/sub-entries=none", []target{shareOfCeiling(rig.NameWarren, 90), cpuAtMost(rig.NameWarren, 100)}},
+	{HeadlinePublish, append(publishesAt(95, 150), allocatesUnder(rig.NameWarren, 0.01))},
+	{"publish/sub-entries=none", publishesAt(90, 100)},
 	{headlineConsume, []target{shareOfCeiling(rig.NameWarren, 50), shareOfCeiling(rig.NameChunks, 85), allocatesUnder(rig.NameWarren, 0.1)}},
 	{"consume/size=1000", []target{shareOfCeiling(rig.NameWarren, 80), aheadOfPeer}},
 	{"consume/size=10000", []target{shareOfCeiling(rig.NameWarren, 80), aheadOfPeer}},
