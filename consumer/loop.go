@@ -377,7 +377,7 @@ func (l *loop) publish() {
 	r := report{phase: l.phase, term: l.previous, connected: l.reading}
 	if l.member != nil {
 		r.standing, r.everJoined = l.member.standing(l.phase), l.member.refusals.Worked
-		r.connected = r.standing == joined
+		r.connected, r.chosen = r.standing == joined, l.member.chosen
 	}
 	for _, err := range l.trouble {
 		if err != nil && r.trouble == nil {

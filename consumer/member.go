@@ -100,6 +100,7 @@ type member struct {
 	number   int
 	sub      *conn.Subscription // once it has had an update
 	joinedAt time.Time          // zero until the broker has taken it
+	chosen   bool               // its last update was an activation
 	leave    context.CancelFunc
 	left     chan struct{} // closed when it is gone; nil once the loop knows
 }
@@ -212,7 +213,10 @@ func (m *member) updated(u update) sac.Event {
 	if u.number != m.number || m.leave == nil {
 		return sac.Event{Kind: sac.Tick}
 	}
-	m.sub = u.sub
+	m.sub, m.chosen = u.sub, u.active
+	if !u.active {
+		m.accompanied.Store(true)
+	}
 	return sac.Event{Kind: sac.Updated, Correlation: u.correlation, Active: u.active}
 }
 
@@ -235,7 +239,7 @@ func (m *member) carryOut(plan sac.Plan) {
 	}
 	if plan.Leave {
 		m.leave()
-		m.sub, m.joinedAt, m.leave = nil, time.Time{}, nil
+		m.sub, m.joinedAt, m.leave, m.chosen = nil, time.Time{}, nil, false
 	}
 	if plan.Join {
 		m.join()
@@ -256,6 +260,10 @@ func (m *member) carryOut(plan sac.Plan) {
 	}
 	if plan.Reorder {
 		m.suspicious.Store(true)
+		m.wantTurn()
+	}
+	if plan.Displaced {
+		m.displaced.Store(true)
 		m.wantTurn()
 	}
 	if plan.Reconnect && m.former != nil {

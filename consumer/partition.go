@@ -30,6 +30,7 @@ type report struct {
 	phase      phase
 	standing   standing
 	everJoined bool
+	chosen     bool  // the broker has made it the active member
 	term       *term // the latest that has opened
 	connected  bool
 	trouble    error

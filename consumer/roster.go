@@ -17,6 +17,8 @@ const (
 	gatherLimit  = time.Second
 	standingPoll = 5 * time.Millisecond
 	settlePoll   = 50 * time.Millisecond
+	// retakeAfter is the pause before a turn that did not count is taken again.
+	retakeAfter = 2 * time.Second
 )
 
 // roster has all of a run's partitions join the group together, in turns that it
@@ -25,6 +27,7 @@ type roster struct {
 	*run
 	partitions func() []*partition
 	suspected  time.Time // when it last took a turn on suspicion
+	replaced   time.Time // when it last asked for one to regain its place
 }
 
 func (r *run) wantTurn() {
@@ -35,11 +38,15 @@ func (r *run) wantTurn() {
 }
 
 func (r *roster) keep(ctx context.Context) {
+	var retake <-chan time.Time
 	for {
+		retaking := false
 		select {
 		case <-ctx.Done():
 			return
 		case <-r.turnWanted:
+		case <-retake:
+			retaking = true
 		}
 		needed := r.count(waitingForTurn) > 0
 		if needed {
@@ -49,8 +56,18 @@ func (r *roster) keep(ctx context.Context) {
 		if suspicious {
 			r.suspected = time.Now()
 		}
-		if suspicious || needed {
-			r.takeTurn(ctx, suspicious)
+		if r.displaced.Swap(false) && retake == nil {
+			r.accompanied.Store(true)
+			retake = time.After(time.Until(r.replaced.Add(sac.ReorderEvery)))
+			r.replaced = time.Now()
+		}
+		if !suspicious && !retaking && !needed {
+			continue
+		}
+		retake = nil
+		if !r.takeTurn(ctx, suspicious) {
+			r.accompanied.Store(true)
+			retake = time.After(retakeAfter)
 		}
 	}
 }
@@ -75,27 +92,38 @@ func (r *roster) awaitNone(ctx context.Context, patience time.Duration, standing
 	}
 }
 
-func (r *roster) takeTurn(ctx context.Context, suspicious bool) {
+// takeTurn reports whether the member is known to have one place in every partition's order.
+func (r *roster) takeTurn(ctx context.Context, suspicious bool) (inOrder bool) {
 	r.awaitNone(ctx, gatherLimit, unreached)
-	release, ok := r.lock(ctx)
+	turn, release := r.lock(ctx)
 	defer release()
 	// Without the turn the coordinator may be down, and would choose no successor. A
-	// member that has every partition is alone, and in order as it is.
-	shared := slices.ContainsFunc(r.partitions(), func(p *partition) bool { s := p.report(); return s.everJoined && s.phase == standby })
-	if ok && shared && r.count(joined) > 0 {
+	// member that has had every partition since its last turn is alone, and in order as it is.
+	shared := r.accompanied.Load() || slices.ContainsFunc(r.partitions(), func(p *partition) bool { s := p.report(); return s.everJoined && s.phase == standby })
+	whole := r.count(joined, changing) == 0
+	if turn.Err() == nil && shared && !whole {
 		if suspicious {
 			r.log.Warn("rejoining", "stream", r.cfg.Stream, "group", r.cfg.Group, "cause", errNoOwner)
 			r.tellAll(troubled{part: ownerPart, err: errNoOwner})
 		}
 		r.tellAll(forSeat{Kind: sac.Dismissed})
 		r.awaitNone(ctx, sac.SettleLimit, joined, changing)
+		whole = r.count(joined, changing) == 0
 		r.settle(ctx)
 	}
 	r.tellAll(forSeat{Kind: sac.Called})
 	r.awaitNone(ctx, sac.SettleLimit, waitingForTurn, changing)
-	if len(r.partitions()) > 1 {
-		r.settle(ctx)
+	if len(r.partitions()) == 1 {
+		return true
 	}
+	whole = whole && r.count(waitingForTurn, changing) == 0
+	r.settle(ctx)
+	r.accompanied.Store(false)
+	alone := !slices.ContainsFunc(r.partitions(), func(p *partition) bool { s := p.report(); return s.standing != departed && !s.chosen })
+	if !alone {
+		r.accompanied.Store(true)
+	}
+	return turn.Err() == nil && (whole || alone && !shared)
 }
 
 func (r *roster) tellAll(e event) {
@@ -126,11 +154,12 @@ func (r *roster) settle(ctx context.Context) {
 }
 
 // lock waits for the turn, which is to be the active member of a group of its own
-// on the first partition. With one partition there is no order to keep.
-func (r *roster) lock(ctx context.Context) (release func(), ok bool) {
+// on the first partition. With one partition there is no order to keep. The context
+// that it returns has ended unless the member has the turn.
+func (r *roster) lock(ctx context.Context) (turn context.Context, release func()) {
 	partitions := r.partitions()
 	if len(partitions) == 1 {
-		return func() {}, true
+		return ctx, func() {}
 	}
 	ctx, cancel := context.WithTimeout(ctx, sac.TurnWait)
 	defer cancel()
@@ -139,10 +168,10 @@ func (r *roster) lock(ctx context.Context) (release func(), ok bool) {
 	recovery := conn.Recovery{Pool: r.pool, Stream: partitions[0].name, Role: conn.Locking}
 	lease, err := recovery.Attach(reach, func(*conn.Lease) error { return nil })
 	if err != nil {
-		return func() {}, false
+		return reach, func() {}
 	}
-	turn := make(chan struct{})
-	granted := sync.OnceFunc(func() { close(turn) })
+	chosen := make(chan struct{})
+	granted := sync.OnceFunc(func() { close(chosen) })
 	properties := map[string]string{"single-active-consumer": "true", "name": noteName("turn", r.cfg.Group)}
 	sub, err := lease.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, conn.Sink{
 		Update: func(sub *conn.Subscription, correlation uint32, active bool) {
@@ -153,13 +182,14 @@ func (r *roster) lock(ctx context.Context) (release func(), ok bool) {
 		},
 	})
 	if err != nil {
-		return lease.Release, false
+		return ctx, lease.Release
 	}
+	release = func() { sub.Close(); lease.Release() }
 	select {
-	case <-turn:
-		ok = true
+	case <-chosen:
+		return lease.Context(), release
 	case <-lease.Context().Done():
 	case <-ctx.Done():
 	}
-	return func() { sub.Close(); lease.Release() }, ok
+	return ctx, release
 }

@@ -37,6 +37,8 @@ type run struct {
 	deadLetters *producer.Producer
 	turnWanted  chan struct{} // a partition needs the roster
 	suspicious  atomic.Bool   // and seems to have no owner
+	displaced   atomic.Bool   // or has joined again without a turn
+	accompanied atomic.Bool   // the group may have had another member since the last turn
 
 	mu  sync.Mutex
 	err error // the first

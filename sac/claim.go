@@ -46,6 +46,7 @@ func (s *Seat) pursueClaim() {
 	switch {
 	case s.custody == marking: // The beacon may be stored, so the seat must see it through, or release it.
 		if s.closing || s.yielding() {
+			s.parting = released
 			s.enter(releasing)
 			return
 		}

@@ -51,6 +51,7 @@ type holder struct {
 	owes       bool   // a beacon, for the claim in the latest record
 	asked      bool   // a claimant waits for the hand-over
 	superseded bool   // another member has taken the partition
+	parting    stance // of its last beacon
 	proof      time.Time
 	checkedAt  time.Time // when it last knew that no challenge was waiting
 
@@ -61,6 +62,7 @@ type holder struct {
 func (s *Seat) hold(r Record) {
 	s.holder = holder{beacon: s.beacon, answered: r.Claim}
 	s.prove()
+	s.recovered()
 	s.start(s.before.Beacon != 0)
 }
 
@@ -204,12 +206,14 @@ func (s *Seat) finished() {
 	case s.custody == aborting:
 		s.vacate()
 	default:
-		// If nobody is chosen, the beacon stays as it is, so that a standby challenges it.
-		awaited := s.locked() || s.asked
+		s.parting = abandoned
+		if s.locked() || s.asked {
+			s.parting = released
+		}
 		if s.custody == holding && s.locked() {
 			s.rejoin((*Member).Close)
 		}
-		if awaited && s.within(abortAfter, s.proof) {
+		if s.within(abortAfter, s.proof) {
 			s.enter(releasing)
 		} else {
 			s.vacate()
@@ -222,7 +226,7 @@ func (s *Seat) release() {
 	case s.reached(s.since.Add(releaseLimit)):
 		s.vacate()
 	case s.ready():
-		s.beacon = s.beacon.next(released, 0)
+		s.beacon = s.beacon.next(s.parting, 0)
 		s.send(Errand{Beacon: s.beacon})
 	}
 }

@@ -30,14 +30,21 @@ type lookout struct {
 	changing    bool      // the last look found a new sign of life
 	waiting     time.Time // since when messages have waited with no new sign; zero if none do
 	steppedDown bool      // the broker deactivated the seat, and no successor has shown
+	lastClaim   Claim     // the latest that it knew of then
 	stalls      int       // times that it has joined again, with no sign since
 }
 
 // vacate makes the seat a standby.
 func (s *Seat) vacate() {
-	s.lookout = lookout{steppedDown: s.yielding() && !s.member.closing, stalls: s.stalls}
+	s.lookout = lookout{steppedDown: s.yielding() && !s.member.closing, lastClaim: s.record.Claim, stalls: s.stalls}
 	s.enter(vacant)
 	s.nextAt = s.at.Now.Add(min(closeLook, s.lookEvery))
+}
+
+// recovered notes that the partition has an owner. Joining again to bring that about
+// has put the seat last in this partition only.
+func (s *Seat) recovered() {
+	s.plan.Displaced, s.stalls = s.stalls > 0, 0
 }
 
 func (s *Seat) keepLookout() {
@@ -49,10 +56,12 @@ func (s *Seat) keepLookout() {
 func (s *Seat) looked(e Errand, r Record) {
 	s.changing = s.seenAny && (r.Beacon != s.seen.Beacon || r.Offset != s.seen.Offset)
 	s.seen, s.seenAny = r, true
-	s.steppedDown = s.steppedDown && !s.changing && r.Beacon.is(released)
+	unclaimed := r.Claim == s.lastClaim || r.Claim == s.claim
+	s.steppedDown = s.steppedDown && (!s.changing && r.Beacon.is(released) || unclaimed && r.Beacon.hasHolder())
 	switch {
 	case s.changing:
-		s.waiting, s.stalls = time.Time{}, 0
+		s.waiting = time.Time{}
+		s.recovered()
 	case e.Peek && r.Last > r.Offset:
 		s.waiting = s.at.Now
 	}
@@ -66,7 +75,7 @@ func (s *Seat) looked(e Errand, r Record) {
 	switch {
 	case s.steppedDown && !s.within(ownPatience, s.since):
 		s.steppedDown, s.plan.Reorder = false, true
-	case alert && r.Beacon < 0 && waited(holderPatience), r.Beacon.hasHolder() && waited(r.Beacon.due()+holderPatience):
+	case (alert && r.Beacon < 0 || r.Beacon.is(abandoned)) && waited(holderPatience), r.Beacon.hasHolder() && waited(r.Beacon.due()+holderPatience):
 		s.startClaim(challenge, r)
 	case !r.Beacon.hasHolder() && s.member != nil && waited(max(otherPatience, r.Beacon.due()+otherPatience/2)):
 		s.stalls++

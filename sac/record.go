@@ -12,9 +12,10 @@ type Beacon int64
 type stance int64
 
 const (
-	held     stance = iota // the holder answers claims
-	leaving                // it does, and is finishing a hand-over
-	released               // it has committed and stopped
+	held      stance = iota // the holder answers claims
+	leaving                 // it does, and is finishing a hand-over
+	released                // it has committed and stopped
+	abandoned               // it has too, but the broker may choose nobody for a minute
 )
 
 const (
@@ -35,7 +36,7 @@ func (b Beacon) sameHolder(other Beacon) bool { return b < 0 && b>>holderShift =
 func (b Beacon) is(s stance) bool             { return b < 0 && stance(b>>stanceShift&3) == s }
 
 // hasHolder reports whether a member may be handling messages that will stop if asked.
-func (b Beacon) hasHolder() bool { return b < 0 && !b.is(released) }
+func (b Beacon) hasHolder() bool { return b.is(held) || b.is(leaving) }
 
 func (b Beacon) step() int { return int(b & 7) }
 

@@ -78,6 +78,8 @@ type Plan struct {
 	// no owner. Reorder asks for a turn for the same reason, and Reconnect for the
 	// connection of the former membership to be ended, in case the broker has kept it.
 	Ownerless, Reorder, Reconnect bool
+	// Displaced asks for a turn, since the seat has joined again without one.
+	Displaced bool
 	// Wake is when to send a Tick, if no other event comes first. Zero is never.
 	Wake time.Time
 	// Done says that the seat has left for good.

@@ -90,7 +90,7 @@ func (s *seat) step(e sac.Event) {
 	}
 	plan := s.Step(e, sac.Moment{Now: w.now, Heard: s.heard, Busy: s.busy, Behind: s.handled > s.committed, Committed: s.committed, Attempted: s.committed})
 	s.hold = plan.Hold
-	for name, happened := range map[string]bool{"abort": plan.Abort, "leave": plan.Leave, "reorder": plan.Reorder, "ownerless": plan.Ownerless, "done": plan.Done} {
+	for name, happened := range map[string]bool{"abort": plan.Abort, "leave": plan.Leave, "reorder": plan.Reorder, "ownerless": plan.Ownerless, "displaced": plan.Displaced, "done": plan.Done} {
 		if happened && !slices.Contains(s.log, name) {
 			s.log = append(s.log, name)
 		}
@@ -314,5 +314,61 @@ func TestNoTwoSeatsHandleAtOnce(t *testing.T) {
 				w.run(time.Duration(w.random.Int64N(int64(20*time.Millisecond)<<w.random.IntN(10))), nil)
 			}
 		})
+	}
+}
+
+func TestAnOwnerThatLeavesWithoutTheLockIsSucceededAtOnce(t *testing.T) {
+	w, s := owned(t, 2)
+	s[0].step(sac.Event{Kind: sac.Disconnected})
+	s[1].step(sac.Event{Kind: sac.LeaderMoved})
+	w.run(time.Second, nil)
+	s[0].step(sac.Event{Kind: sac.Closed})
+	w.run(time.Second, nil)
+	if !w.record.Beacon.Settled(time.Second) {
+		t.Error("its beacon would hold up every turn")
+	}
+	s[1].update(true)
+	w.takesOver(s[1], 0, 400*time.Millisecond)
+}
+
+func TestAStandbyThatSawNoNodeFailTakesAnAbandonedPartition(t *testing.T) {
+	w, s := owned(t, 2)
+	s[0].step(sac.Event{Kind: sac.Disconnected})
+	w.run(time.Second, nil)
+	s[0].step(sac.Event{Kind: sac.Closed})
+	w.record.Last = 10
+	w.run(time.Second, nil)
+	w.takesOver(s[1], 7*time.Second, 40*time.Second)
+}
+
+func TestAClaimantThatIsDeactivatedAsksForATurnIfNobodyFollows(t *testing.T) {
+	for _, followed := range []bool{false, true} {
+		w, s := owned(t, 3)
+		s[0].dead = true
+		s[1].update(true)
+		w.run(time.Second, nil)
+		s[1].update(false)
+		if followed {
+			s[2].update(true)
+		}
+		w.run(4*time.Second, nil)
+		if slices.Contains(s[1].log, "reorder") == followed {
+			t.Errorf("followed is %t, and it did %v", followed, s[1].log)
+		}
+	}
+}
+
+func TestASeatThatJoinedAgainAsksForItsPlaceOnceThereIsAnOwner(t *testing.T) {
+	w, s := newWorld(t, 1, 1)
+	w.record.Last = 5
+	w.run(time.Minute, func() bool { return slices.Contains(s[0].log, "ownerless") })
+	w.run(time.Second, nil)
+	if slices.Contains(s[0].log, "displaced") {
+		t.Fatal("it asked while the partition had no owner")
+	}
+	s[0].update(true)
+	w.run(time.Second, nil)
+	if !slices.Contains(s[0].log, "displaced") {
+		t.Errorf("it did only %v", s[0].log)
 	}
 }
