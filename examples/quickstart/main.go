@@ -3,7 +3,8 @@
 //
 //	go run ./examples/quickstart
 //
-// It starts a throwaway broker unless WARREN_URL names one.
+// It starts a throwaway broker unless WARREN_URL names one. If there is no way to
+// run RabbitMQ, it uses a fake cluster in memory.
 package main
 
 import (
@@ -17,8 +18,8 @@ import (
 	"os/signal"
 	"slices"
 
-	"github.com/warren/warren/brokertest"
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/examples/internal/demo"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -35,13 +36,12 @@ func run() (err error) {
 	defer stop()
 	url := os.Getenv("WARREN_URL")
 	if url == "" {
-		log.Print("starting a throwaway broker; the first run may have to download it")
-		broker, err := brokertest.Start(ctx, brokertest.Config{})
+		broker, err := demo.StartBroker(ctx)
 		if err != nil {
 			return err
 		}
 		defer broker.Close()
-		url = broker.URL()
+		url = broker.URL
 	}
 
 	cluster, err := superstream.Connect(ctx, superstream.Config{URLs: []string{url}})

@@ -86,7 +86,7 @@ func files(t *testing.T, suffix string) (paths []string) {
 func TestTheCoreLinksOnlyItsOwnFewModules(t *testing.T) {
 	allowed := []string{buildinfo.Module, "github.com/klauspost/compress", "github.com/pierrec/lz4/v4", "github.com/spaolacci/murmur3", "golang.org/x/sync"}
 	linked := strings.Fields(run(t, root, nil, "go", "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}",
-		"./superstream", "./topology", "./partition", "./producer", "./consumer", "./sac", "./codec"))
+		"./superstream", "./topology", "./partition", "./producer", "./consumer", "./sac", "./codec", "./fakecluster"))
 	for _, path := range linked {
 		if !slices.Contains(allowed, path) {
 			t.Errorf("the core links %s", path)

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/warren/warren/brokertest"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
@@ -40,13 +39,12 @@ func Connect(ctx context.Context, cfg superstream.Config) (*superstream.Cluster,
 func Scratch(run func(ctx context.Context, cluster *superstream.Cluster, stream string) error) {
 	Main(func(ctx context.Context) error {
 		if os.Getenv("WARREN_URL") == "" {
-			log.Print("starting a throwaway broker")
-			broker, err := brokertest.Start(ctx, brokertest.Config{})
+			broker, err := StartBroker(ctx)
 			if err != nil {
 				return err
 			}
 			defer broker.Close()
-			if err := errors.Join(os.Setenv("WARREN_URL", broker.URL()), os.Setenv("WARREN_AMQP_URL", broker.AMQPURL())); err != nil {
+			if err := errors.Join(os.Setenv("WARREN_URL", broker.URL), os.Setenv("WARREN_AMQP_URL", broker.AMQPURL)); err != nil {
 				return err
 			}
 		}

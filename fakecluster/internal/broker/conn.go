@@ -40,6 +40,10 @@ type conn struct {
 	subs        []*subscription
 	watched     map[*stream]bool // streams whose leaders it has asked
 
+	// After a thaw, the frames that had piled up still go to the leaders of before.
+	backlog int
+	deposed map[*stream]bool
+
 	grouped     bool // it has joined a group
 	updates     []update
 	correlation uint32
@@ -56,7 +60,7 @@ const (
 
 func (b *Broker) accept(n *node) *conn {
 	b.accepted++
-	c := &conn{b: b, id: b.accepted, node: n, publishers: map[uint8]*publisher{}, watched: map[*stream]bool{}}
+	c := &conn{b: b, id: b.accepted, node: n, publishers: map[uint8]*publisher{}, watched: map[*stream]bool{}, deposed: map[*stream]bool{}}
 	c.socket = &socket{c: c}
 	c.socket.changed.L = &b.mu
 	b.conns = append(b.conns, c)
@@ -147,6 +151,7 @@ func (c *conn) step() (progress bool) {
 		c.socket.changed.Broadcast()
 	}
 	in.Next(c.needs)
+	c.backlog = max(c.backlog-c.needs, 0)
 	return true
 }
 
@@ -180,6 +185,9 @@ func (c *conn) forget() {
 
 // evict has the connection drop what it has on a stream whose replicas have stopped.
 func (c *conn) evict(s *stream) {
+	if c.node.state == abandoned && c.watched[s] {
+		c.deposed[s] = true
+	}
 	c.post(func() {
 		affected := c.watched[s]
 		delete(c.watched, s)

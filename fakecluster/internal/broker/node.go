@@ -82,6 +82,9 @@ func (b *Broker) Resume(i int) {
 		case frozen:
 			n.enter(up)
 		case abandoned:
+			for _, c := range b.connsOf(n) {
+				c.backlog = c.socket.toBroker.size()
+			}
 			b.regain(n)
 		case up, down:
 		}

@@ -7,7 +7,7 @@ func (c *conn) storeOffset(q *request) outcome {
 	name, streamName, offset := q.Text(), q.Text(), q.Uint64()
 	s, code := c.b.find(streamName)
 	switch {
-	case q.Err() != nil || code != wire.OK || len(name) > wire.MaxName:
+	case q.Err() != nil || code != wire.OK || len(name) > wire.MaxName || c.backlog > 0 && c.deposed[s]:
 	case s.leader.node.state != up:
 		return later
 	default:
