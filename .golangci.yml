@@ -110,8 +110,10 @@ linters:
             - { pkg: github.com/warren/warren/cmd/warren/internal/queues, desc: only main imports the command's parts }
             - { pkg: github.com/warren/warren/cmd/warren/internal/shovels, desc: only main imports the command's parts }
         test-only:
-          files: ["$all", "!$test", "!**/examples/**", "!**/benchmarks/**", "!**/brokertest/**", "!**/internal/testutil/**"]
+          files: ["$all", "!$test", "!**/examples/**", "!**/benchmarks/**", "!**/brokertest/**", "!**/internal/testutil/**", "!**/fakecluster/**", "!**/internal/sim/**"]
           deny:
+            - { pkg: github.com/warren/warren/fakecluster, desc: "for tests, examples and benchmarks" }
+            - { pkg: github.com/warren/warren/internal/sim, desc: "for tests, examples and benchmarks" }
             - { pkg: github.com/warren/warren/brokertest, desc: "for tests, examples and benchmarks" }
             - { pkg: github.com/warren/warren/internal/testutil, desc: "for tests, examples and benchmarks" }
             - { pkg: github.com/rabbitmq/rabbitmq-stream-go-client, desc: "for tests, examples and benchmarks" }
@@ -209,6 +211,16 @@ linters:
           files: ["**/internal/{amqp10,wire}/*.go", "!$test"]
           deny:
             - { pkg: github.com/warren/warren/internal/conn, desc: imports point down }
+        # The fake links no module that the core does not, and knows nothing of the client.
+        fakecluster:
+          list-mode: strict
+          files: ["**/fakecluster/**", "!$test"]
+          allow:
+            - $gostd
+            - github.com/warren/warren/fakecluster
+            - github.com/warren/warren/internal/errs
+            - github.com/warren/warren/internal/wire
+            - github.com/warren/warren/superstream$
         brokertest:
           list-mode: strict
           files: ["**/brokertest/**", "!$test"]

@@ -1,0 +1,56 @@
+package sim_test
+
+import (
+	"flag"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/warren/warren/internal/sim"
+	"github.com/warren/warren/internal/testutil"
+)
+
+var (
+	seedsFlag = flag.Uint64("seeds", 0, "how many seeds to run (default 300, or 10 with -race or -short)")
+	firstFlag = flag.Uint64("first", 1, "the first seed")
+)
+
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(1000) // A run keeps little and discards much.
+	testutil.Main(m)
+}
+
+func seeds() uint64 {
+	info, _ := debug.ReadBuildInfo()
+	switch {
+	case *seedsFlag > 0:
+		return *seedsFlag
+	case testing.Short() || info != nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}):
+		return 10
+	}
+	return 300
+}
+
+// sweep runs a workload through the seeds, on every core.
+func sweep(t *testing.T, workload func() sim.Workload) {
+	var (
+		taken   atomic.Uint64
+		workers sync.WaitGroup
+	)
+	count := seeds()
+	for range runtime.GOMAXPROCS(0) {
+		workers.Go(func() {
+			for n := taken.Add(1); n <= count; n = taken.Add(1) {
+				seed := *firstFlag + n - 1
+				t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { sim.Run(t, sim.Generate(seed), workload()) })
+			}
+		})
+	}
+	workers.Wait()
+}
+
+func TestGroup(t *testing.T) { sweep(t, func() sim.Workload { return new(sim.Group) }) }
