@@ -11,6 +11,7 @@ import (
 // gate, and what it has last said of itself.
 type partition struct {
 	name     string
+	index    int
 	position Position
 	late     bool // it was added during the run
 	gate     dispatch.Gate
@@ -36,8 +37,8 @@ type report struct {
 	trouble    error
 }
 
-func newPartition(name string, position Position, late bool) *partition {
-	return &partition{name: name, position: position, late: late, events: make(chan event, 16), gone: make(chan struct{})}
+func newPartition(name string, index int, position Position, late bool) *partition {
+	return &partition{name: name, index: index, position: position, late: late, events: make(chan event, 16), gone: make(chan struct{})}
 }
 
 // post gives the loop an event, unless it has ended.

@@ -132,7 +132,7 @@ func (c *Consumer) add(r *run, loops *sync.WaitGroup, names, original []string) 
 	had := len(c.partitions)
 	for _, name := range names {
 		if c.partition(name) == nil {
-			c.partitions = append(c.partitions, newPartition(name, r.cfg.startOf(name, slices.Contains(original, name)), had > 0))
+			c.partitions = append(c.partitions, newPartition(name, len(c.partitions), r.cfg.startOf(name, slices.Contains(original, name)), had > 0))
 		}
 	}
 	r.share.Store(int64(max(r.cfg.BufferBytes/len(c.partitions), 1)))

@@ -195,7 +195,7 @@ func untilAvailable(ctx context.Context, r *run, p *partition, t *term, use func
 // supply keeps the feed filled until intake ends, over one lease after another.
 func (t *term) supply() {
 	recovery := conn.Recovery{
-		Pool: t.pool, Stream: t.p.name, Role: conn.Consuming, Persist: t.p.late || t.cfg.Group != "",
+		Pool: t.pool, Stream: t.p.name, Role: conn.Consuming, Index: t.p.index, Persist: t.p.late || t.cfg.Group != "",
 		Failed: func(err error) { t.p.post(troubled{readerPart, t, err}) },
 	}
 	err := recovery.Keep(t.intake, func(l *conn.Lease) error {

@@ -82,7 +82,7 @@ func TestMetricsFollowConfirmsReconnectsAndOwnership(t *testing.T) {
 
 	e.Proxy.Cut()
 	r.await(2, "warren_reconnects_total", `warren_role="producer"`)
-	r.await(3, "warren_connections_lost_total", `warren_role="consumer"`) // For reading, locks and offsets.
+	r.await(4, "warren_connections_lost_total", `warren_role="consumer"`) // Two for reading, and those for locks and offsets.
 	failures <- consumer.Outage(superstream.ErrUnavailable)
 	failures <- consumer.ErrOwnershipLost
 	e.Send(p, 40, 41)

@@ -136,7 +136,7 @@ func (p *Pool) remember(nodes []string) {
 	for _, node := range nodes {
 		known := slices.ContainsFunc(p.entries, func(t target) bool { return t.addr == node })
 		if node != "" && !known && len(p.entries) < maxEntries {
-			p.entries = append(p.entries, target{node, false, Control})
+			p.entries = append(p.entries, target{addr: node, role: Control})
 		}
 	}
 }

@@ -18,6 +18,10 @@ const dialPatience = 200 * time.Millisecond
 // a reader, a peek and one of each being closed.
 const consumerShare = 64
 
+// readerSlots is how many connections to one node a consumer's partitions are spread
+// over, since the broker serves each connection from one process.
+const readerSlots = 4
+
 // Lease is the use of a connection for one stream. It ends when it is
 // released, when the connection does, or when the stream leaves that node.
 type Lease struct {
@@ -94,7 +98,7 @@ func (c *Conn) evict(stream string, cause error) {
 }
 
 // lease finds a node that has the stream, and a connection to it with room.
-func (p *Pool) lease(ctx context.Context, stream string, role Role, onLeader bool) (*Lease, error) {
+func (p *Pool) lease(ctx context.Context, stream string, role Role, onLeader bool, slot int) (*Lease, error) {
 	errSlow := errors.New("slow")
 	for try := rand.IntN(1 << 16); ; try++ {
 		placement, err := p.locate(ctx, stream)
@@ -103,18 +107,20 @@ func (p *Pool) lease(ctx context.Context, stream string, role Role, onLeader boo
 		}
 		nodes := []string{placement.Leader}
 		if !onLeader {
-			nodes = append(p.rank(placement.Replicas, role, try), placement.Leader)
+			nodes = append(p.rank(placement.Replicas, role, slot, try), placement.Leader)
 		}
 		var slow bool
 		for _, node := range nodes {
 			patient, cancel := context.WithTimeoutCause(ctx, dialPatience, errSlow)
 			var l *Lease
-			err = p.acquire(patient, target{node, false, role}, func(c *Conn) bool {
+			take := func(c *Conn) bool {
 				l = p.newLease(c, stream, node)
 				return l != nil
-			})
+			}
+			t := target{addr: node, role: role, slot: slot}
+			err = p.acquire(patient, t, take)
 			cancel()
-			if err == nil {
+			if err == nil || !errors.Is(err, errSlow) && p.inAnySlot(t, take) { // The node may be at its connection limit.
 				return l, nil
 			}
 			if errors.Is(err, errSlow) || ctx.Err() != nil {
@@ -130,9 +136,21 @@ func (p *Pool) lease(ctx context.Context, stream string, role Role, onLeader boo
 	}
 }
 
+// inAnySlot offers take the connections that exist, whatever their slot.
+func (p *Pool) inAnySlot(t target, take func(*Conn) bool) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for t.slot = range readerSlots {
+		if slices.ContainsFunc(p.conns[t], func(c *Conn) bool { return c.usable() && take(c) }) {
+			return true
+		}
+	}
+	return false
+}
+
 // rank orders replicas for a reader: in rotation, so that readers spread out,
 // but with those that are still being dialled last.
-func (p *Pool) rank(replicas []string, role Role, try int) []string {
+func (p *Pool) rank(replicas []string, role Role, slot, try int) []string {
 	if len(replicas) == 0 {
 		return nil
 	}
@@ -141,7 +159,7 @@ func (p *Pool) rank(replicas []string, role Role, try int) []string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	pending := func(node string) int {
-		if p.dials[target{node, false, role}] != nil {
+		if p.dials[target{addr: node, role: role, slot: slot}] != nil {
 			return 1
 		}
 		return 0

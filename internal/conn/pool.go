@@ -44,6 +44,7 @@ type target struct {
 	addr string
 	seed bool // addr is to be dialled as it is; otherwise it is a node's advertised one
 	role Role
+	slot int // which of a node's readerSlots
 }
 
 // dial is a connection attempt, which all who need it share.
@@ -59,7 +60,7 @@ func Connect(ctx context.Context, cfg Config) (*Pool, error) {
 	p.tokens = tokenCache{lock: semaphore.NewWeighted(1), backoff: retry.Backoff{First: minRenewal, Max: maxRenewal}}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	for _, seed := range cfg.Seeds {
-		p.entries = append(p.entries, target{seed, true, Control})
+		p.entries = append(p.entries, target{addr: seed, seed: true, role: Control})
 	}
 	if _, err := p.Control(ctx); err != nil {
 		p.Close()

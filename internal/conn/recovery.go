@@ -45,6 +45,9 @@ type Recovery struct {
 	Role   Role
 	// OnLeader makes a consumer read from the leader, where all other roles go.
 	OnLeader bool
+	// Index is a reader's place among its consumer's partitions, by which they are
+	// spread over connections.
+	Index int
 	// Persist skips the first Attach's impatience.
 	Persist bool
 	// Failed, if set, sees each failure that is going to be retried.
@@ -152,7 +155,7 @@ func (l *Lease) Wait(ctx context.Context) error {
 }
 
 func (r *Recovery) try(ctx context.Context, attach func(*Lease) error) (*Lease, error) {
-	l, err := r.Pool.lease(ctx, r.Stream, r.Role, r.OnLeader || r.Role != Consuming)
+	l, err := r.Pool.lease(ctx, r.Stream, r.Role, r.OnLeader || r.Role != Consuming, r.Index%readerSlots)
 	if err != nil {
 		return nil, err
 	}

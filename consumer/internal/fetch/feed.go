@@ -82,6 +82,7 @@ type Feed struct {
 	records    int64 // messages in the queue
 	held       Cost  // queued, or with the handler
 	compressed bool  // it has had a sub-entry to inflate
+	lately     lately
 	flow       *flow // of the current subscription; nil without one
 }
 
@@ -216,6 +217,9 @@ func (f *Feed) receive(fl *flow, c wire.Chunk, buf *bufpool.Buffer) {
 	it := item{chunk: c, buf: buf}
 	f.push(it)
 	f.mark, f.at.NotBefore = c, 0
+	if !f.cfg.Reuse {
+		f.lately.add(buf, time.Now(), int(f.cfg.Share.Load()))
+	}
 	fl.arrived(it.cost())
 	f.grant()
 }
@@ -254,6 +258,7 @@ func (f *Feed) Tend(ctx context.Context, node Node) (err error) {
 		case <-ctx.Done():
 			err = context.Cause(ctx)
 		case <-timer.C:
+			f.forget()
 			err = quiet.run(ctx)
 			timer.Reset(quiet.interval())
 		case <-f.needy:
@@ -265,7 +270,14 @@ func (f *Feed) Tend(ctx context.Context, node Node) (err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.halt()
+	f.lately = lately{}
 	return err
+}
+
+func (f *Feed) forget() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.lately.trim(time.Now(), int(f.cfg.Share.Load()))
 }
 
 // starved reports whether the subscription was halted, and there is room again.
