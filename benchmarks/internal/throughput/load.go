@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -193,14 +194,17 @@ func (l load) readOnce(ctx context.Context, c rig.Client, j rig.Job, m *meter, f
 	}
 	ctx, finish := context.WithCancel(ctx)
 	defer finish()
-	m.start()
+	start := sync.OnceFunc(m.start) // Every contender is timed from its first message, not from connecting.
 	count := func(partition string, messages, bytes int64) {
 		i := rig.PartitionIndex(partition)
 		t := &tallies[i]
 		t.messages += messages
 		t.bytes += bytes
-		if t.messages == messages && first != nil {
-			first()
+		if t.messages == messages {
+			start()
+			if first != nil {
+				first()
+			}
 		}
 		if t.messages == j.Stored.Counts[i] && open.Add(-1) == 0 {
 			m.stop(j.Stored.Total())
@@ -229,8 +233,9 @@ func (l load) consumeRaw(ctx context.Context, j rig.Job, m *meter) error {
 			return err
 		}
 		var total atomic.Int64
-		m.start()
+		start := sync.OnceFunc(m.start)
 		err = links.Read(j.Stored.Ends, func(_ int, c raw.Chunk) error {
+			start()
 			var n int64
 			err := c.Messages(func([]byte) { n++ })
 			total.Add(n)
