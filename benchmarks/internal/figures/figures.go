@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,7 +17,6 @@ import (
 
 	"github.com/warren/warren/benchmarks/internal/chaos"
 	"github.com/warren/warren/benchmarks/internal/report"
-	"github.com/warren/warren/benchmarks/internal/rig"
 	"github.com/warren/warren/benchmarks/internal/soak"
 	"github.com/warren/warren/benchmarks/internal/throughput"
 )
@@ -29,7 +27,7 @@ const (
 	figuresEnd   = "<!-- End of the written part -->\n"
 )
 
-// sections orders the page, and must name every suite but the headline and the targets.
+// sections orders the full tables, and must name every suite that is not picked from others.
 var sections = []section{
 	{"Message size", []string{"size"}},
 	{"Partitions", []string{"partitions"}},
@@ -62,16 +60,17 @@ type figures struct {
 
 // Command returns the report command.
 func Command() *cobra.Command {
-	var page string
+	var page, readme, tables string
 	cmd := &cobra.Command{
 		Use:   "report DIR...",
 		Short: "Turn saved results into the tables and charts of docs/performance.md",
-		Long: `Turn each results.json, chaos.json and soak.json under the directories into the tables of a page, and
-into charts in the folder "charts" beside it. Where a scenario was run twice, the newer run counts.`,
+		Long: `Turn each results.json under the directories into the figures of a page and of the README, and into
+charts in the folder "charts" beside the page. --tables writes every figure, with those of each chaos.json
+and soak.json, to a file of its own. Where a scenario was run twice, the newer run counts.`,
 		Example: "  go run ./benchmarks report results",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: func(_ *cobra.Command, dirs []string) error {
-			f := figures{charts: map[string][]byte{}}
+		RunE: func(cmd *cobra.Command, dirs []string) error {
+			var f figures
 			for _, dir := range dirs {
 				if err := filepath.WalkDir(dir, f.load); err != nil {
 					return err
@@ -80,10 +79,16 @@ into charts in the folder "charts" beside it. Where a scenario was run twice, th
 			if len(f.reports)+len(f.chaos)+len(f.soaks) == 0 {
 				return errors.New("found no results.json, chaos.json or soak.json; --out saves them")
 			}
-			return f.publish(page)
+			slices.SortStableFunc(f.reports, func(a, b report.Report) int { return a.Started.Compare(b.Started) })
+			if flags := cmd.Flags(); flags.Changed("page") && !flags.Changed("readme") {
+				readme = ""
+			}
+			return f.publish(page, readme, tables)
 		},
 	}
 	cmd.Flags().StringVar(&page, "page", filepath.Join("docs", "performance.md"), "the page to rewrite")
+	cmd.Flags().StringVar(&readme, "readme", "README.md", "the README to rewrite; none by default if --page is given")
+	cmd.Flags().StringVar(&tables, "tables", "", "a file for the full tables")
 	return cmd
 }
 
@@ -125,25 +130,49 @@ func loadInto[T any](all *[]T, path string, whole func(T) bool) error {
 	return nil
 }
 
-func (f *figures) publish(page string) error {
-	data, err := os.ReadFile(page)
+func (f *figures) publish(page, readme, tables string) error {
+	var err error
+	if len(f.reports) > 0 {
+		err = f.rewrite(page, f.writeSummary)
+	}
+	if readme != "" && len(f.results(throughput.HeadlinePublish)) > 0 {
+		err = errors.Join(err, f.rewrite(readme, f.writeHeadline))
+	}
+	if tables != "" {
+		text, chartsErr := f.render(tables, func() {
+			f.writeComparisons()
+			f.writeFaults()
+		})
+		err = errors.Join(err, chartsErr, os.WriteFile(tables, []byte(text), 0o644))
+	}
+	return err
+}
+
+// render returns the text that write makes for a file, and saves its charts beside that.
+func (f *figures) render(file string, write func()) (text string, err error) {
+	f.text.Reset()
+	f.charts = map[string][]byte{}
+	write()
+	dir := filepath.Join(filepath.Dir(file), "charts")
+	for name, chart := range f.charts {
+		err = errors.Join(err, os.MkdirAll(dir, 0o755), os.WriteFile(filepath.Join(dir, name+".svg"), chart, 0o644))
+	}
+	return f.text.String(), err
+}
+
+// rewrite replaces the written part of a file.
+func (f *figures) rewrite(file string, write func()) error {
+	data, err := os.ReadFile(file)
 	if err != nil {
 		return err
 	}
 	before, rest, _ := strings.Cut(strings.ReplaceAll(string(data), "\r\n", "\n"), figuresBegin)
 	_, after, found := strings.Cut(rest, figuresEnd)
 	if !found {
-		return fmt.Errorf("%s must have the lines %q and %q", page, figuresBegin, figuresEnd)
+		return fmt.Errorf("%s must have the lines %q and %q", file, figuresBegin, figuresEnd)
 	}
-	slices.SortStableFunc(f.reports, func(a, b report.Report) int { return a.Started.Compare(b.Started) })
-	f.writeComparisons()
-	f.writeFaults()
-	dir := filepath.Join(filepath.Dir(page), "charts")
-	err = os.MkdirAll(dir, 0o755)
-	for name, chart := range f.charts {
-		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name+".svg"), chart, 0o644))
-	}
-	return errors.Join(err, os.WriteFile(page, []byte(before+figuresBegin+"\n"+f.text.String()+figuresEnd+after), 0o644))
+	text, err := f.render(file, write)
+	return errors.Join(err, os.WriteFile(file, []byte(before+figuresBegin+"\n"+text+figuresEnd+after), 0o644))
 }
 
 func (f *figures) printf(format string, args ...any) { fmt.Fprintf(&f.text, format, args...) }
@@ -214,7 +243,7 @@ func (f *figures) writeComparisons() {
 		}
 	}
 	f.printf("### Targets\n\n")
-	f.tables(append(report.TargetRows(all), f.partitionTargets()...))
+	f.tables(report.TargetRows(all))
 	f.printf("### How these were taken\n\n")
 	runs := [][]string{{"command", "broker and machine"}}
 	for _, r := range f.reports {
@@ -223,27 +252,9 @@ func (f *figures) writeComparisons() {
 	f.tables(runs, report.NoteRows(all))
 }
 
-// partitionTargets are those that compare scenarios, not contenders.
-func (f *figures) partitionTargets() (rows [][]string) {
-	for _, work := range []string{"publish", "consume"} {
-		results := f.results(work+"/partitions=3", work+"/partitions=30", work+"/partitions=300")
-		if len(results) < 3 {
-			continue
-		}
-		least, most := math.Inf(1), 0.0
-		for _, r := range results {
-			cpu := r.Median(rig.NameWarren, report.CPU)
-			least, most = min(least, cpu), max(most, cpu)
-		}
-		outcome := report.Outcome{Target: fmt.Sprintf("CPU per message within 2x (it is %.2fx)", most/least), Met: most <= 2*least}
-		rows = append(rows, report.TargetRows([]report.Result{{Scenario: work + "/partitions=3, 30, 300", Targets: []report.Outcome{outcome}}})[1])
-	}
-	return rows
-}
-
 func (f *figures) writeFaults() {
 	if len(f.chaos) > 0 {
-		f.printf("### Under faults\n\n%s [The failure ledger](#the-failure-ledger) defines the rows.\n\n", chaos.ResumeLegend)
+		f.printf("### Under faults\n\n%s\n\n", chaos.ResumeLegend)
 	}
 	for _, r := range f.chaos {
 		f.printf("`%s`: %v.\n\n", r.Command, r)

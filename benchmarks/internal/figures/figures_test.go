@@ -20,9 +20,18 @@ import (
 func TestEverySuiteHasASection(t *testing.T) {
 	for _, s := range throughput.Scenarios {
 		for _, suite := range s.Suites {
-			if suite != "headline" && suite != "targets" && !slices.ContainsFunc(sections, func(s section) bool { return slices.Contains(s.suites, suite) }) {
+			if suite != "headline" && suite != "targets" && suite != throughput.PageSuite && !slices.ContainsFunc(sections, func(s section) bool { return slices.Contains(s.suites, suite) }) {
 				t.Errorf("%s is in the suite %q, which the page would leave out", s.Name, suite)
 			}
+		}
+	}
+}
+
+func TestThePageSuiteHasEveryWorkloadOfThePage(t *testing.T) {
+	suite, _ := throughput.Select([]string{throughput.PageSuite})
+	for _, w := range slices.Concat(rates, latencies) {
+		if !slices.ContainsFunc(suite, func(s *throughput.Scenario) bool { return s.Name == w.scenario }) {
+			t.Errorf("%s would not be measured", w.scenario)
 		}
 	}
 }
@@ -50,22 +59,30 @@ func TestReportRewritesOnlyItsPartOfThePage(t *testing.T) {
 	save("b/results.json", run(1, 900e3))
 	save("chaos.json", chaos.Report{Format: report.Format, Faults: []string{"cut"}, Clients: []chaos.Outcome{{Client: rig.NameWarren, Verdict: ledger.Verdict{Lost: 7}}}})
 	save("soak.json", soak.Report{Format: report.Format, Readings: make([]soak.Vitals, soak.MinReadings), Error: "a gap"})
-	page := filepath.Join(dir, "page.md")
-	if err := os.WriteFile(page, []byte("before\n"+figuresBegin+"stale\n"+figuresEnd+"after\n"), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := rigtest.Run(t, Command(), dir, "--page", page); err != nil {
-		t.Fatal(err)
-	}
-	data, _ := os.ReadFile(page)
-	got := string(data)
-	for _, want := range []string{"before\n" + figuresBegin, "| 500k/s | 200k/s (2.50x) |", "| 3x | **missed** |", "| lost | 7 |", "a gap", figuresEnd + "after\n"} {
-		if !strings.Contains(got, want) {
-			t.Errorf("no %q in:\n%s", want, got)
+	page, readme, tables := filepath.Join(dir, "page.md"), filepath.Join(dir, "README.md"), filepath.Join(dir, "tables.md")
+	for _, file := range []string{page, readme} {
+		if err := os.WriteFile(file, []byte("before\n"+figuresBegin+"stale\n"+figuresEnd+"after\n"), 0o600); err != nil {
+			t.Fatal(err)
 		}
 	}
-	if strings.Contains(got, "stale") || strings.Contains(got, "900k") {
-		t.Errorf("old figures are left:\n%s", got)
+	if _, err := rigtest.Run(t, Command(), dir, "--page", page, "--readme", readme, "--tables", tables); err != nil {
+		t.Fatal(err)
+	}
+	for file, wants := range map[string][]string{
+		page:   {"before\n" + figuresBegin, "| publish 100 B | 500k/s | 2.5x |", figuresEnd + "after\n"},
+		readme: {"before\n" + figuresBegin, "| 500k/s | 200k/s | 2.5x |", figuresEnd + "after\n"},
+		tables: {"| 500k/s | 200k/s (2.50x) |", "| 3x | **missed** |", "| lost | 7 |", "a gap"},
+	} {
+		data, _ := os.ReadFile(file)
+		got := string(data)
+		for _, want := range wants {
+			if !strings.Contains(got, want) {
+				t.Errorf("no %q in:\n%s", want, got)
+			}
+		}
+		if strings.Contains(got, "stale") || strings.Contains(got, "900k") {
+			t.Errorf("old figures are left:\n%s", got)
+		}
 	}
 	for _, chart := range []string{"headline", "size", "soak"} {
 		if _, err := os.Stat(filepath.Join(dir, "charts", chart+".svg")); err != nil {

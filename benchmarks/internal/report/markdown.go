@@ -109,14 +109,14 @@ func wide(results []Result, latency bool, costs []string, cell func(Result, Entr
 
 // TargetRows has a row for each target.
 func TargetRows(results []Result) [][]string {
-	rows := [][]string{{"scenario", "target", "result"}}
+	rows := [][]string{{"scenario", "target", "result", "reached"}}
 	for _, r := range results {
 		for _, o := range r.Targets {
 			verdict := "**missed**"
 			if o.Met {
 				verdict = "met"
 			}
-			rows = append(rows, []string{r.Scenario, o.Target, verdict})
+			rows = append(rows, []string{r.Scenario, o.Target, verdict, o.Reached})
 		}
 	}
 	return rows

@@ -112,6 +112,16 @@ func (r Result) Median(contender string, m Metric) float64 {
 	return math.NaN()
 }
 
+// Spread shows half the range of a contender's runs, if it has several.
+func (r Result) Spread(contender string, m Metric) string {
+	for _, e := range r.Entries {
+		if e.Contender == contender {
+			return e.spread(m)
+		}
+	}
+	return ""
+}
+
 // Ratio is the first contender's median over another's.
 func (r Result) Ratio(contender string, m Metric) float64 {
 	return r.Entries[0].median(m) / r.Median(contender, m)

@@ -34,7 +34,8 @@ func Command() *cobra.Command {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 		RunE: func(cmd *cobra.Command, names []string) error {
-			if slices.Contains(names, targetsSuite) && !cmd.Flags().Changed("duration") {
+			h.brief = slices.Contains(names, targetsSuite) || slices.Contains(names, PageSuite)
+			if h.brief && !cmd.Flags().Changed("duration") {
 				h.duration = targetsDuration
 			}
 			if smoke {
@@ -52,7 +53,7 @@ func Command() *cobra.Command {
 	flags.StringVar(&h.managementURL, "management-url", "", "with --url: its management URL, for the shovel scenarios")
 	flags.StringVar(&h.caFile, "tls-ca", "", "with a TLS --url: PEM file of the authorities to trust")
 	flags.IntVar(&h.runs, "runs", 5, "runs of each contender")
-	flags.DurationVar(&h.duration, "duration", 1500*time.Millisecond, "length of a run; "+targetsDuration.String()+" with targets")
+	flags.DurationVar(&h.duration, "duration", 1500*time.Millisecond, "length of a run; "+targetsDuration.String()+" with targets or page")
 	flags.Float64Var(&h.scale, "scale", 1, "multiplies the fixed amounts: stored messages, and the length of stalls")
 	flags.StringSliceVar(&h.clients, "clients", nil, "run only these contenders, such as warren,peer,ceiling")
 	flags.StringSliceVar(&h.rows, "rows", nil, "run only those of the scenarios that match one of these patterns, such as 'consume/*,service/*'")

@@ -32,6 +32,8 @@ type harness struct {
 	out                    string
 	profile                bool
 
+	// brief leaves out, unless it is named, the contender that no target needs.
+	brief    bool
 	progress io.Writer
 	dir      string
 	broker   *brokertest.Broker
@@ -70,7 +72,10 @@ func (h *harness) run(ctx context.Context, chosen []*Scenario) (r report.Report,
 }
 
 func (h *harness) wants(c contender) bool {
-	return len(h.clients) == 0 || slices.Contains(h.clients, c.name)
+	if len(h.clients) > 0 {
+		return slices.Contains(h.clients, c.name)
+	}
+	return !h.brief || c.name != rig.NameReuse
 }
 
 func (h *harness) unfit(s *Scenario) string {

@@ -70,11 +70,8 @@ func Select(names []string) ([]*Scenario, error) {
 	var chosen []*Scenario
 	for _, name := range names {
 		found, candidates := false, Scenarios
-		if name == targetsSuite { // It has an order of its own.
-			candidates = nil
-			for _, row := range targetRows {
-				candidates = append(candidates, findScenario(row.scenario))
-			}
+		if inOrder, ok := picked[name]; ok {
+			candidates = inOrder
 		}
 		for _, s := range candidates {
 			if name == "all" || slices.Contains(s.Suites, name) || strings.HasPrefix(s.Name+"/", name+"/") {

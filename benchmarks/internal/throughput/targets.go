@@ -137,12 +137,27 @@ var targetRows = []struct {
 	{"consume/rtt=20ms", []target{shareOfCeiling(rig.NameWarren, 85)}},
 }
 
+// Two suites pick their scenarios from the others.
+const (
+	targetsSuite = "targets"
+	// PageSuite is all that docs/performance.md shows.
+	PageSuite = "page"
+)
+
+// picked holds those suites' scenarios, in the order that they run.
+var picked = map[string][]*Scenario{}
+
 // The files' init functions run in the order of their names, so all scenarios are registered by now.
 func init() {
+	pick := func(suite string, s *Scenario) {
+		picked[suite], s.Suites = append(picked[suite], s), append(s.Suites, suite)
+	}
+	for _, name := range []string{"publish/size=1000", "publish/size=10000", "confirm/rate=1000", "end-to-end/rate=20000", "keys/handler=5ms"} {
+		pick(PageSuite, findScenario(name))
+	}
 	for _, row := range targetRows {
 		s := findScenario(row.scenario).aiming(row.targets...)
-		s.Suites = append(s.Suites, targetsSuite)
+		pick(targetsSuite, s)
+		pick(PageSuite, s)
 	}
 }
-
-const targetsSuite = "targets"
