@@ -40,7 +40,8 @@ func (p *Producer) SendBatch(ctx context.Context, msgs []superstream.Message) (n
 type stretch struct {
 	n        int
 	messages [stretchSize]outgoing
-	lanes    [stretchSize]*lane
+	indexes  [stretchSize]int // in lanes
+	lanes    []*lane
 }
 
 // reserve takes the first of msgs, for as long as they need no user code, no
@@ -49,10 +50,11 @@ func (s *stretch) reserve(ctx context.Context, p *Producer, msgs []superstream.M
 	if !p.hashes || len(p.cfg.Middleware) > 0 || ctx.Err() != nil || p.callbacks.backlog.Load() > maxBacklog {
 		return false
 	}
-	lanes, room, cost := p.layout.Load().lanes, p.room.available(), int64(0)
+	s.lanes = p.layout.Load().lanes
+	room, cost := p.room.available(), int64(0)
 	for s.n = 0; s.n < min(len(msgs), stretchSize); s.n++ {
 		msg, m := &msgs[s.n], &s.messages[s.n]
-		if msg.Properties != nil || msg.Key == "" && len(lanes) > 1 || p.check(msg) != nil {
+		if msg.Properties != nil || msg.Key == "" && len(s.lanes) > 1 || p.check(msg) != nil {
 			break
 		}
 		p.describe(m, msg)
@@ -60,7 +62,7 @@ func (s *stretch) reserve(ctx context.Context, p *Producer, msgs []superstream.M
 			break
 		}
 		cost += int64(m.cost())
-		s.lanes[s.n] = lanes[partition.Index(msg.Key, len(lanes))]
+		s.indexes[s.n] = partition.Index(msg.Key, len(s.lanes))
 	}
 	return s.n > 0 && p.room.tryTake(cost)
 }
@@ -69,9 +71,11 @@ func (s *stretch) reserve(ctx context.Context, p *Producer, msgs []superstream.M
 func (s *stretch) add(p *Producer) (added int, err error) {
 	var held heldLanes
 	defer held.release()
-	for i, l := range s.lanes[:s.n] {
-		held.hold(l)
-		if err := l.addLocked(&s.messages[i], &outcome{}); err != nil {
+	var unwatched outcome
+	for i, index := range s.indexes[:s.n] {
+		l := s.lanes[index]
+		held.hold(l, index)
+		if err := l.addLocked(&s.messages[i], &unwatched); err != nil {
 			for j := i; j < s.n; j++ {
 				p.room.give(s.messages[j].cost())
 			}
@@ -81,30 +85,35 @@ func (s *stretch) add(p *Producer) (added int, err error) {
 	return s.n, nil
 }
 
-// heldLanes is the lanes that a goroutine has locked. It never waits for one
-// while it has another, so the order in which it meets them does not matter.
-type heldLanes struct {
-	n     int
-	lanes [8]*lane
+// heldLanes is the lanes that a goroutine has locked, each in the slot of its
+// index. It never waits for one while it has another, so the order in which it
+// meets them does not matter.
+type heldLanes [16]*lane
+
+func (h *heldLanes) hold(l *lane, index int) {
+	slot := &h[uint(index)%uint(len(h))]
+	if *slot != l {
+		h.replace(slot, l)
+	}
 }
 
-func (h *heldLanes) hold(l *lane) {
-	for _, held := range h.lanes[:h.n] {
-		if held == l {
-			return
-		}
+func (h *heldLanes) replace(slot **lane, l *lane) {
+	if *slot != nil {
+		(*slot).mu.Unlock()
+		*slot = nil
 	}
-	if h.n == len(h.lanes) || !l.mu.TryLock() {
+	if !l.mu.TryLock() {
 		h.release()
 		l.mu.Lock()
 	}
-	h.lanes[h.n] = l
-	h.n++
+	*slot = l
 }
 
 func (h *heldLanes) release() {
-	for _, l := range h.lanes[:h.n] {
-		l.mu.Unlock()
+	for i, l := range h {
+		if l != nil {
+			l.mu.Unlock()
+			h[i] = nil
+		}
 	}
-	h.n = 0
 }

@@ -298,7 +298,7 @@ func BenchmarkLane(b *testing.B) {
 		_, err := p.SendBatch(context.Background(), msgs)
 		return err
 	}
-	async := func(p *Producer, ctx context.Context, msg superstream.Message) error { //nolint:revive // A method's shape.
+	async := func(p *Producer, ctx context.Context, msg superstream.Message) error {
 		return p.SendAsync(ctx, msg, func(Result) {})
 	}
 	for _, c := range []struct {

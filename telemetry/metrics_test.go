@@ -17,8 +17,6 @@ import (
 	"github.com/warren/warren/superstream"
 )
 
-func ignore(context.Context, *superstream.Delivery) error { return nil }
-
 func TestAScrapeShowsLagRiseAndFall(t *testing.T) {
 	r := newRig(t, nil)
 	r.Declare("s", 3)

@@ -240,7 +240,7 @@ func (p peer) consume(ctx context.Context, super string, o Reading, handler stre
 	}
 	for Sleep(ctx, restartDelay) == nil {
 		if status := consumer.GetStatus(); status == ha.StatusClosed || status == ha.StatusStreamDoesNotExist {
-			go consumer.Close() //nolint:errcheck // It can hang after a fault.
+			go consumer.Close() // It can hang after a fault.
 			return errors.New("the peer's consumer gave up")
 		}
 	}
