@@ -17,6 +17,8 @@ const (
 	maxWindow    = 10_000
 	// MinWindow is the least window that a Source with nothing in flight is given.
 	MinWindow = 64
+	// windowRefills is the most pieces in which a publisher refills its share.
+	windowRefills = 5
 	// maxLost is how much of the shared window may be gone for good before
 	// the publishers that remain are moved to a new connection.
 	maxLost = sharedWindow / 2
@@ -114,14 +116,26 @@ func (p *Publisher) due() int64 {
 	return p.pace.next
 }
 
+// openWindow is how many more entries a publisher may send, given its own that
+// are in flight and all of its connection's. A window that is nearly used up
+// counts as shut: refilling it at each confirm would make frames, and so the
+// broker's chunks and confirms, ever smaller.
+func openWindow(inFlight, unconfirmed int64, publishers int) int64 {
+	share := int64(min(maxWindow, sharedWindow/max(publishers, 1)))
+	window := min(share-inFlight, sharedWindow-unconfirmed)
+	if inFlight > 0 && window < share/windowRefills {
+		window = 0
+	}
+	return max(window, MinWindow-inFlight)
+}
+
 // fill appends one publish frame, if there is anything to send and room for
 // it. A publisher left waiting for room has entries in flight, and is woken
 // by their confirms.
 func (p *Publisher) fill(buf []byte, publishers int) []byte {
 	p.ready.Store(false)
 	c, inFlight := p.lease.Conn, p.inFlight.Load()
-	share := int64(min(maxWindow, sharedWindow/max(publishers, 1)))
-	window := max(min(share-inFlight, sharedWindow-c.unconfirmed.Load()), MinWindow-inFlight)
+	window := openWindow(inFlight, c.unconfirmed.Load(), publishers)
 	if window <= 0 || p.lease.ctx.Err() != nil {
 		return buf
 	}
