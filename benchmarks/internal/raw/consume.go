@@ -1,6 +1,9 @@
 package raw
 
-import "errors"
+import (
+	"errors"
+	"sync"
+)
 
 const (
 	offsetFirst = 1
@@ -68,10 +71,19 @@ func (all *Links) Ends() ([]int64, error) {
 	})
 }
 
+// readBuffers outlast their connections, so that reading again needs no fresh memory.
+var readBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
 // Read calls f with every chunk up to each stream's end: in order for one
 // stream, concurrently for different ones. It uses the connections up.
 func (all *Links) Read(ends []int64, f func(stream int, c Chunk) error) error {
 	return all.each(func(l *leader) error {
+		buf := readBuffers.Get().(*[]byte)
+		l.buf = *buf
+		defer func() {
+			*buf, l.buf = l.buf, nil
+			readBuffers.Put(buf)
+		}()
 		var (
 			open    int
 			failure error

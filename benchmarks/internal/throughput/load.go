@@ -225,7 +225,7 @@ func (l load) readOnce(ctx context.Context, c rig.Client, j rig.Job, m *meter, f
 	return err
 }
 
-// consumeRaw walks the entries of each chunk, and checks nothing.
+// consumeRaw counts the messages of each chunk by its header, and looks at none.
 func (l load) consumeRaw(ctx context.Context, j rig.Job, m *meter) error {
 	for m.elapsed < j.Duration {
 		links, err := j.Links(ctx, l.partitions)
@@ -236,10 +236,8 @@ func (l load) consumeRaw(ctx context.Context, j rig.Job, m *meter) error {
 		start := sync.OnceFunc(m.start)
 		err = links.Read(j.Stored.Ends, func(_ int, c raw.Chunk) error {
 			start()
-			var n int64
-			err := c.Messages(func([]byte) { n++ })
-			total.Add(n)
-			return err
+			total.Add(int64(c.Records))
+			return nil
 		})
 		m.stop(total.Load())
 		links.Close()
