@@ -20,7 +20,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal skips the cleaning up
 	cmd := throughput.Command()
-	cmd.AddCommand(figures.Command(), chaos.Command(), chaos.GroupsCommand(), soak.Command())
+	cmd.AddCommand(figures.Command(), chaos.Command(), chaos.PromisesCommand(), soak.Command())
 	if cmd.ExecuteContext(ctx) != nil {
 		os.Exit(1)
 	}

@@ -49,8 +49,8 @@ var groupRows = []groupRow{
 	{"idle", 1, (*groups).idle},
 }
 
-// GroupsCommand returns the groups command.
-func GroupsCommand() *cobra.Command {
+// PromisesCommand returns the command that measures what groups promise.
+func PromisesCommand() *cobra.Command {
 	var (
 		g     groups
 		names []string
@@ -59,7 +59,7 @@ func GroupsCommand() *cobra.Command {
 		names = append(names, row.name)
 	}
 	cmd := &cobra.Command{
-		Use:   "groups",
+		Use:   "promises",
 		Short: "Measure each promise of a group on brokers with default settings",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
