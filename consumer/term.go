@@ -96,6 +96,7 @@ func (t *term) open(begun bool, previous *term) error {
 		Partition: t.p.name, Handler: h, Policy: t.policy(t.p), Source: t.feed.Reader(), Gate: &t.p.gate, Quota: t.quota,
 		After: from.Next - 1, BatchSize: cfg.BatchSize, Concurrency: cfg.Concurrency, KeyOf: cfg.keyOf, Window: window,
 		CommitEvery: cfg.CommitEvery, Commit: t.commitAutomatically, OnGap: t.reportGap, OnHandled: t.handledHook(),
+		OnFailed: func(err error) { t.p.post(termFailed{t, err}) },
 	})
 	return nil
 }

@@ -70,6 +70,9 @@ type Config struct {
 	OnGap       func(context.Context, fetch.Gap)
 	// OnHandled, if set, is told of each run of messages that has gone to the handler.
 	OnHandled func(messages int, took time.Duration)
+	// OnFailed, if set, is told Run's error while Run still waits for other calls
+	// of the handler, so that their time can be limited.
+	OnFailed func(error)
 }
 
 // Dispatcher takes one stretch of a partition to the handler.
@@ -118,11 +121,18 @@ func (d *Dispatcher) Stop() {
 
 // fail stops the dispatcher, whose Run returns the first cause.
 func (d *Dispatcher) fail(err error) {
+	first := false
 	if !errors.Is(err, ErrStopped) {
-		d.failed.Do(func() { d.err = err })
+		d.failed.Do(func() { d.err, first = err, true })
 	}
 	d.Stop()
+	if first && d.overlaps() && d.cfg.OnFailed != nil {
+		d.cfg.OnFailed(err)
+	}
 }
+
+// overlaps reports whether several messages can be unfinished at once.
+func (d *Dispatcher) overlaps() bool { return d.cfg.Concurrency > 1 || d.cfg.Deferred != nil }
 
 // Handled is the last offset before the lowest unfinished message.
 func (d *Dispatcher) Handled() int64 { return d.handled.Load() }
@@ -190,7 +200,7 @@ func (d *Dispatcher) Run() error {
 	defer context.AfterFunc(d.intake, d.Stop)()
 	defer context.AfterFunc(d.ctx, d.Stop)()
 	var r route = serial{d}
-	if d.cfg.Concurrency > 1 || d.cfg.Deferred != nil {
+	if d.overlaps() {
 		r = newWindow(d)
 	}
 	err := func() (err error) {

@@ -1,0 +1,56 @@
+package consumer_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/testutil/streamtest"
+)
+
+// overlapping runs a handler in each way that has several of a partition's messages unfinished at once.
+func overlapping(t *testing.T, test func(e *streamtest.Env, start func(consumer.Config, consumer.Handler) *streamtest.Running)) {
+	t.Helper()
+	t.Run("Concurrency", func(t *testing.T) {
+		streamtest.Fake(t, 1, func(e *streamtest.Env) {
+			test(e, func(cfg consumer.Config, handle consumer.Handler) *streamtest.Running {
+				cfg.Concurrency = 4
+				return e.Start(cfg, handle)
+			})
+		})
+	})
+	t.Run("RunDeferred", func(t *testing.T) {
+		streamtest.Fake(t, 1, func(e *streamtest.Env) {
+			test(e, func(cfg consumer.Config, handle consumer.Handler) *streamtest.Running {
+				return e.Go(cfg, func(ctx context.Context, c *consumer.Consumer) error {
+					return c.RunDeferred(ctx, func(ctx context.Context, d *delivery, done func(error)) error {
+						time.AfterFunc(time.Millisecond, func() { done(handle(ctx, d)) })
+						return nil
+					})
+				})
+			})
+		})
+	})
+}
+
+func TestAFailureStartsTheDrainTimeoutOfTheHandlersBesideIt(t *testing.T) {
+	overlapping(t, func(e *streamtest.Env, start func(consumer.Config, consumer.Handler) *streamtest.Running) {
+		e.Declare("s", 0)
+		e.Fill("s", 0, 3)
+		g := newGate(1)
+		r := start(consumer.Config{Stream: "s", Group: "g", DrainTimeout: time.Second}, func(ctx context.Context, d *delivery) error {
+			if streamtest.Number(d) == 2 {
+				<-g.reached
+				return errBad
+			}
+			return g.handle(ctx, d)
+		})
+		streamtest.Fails(e.T, r.Wait(), errBad)
+		if cause := <-g.cause; !errors.Is(cause, consumer.ErrDrainTimeout) {
+			e.T.Errorf("the other handler's context ended with %v", cause)
+		}
+		e.Read(consumer.Config{Stream: "s", Group: "g"}).Exactly(e.T, 1, 3)
+	})
+}
