@@ -8,6 +8,7 @@ import (
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/testutil/streamtest"
+	"github.com/warren/warren/producer"
 )
 
 // overlapping runs a handler in each way that has several of a partition's messages unfinished at once.
@@ -52,5 +53,23 @@ func TestAFailureStartsTheDrainTimeoutOfTheHandlersBesideIt(t *testing.T) {
 			e.T.Errorf("the other handler's context ended with %v", cause)
 		}
 		e.Read(consumer.Config{Stream: "s", Group: "g"}).Exactly(e.T, 1, 3)
+	})
+}
+
+// With MatchUnfiltered the broker sends its own entries, which carry no filter value.
+func TestAFilteredRunFindsAnEndThatAStoredOffsetFollows(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		e.Declare("s", 0)
+		p := e.Producer(producer.Config{Stream: "s"})
+		for n, value := range []string{"wanted", "other"} {
+			msg := streamtest.Numbered(n)
+			msg.FilterValue = value
+			e.Must(p.SendWait(e.Ctx, msg))
+		}
+		e.Read(consumer.Config{Stream: "s", Group: "another"})
+		var log streamtest.Log
+		r := e.Start(consumer.Config{Stream: "s", Filter: []string{"wanted"}, MatchUnfiltered: true, StopAtEnd: true}, log.Handle)
+		e.Must(r.Wait())
+		wantNumbers(e.T, &log, 0)
 	})
 }

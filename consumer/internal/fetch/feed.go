@@ -191,6 +191,9 @@ func (f *Feed) want(fl *flow, c wire.Chunk) bool {
 	switch {
 	case c.End() <= f.at.Next:
 	case !c.User:
+		if c.First > f.at.Next { // The broker has skipped chunks for the filter.
+			f.push(item{chunk: wire.Chunk{First: f.at.Next, Records: c.First - f.at.Next}})
+		}
 		f.at.Next = c.End()
 	case c.Timestamp < f.at.NotBefore:
 		f.push(item{chunk: c})
