@@ -3,10 +3,12 @@ package consumer_test
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/streamtest"
 	"github.com/warren/warren/producer"
 )
@@ -71,5 +73,29 @@ func TestAFilteredRunFindsAnEndThatAStoredOffsetFollows(t *testing.T) {
 		r := e.Start(consumer.Config{Stream: "s", Filter: []string{"wanted"}, MatchUnfiltered: true, StopAtEnd: true}, log.Handle)
 		e.Must(r.Wait())
 		wantNumbers(e.T, &log, 0)
+	})
+}
+
+func TestAStopFinishesARetryThatLaterMessagesHaveOvertaken(t *testing.T) {
+	overlapping(t, func(e *streamtest.Env, start func(consumer.Config, consumer.Handler) *streamtest.Running) {
+		e.Declare("s", 0)
+		e.Fill("s", 0, 5)
+		var (
+			log streamtest.Log
+			up  atomic.Bool
+		)
+		cfg := consumer.Config{Stream: "s", Group: "g", OnFailure: consumer.FailurePolicy{Backoff: 5 * time.Second}}
+		r := start(cfg, func(ctx context.Context, d *delivery) error {
+			if streamtest.Number(d) == 1 && !up.Load() {
+				return consumer.Outage(errBad)
+			}
+			return log.Handle(ctx, d)
+		})
+		log.Await(e.T, 4)
+		testutil.Eventually(e.T, "a retry", func() bool { return r.Status()[0].Retries > 0 })
+		up.Store(true)
+		r.Stop()
+		wantNumbers(e.T, e.Read(cfg))
+		log.Exactly(e.T, 0, 5)
 	})
 }

@@ -27,8 +27,8 @@ import (
 type FailurePolicy struct {
 	// Retries is how many more times the handler is called. Negative means until
 	// it succeeds. A hand-over or the run's end cuts retries short, and leaves
-	// the message unhandled. With Concurrency, later messages may be done
-	// already, so retries first get the drain timeout.
+	// the message unhandled. With Concurrency or RunDeferred, later messages
+	// may be done already, so retries first get the drain timeout.
 	Retries int
 	// Backoff is the wait before the first retry. It doubles, with jitter, up to
 	// MaxBackoff. Defaults: 100 ms and 30 s.

@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/warren/warren/internal/errs"
@@ -15,6 +16,9 @@ type deferred struct {
 	w       *window
 	backoff retry.Backoff
 	failed  []*call // guarded by the window's lock
+
+	draining bool // intake has ended, and only overtaken messages are tried again
+	givenUp  bool // the policy has ended dispatching
 }
 
 // call is one call of the handler. Its fields are guarded by the window's lock.
@@ -23,6 +27,7 @@ type call struct {
 	t              *task
 	returned, told bool
 	err            error
+	verdict        verdict // the dispatcher's, once it has judged err
 }
 
 func (d *deferred) start(t *task) error {
@@ -99,23 +104,35 @@ func (d *deferred) tidy() error {
 		}
 		slices.SortFunc(failed, func(a, b *call) int { return cmp.Compare(a.t.index, b.t.index) })
 		waited := false
-		for _, c := range failed {
+		for i, c := range failed {
 			if err := d.settle(c, &waited); err != nil {
+				d.givenUp = !errors.Is(err, ErrStopped)
+				w.mu.Lock()
+				d.failed = append(d.failed, failed[i:]...)
+				w.mu.Unlock()
 				return err
 			}
 		}
 	}
 }
 
-func (d *deferred) settle(c *call, waited *bool) error {
+func (d *deferred) settle(c *call, waited *bool) (err error) {
 	w, t := d.w, c.t
 	if t.trial == nil {
 		t.trial = &trial{Failure: Failure{Partition: w.cfg.Partition, Offset: t.one[0].Offset}}
 	}
-	v, err := w.judge(t.trial, 1, attempt{}, c.err)
+	if c.verdict == finished {
+		c.verdict, err = w.judge(t.trial, 1, attempt{}, c.err)
+	}
+	patience, reasons := w.intake, anyReason
+	if d.draining {
+		patience, reasons = w.ctx, Unproven
+	}
 	switch {
+	case err != nil && d.draining: // The next owner meets the failure.
+		err = ErrStopped
 	case err != nil:
-	case v == discard:
+	case c.verdict == discard:
 		if err := w.discard(&t.one[0], new(t.trial.Failure)); err != nil {
 			return err
 		}
@@ -123,17 +140,19 @@ func (d *deferred) settle(c *call, waited *bool) error {
 		defer w.mu.Unlock()
 		w.finish(t, discard)
 		return nil
+	case c.verdict == park && d.draining:
+		err = ErrStopped
 	case *waited:
-	case v == park:
+	case c.verdict == park:
 		err = w.park(new(t.trial.Failure), 1)
 	default:
-		err = w.awaitRetry(new(t.trial.Failure), &d.backoff)
+		err = w.awaitRetry(patience, new(t.trial.Failure), &d.backoff)
 	}
 	if err != nil {
 		return err
 	}
 	*waited = true
-	if !w.cfg.Gate.Wait(w.intake, anyReason) {
+	if !w.cfg.Gate.Wait(patience, reasons) {
 		return ErrStopped
 	}
 	d.call(t)
@@ -141,4 +160,33 @@ func (d *deferred) settle(c *call, waited *bool) error {
 }
 
 // close waits for the handler's word for as long as the handler's context lasts.
-func (d *deferred) close() { d.w.awaitIdle(d.w.ctx) }
+// Messages that later ones have overtaken get that time for their retries too: the
+// commit then leaves nothing handled behind it, and the next owner repeats nothing.
+func (d *deferred) close() {
+	w := d.w
+	d.draining = true
+	w.awaitIdle(w.ctx)
+	for w.ctx.Err() == nil && !d.givenUp && d.keepOvertaken() {
+		if err := errs.Guard(d.tidy); err != nil {
+			d.givenUp = true
+			w.fail(err)
+		}
+		w.awaitIdle(w.ctx)
+	}
+}
+
+// keepOvertaken forgets the failures that no finished message follows, and reports
+// whether any is left.
+func (d *deferred) keepOvertaken() bool {
+	w := d.w
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var last uint64
+	for t := w.head; t != nil; t = t.next {
+		if t.state != unfinished {
+			last = t.index
+		}
+	}
+	d.failed = slices.DeleteFunc(d.failed, func(c *call) bool { return c.t.index >= last })
+	return len(d.failed) > 0
+}

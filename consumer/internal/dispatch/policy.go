@@ -103,12 +103,16 @@ func (d *Dispatcher) judge(t *trial, n int, how attempt, cause error) (verdict, 
 // needed. Without an error the verdict is finished, discard or split.
 func (d *Dispatcher) settle(batch []superstream.Delivery, how attempt, cause error, call func() error) (verdict, error) {
 	t, backoff := trial{Failure: Failure{Partition: d.cfg.Partition, Offset: batch[0].Offset}}, d.cfg.Policy.Backoff
+	patience := d.intake
+	if d.cfg.Concurrency > 1 { // Later messages may be done already, so a stop leaves retries the handler's own time.
+		patience = d.ctx
+	}
 	for ; cause != nil; cause = call() {
 		v, err := d.judge(&t, len(batch), how, cause)
 		switch {
 		case err != nil:
 		case v == again:
-			err = d.awaitRetry(new(t.Failure), &backoff)
+			err = d.awaitRetry(patience, new(t.Failure), &backoff)
 		case v == park:
 			backoff.Reset()
 			err = d.park(new(t.Failure), how.quota)
@@ -124,13 +128,8 @@ func (d *Dispatcher) settle(batch []superstream.Delivery, how attempt, cause err
 	return finished, nil
 }
 
-// awaitRetry is where a retry waits. A stop cuts it short, unless later messages
-// may be done already: then it gets the handler's own time.
-func (d *Dispatcher) awaitRetry(f *Failure, backoff *retry.Backoff) error {
-	patience := d.intake
-	if d.cfg.Concurrency > 1 {
-		patience = d.ctx
-	}
+// awaitRetry is where a retry waits, for as long as patience lasts.
+func (d *Dispatcher) awaitRetry(patience context.Context, f *Failure, backoff *retry.Backoff) error {
 	d.failing.Store(f)
 	d.cfg.Policy.Retrying(f)
 	if !backoff.Wait(patience) || !d.cfg.Gate.Wait(patience, Unproven) {
