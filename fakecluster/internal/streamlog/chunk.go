@@ -51,8 +51,8 @@ type Selector struct {
 
 // Wants reports whether c is to be delivered.
 func (s *Selector) Wants(c *Chunk) bool {
-	if c.Kind != Messages {
-		return s.All
+	if c.Kind != Messages { // Filters apply to these too, and they have no value.
+		return s.All && (len(s.Filters) == 0 || s.MatchUnfiltered)
 	}
 	return len(s.Filters) == 0 || s.MatchUnfiltered && c.unfiltered ||
 		slices.ContainsFunc(s.Filters, func(value string) bool { return slices.Contains(c.filters, value) })
