@@ -392,6 +392,6 @@ func (l *loop) publish() {
 	l.p.said = r
 	l.p.mu.Unlock()
 	if r.standing == waitingForTurn && before != waitingForTurn {
-		l.wantTurn()
+		l.signs.add(sac.Signs{NeedsCall: true})
 	}
 }

@@ -215,7 +215,7 @@ func (m *member) updated(u update) sac.Event {
 	}
 	m.sub, m.chosen = u.sub, u.active
 	if !u.active {
-		m.accompanied.Store(true)
+		m.signs.add(sac.Signs{Shared: true})
 	}
 	return sac.Event{Kind: sac.Updated, Correlation: u.correlation, Active: u.active}
 }
@@ -258,13 +258,8 @@ func (m *member) carryOut(plan sac.Plan) {
 	if plan.Ownerless {
 		m.log.Warn("rejoining", "partition", m.p.name, "group", m.cfg.Group, "cause", errNoOwner)
 	}
-	if plan.Reorder {
-		m.suspicious.Store(true)
-		m.wantTurn()
-	}
-	if plan.Displaced {
-		m.displaced.Store(true)
-		m.wantTurn()
+	if plan.Reorder || plan.Displaced {
+		m.signs.add(sac.Signs{Reorder: plan.Reorder, Displaced: plan.Displaced})
 	}
 	if plan.Reconnect && m.former != nil {
 		m.former.Break(errNoOwner)

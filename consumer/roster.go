@@ -17,8 +17,6 @@ const (
 	gatherLimit  = time.Second
 	standingPoll = 5 * time.Millisecond
 	settlePoll   = 50 * time.Millisecond
-	// retakeAfter is the pause before a turn that did not count is taken again.
-	retakeAfter = 2 * time.Second
 )
 
 // roster has all of a run's partitions join the group together, in turns that it
@@ -26,50 +24,64 @@ const (
 type roster struct {
 	*run
 	partitions func() []*partition
-	suspected  time.Time // when it last took a turn on suspicion
-	replaced   time.Time // when it last asked for one to regain its place
+	turns      sac.Turns
 }
 
-func (r *run) wantTurn() {
+// signs collects what the loops have to tell the roster.
+type signs struct {
+	wake chan struct{}
+
+	mu   sync.Mutex
+	seen sac.Signs
+}
+
+func (s *signs) add(more sac.Signs) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.seen = sac.Signs{Reorder: s.seen.Reorder || more.Reorder, Displaced: s.seen.Displaced || more.Displaced, Shared: s.seen.Shared || more.Shared}
 	select {
-	case r.turnWanted <- struct{}{}:
+	case s.wake <- struct{}{}:
 	default:
 	}
 }
 
+func (s *signs) take() (seen sac.Signs) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	seen, s.seen = s.seen, sac.Signs{}
+	return seen
+}
+
+func (s *signs) takeShared() (shared bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	shared, s.seen.Shared = s.seen.Shared, false
+	return shared
+}
+
 func (r *roster) keep(ctx context.Context) {
-	var retake <-chan time.Time
-	for {
-		retaking := false
-		select {
-		case <-ctx.Done():
-			return
-		case <-r.turnWanted:
-		case <-retake:
-			retaking = true
-		}
-		needed := r.count(waitingForTurn) > 0
-		if needed {
-			r.suspected = time.Time{}
-		}
-		suspicious := r.suspicious.Swap(false) && time.Since(r.suspected) > sac.ReorderEvery
-		if suspicious {
-			r.suspected = time.Now()
-		}
-		if r.displaced.Swap(false) && retake == nil {
-			r.accompanied.Store(true)
-			retake = time.After(time.Until(r.replaced.Add(sac.ReorderEvery)))
-			r.replaced = time.Now()
-		}
-		if !suspicious && !retaking && !needed {
+	for ctx.Err() == nil {
+		seen := r.signs.take()
+		seen.NeedsCall = r.count(waitingForTurn) > 0
+		due, ownerless, wake := r.turns.Due(time.Now(), seen)
+		if due {
+			r.takeTurn(ctx, ownerless)
 			continue
 		}
-		retake = nil
-		if !r.takeTurn(ctx, suspicious) {
-			r.accompanied.Store(true)
-			retake = time.After(retakeAfter)
+		var later <-chan time.Time
+		if !wake.IsZero() {
+			later = time.After(time.Until(wake))
+		}
+		select {
+		case <-ctx.Done():
+		case <-r.signs.wake:
+		case <-later:
 		}
 	}
+}
+
+func (r *roster) some(is func(report) bool) bool {
+	return slices.ContainsFunc(r.partitions(), func(p *partition) bool { return is(p.report()) })
 }
 
 func (r *roster) count(standings ...standing) (n int) {
@@ -92,17 +104,14 @@ func (r *roster) awaitNone(ctx context.Context, patience time.Duration, standing
 	}
 }
 
-// takeTurn reports whether the member is known to have one place in every partition's order.
-func (r *roster) takeTurn(ctx context.Context, suspicious bool) (inOrder bool) {
+func (r *roster) takeTurn(ctx context.Context, ownerless bool) {
 	r.awaitNone(ctx, gatherLimit, unreached)
 	turn, release := r.lock(ctx)
 	defer release()
-	// Without the turn the coordinator may be down, and would choose no successor. A
-	// member that has had every partition since its last turn is alone, and in order as it is.
-	shared := r.accompanied.Load() || slices.ContainsFunc(r.partitions(), func(p *partition) bool { s := p.report(); return s.everJoined && s.phase == standby })
-	whole := r.count(joined, changing) == 0
-	if turn.Err() == nil && shared && !whole {
-		if suspicious {
+	standsBy := r.some(func(s report) bool { return s.everJoined && s.phase == standby })
+	leaves, whole := r.turns.Leaves(r.signs.takeShared() || standsBy), r.count(joined, changing) == 0
+	if leaves && !whole && turn.Err() == nil { // Without the turn the coordinator may be down, and would choose no successor.
+		if ownerless {
 			r.log.Warn("rejoining", "stream", r.cfg.Stream, "group", r.cfg.Group, "cause", errNoOwner)
 			r.tellAll(troubled{part: ownerPart, err: errNoOwner})
 		}
@@ -113,17 +122,15 @@ func (r *roster) takeTurn(ctx context.Context, suspicious bool) (inOrder bool) {
 	}
 	r.tellAll(forSeat{Kind: sac.Called})
 	r.awaitNone(ctx, sac.SettleLimit, waitingForTurn, changing)
-	if len(r.partitions()) == 1 {
-		return true
-	}
 	whole = whole && r.count(waitingForTurn, changing) == 0
-	r.settle(ctx)
-	r.accompanied.Store(false)
-	alone := !slices.ContainsFunc(r.partitions(), func(p *partition) bool { s := p.report(); return s.standing != departed && !s.chosen })
-	if !alone {
-		r.accompanied.Store(true)
+	if len(r.partitions()) > 1 {
+		r.settle(ctx)
+	} else {
+		whole = true
 	}
-	return turn.Err() == nil && (whole || alone && !shared)
+	r.signs.takeShared() // What the turn itself has caused says nothing new.
+	alone := !r.some(func(s report) bool { return s.standing != departed && !s.chosen })
+	r.turns.Taken(time.Now(), turn.Err() == nil, whole, alone)
 }
 
 func (r *roster) tellAll(e event) {

@@ -35,10 +35,7 @@ type run struct {
 	quota       *dispatch.Quota
 	filter      *fetch.Filter
 	deadLetters *producer.Producer
-	turnWanted  chan struct{} // a partition needs the roster
-	suspicious  atomic.Bool   // and seems to have no owner
-	displaced   atomic.Bool   // or has joined again without a turn
-	accompanied atomic.Bool   // the group may have had another member since the last turn
+	signs       signs
 
 	mu  sync.Mutex
 	err error // the first
@@ -59,7 +56,7 @@ func (c *Consumer) run(ctx context.Context, handler dispatch.Handler) error {
 	cfg, pool := &c.cfg, access.Pool(c.cluster)
 	r := &run{
 		cfg: cfg, pool: pool, hooks: access.Hooks(c.cluster), log: pool.Log(), handler: wrap(handler, cfg.Middleware), inPlace: handler.Walk != nil,
-		filter: fetch.NewFilter(cfg.Filter, cfg.MatchUnfiltered, cfg.FilterValueOf), turnWanted: make(chan struct{}, 1),
+		filter: fetch.NewFilter(cfg.Filter, cfg.MatchUnfiltered, cfg.FilterValueOf), signs: signs{wake: make(chan struct{}, 1)},
 	}
 	r.alive, r.abort = context.WithCancel(ctx)
 	defer r.abort()

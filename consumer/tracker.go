@@ -1,7 +1,6 @@
 package consumer
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -164,7 +163,7 @@ func (t *tracker) run(ctx context.Context, e sac.Errand, start int64) (r sac.Rec
 		if err := t.write(ctx, l, e); err != nil {
 			return err
 		}
-		return t.read(ctx, l, e.Peek)
+		return t.read(ctx, l, e)
 	})
 	if stale {
 		return r, errs.ErrUnavailable
@@ -196,24 +195,29 @@ func (t *tracker) write(ctx context.Context, l *conn.Lease, e sac.Errand) error 
 	return l.AwaitCommit(ctx)
 }
 
-func (t *tracker) read(ctx context.Context, l *conn.Lease, peek bool) error {
-	stats, err := l.Stats(ctx, t.partition)
-	if err != nil {
-		return err
-	}
-	if l != t.seenOn || stats != t.seenAt {
-		claim, _, claimErr := l.QueryOffset(ctx, t.claimName, t.partition)
-		beacon, _, beaconErr := l.QueryOffset(ctx, t.beaconName, t.partition)
-		t.seenOn, t.seen, t.peeked = nil, sac.Record{Claim: sac.Claim(claim), Beacon: sac.Beacon(beacon)}, false
-		if t.cfg.Store == nil {
-			t.seen.Offset, t.seen.Stored, err = l.QueryOffset(ctx, t.cfg.Group, t.partition)
-		}
-		if err := cmp.Or(claimErr, beaconErr, err); err != nil {
+// read asks for the statistics first if the errand is likely to find nothing new.
+func (t *tracker) read(ctx context.Context, l *conn.Lease, e sac.Errand) (err error) {
+	var stats wire.Stats
+	if e.Routine {
+		if stats, err = l.Stats(ctx, t.partition); err != nil {
 			return err
 		}
-		t.seenOn, t.seenAt = l, stats
 	}
-	if peek && !t.peeked {
+	if !e.Routine || l != t.seenOn || stats != t.seenAt {
+		t.seenOn, t.peeked = nil, false
+		stored, err := l.QueryOffsets(ctx, t.partition, t.claimName, t.beaconName, t.cfg.Group)
+		if err != nil {
+			return err
+		}
+		if e.Routine {
+			t.seenOn, t.seenAt = l, stats
+		}
+		t.seen = sac.Record{Claim: sac.Claim(stored[0].Offset), Beacon: sac.Beacon(stored[1].Offset)}
+		if t.cfg.Store == nil {
+			t.seen.Offset, t.seen.Stored = stored[2].Offset, stored[2].Found
+		}
+	}
+	if e.Peek && !t.peeked {
 		last, _, err := l.Peek(ctx, wire.OffsetSpec{Type: wire.OffsetLast})
 		t.seen.Last, t.peeked = last.End()-1, err == nil
 		return err

@@ -31,7 +31,7 @@ const (
 	leavingAfter = 30 * time.Millisecond
 	// releaseLimit bounds the wait for the last beacon, without which a successor
 	// only waits longer.
-	releaseLimit = 2 * time.Second
+	releaseLimit = 3 * time.Second
 )
 
 // doubt is whether the lock was lost after the proof. Another client's member would
@@ -109,7 +109,7 @@ func (s *Seat) keepHold() {
 		every = behindEvery
 	}
 	if s.doubt == unchecked || (urgent || s.reached(s.checkedAt.Add(every))) && s.ready() {
-		s.send(Errand{})
+		s.send(Errand{Routine: !urgent && !s.at.Behind})
 	}
 }
 

@@ -49,7 +49,7 @@ func (s *Seat) recovered() {
 
 func (s *Seat) keepLookout() {
 	if s.ready() {
-		s.send(Errand{Look: true, Peek: !s.changing && s.waiting.IsZero()})
+		s.send(Errand{Routine: true, Look: true, Peek: !s.changing && s.waiting.IsZero()})
 	}
 }
 

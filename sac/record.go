@@ -67,6 +67,8 @@ type Errand struct {
 	// Look is a standby's errand, which needs the Offset wherever it is kept. Peek
 	// also needs Last.
 	Look, Peek bool
+	// Routine says that it is likely to find nothing new.
+	Routine bool
 }
 
 // Record is what an errand has read, in the order of the fields.

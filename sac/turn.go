@@ -13,10 +13,16 @@ const (
 	TurnWait = 8 * time.Second
 	// SettleLimit is the longest that it waits for each step of its turn.
 	SettleLimit = 3 * time.Second
-	// ReorderEvery spaces out the turns that a member takes on suspicion, unless it has
+
+	// reorderEvery spaces out the turns that a member takes on suspicion, unless it has
 	// lost a lock in between. Another client's members show no sign of taking over, and
 	// would cause them for ever.
-	ReorderEvery = time.Minute
+	reorderEvery = time.Minute
+	// retakeAfter is the pause before a turn that did not count is taken again. It
+	// doubles. The last of maxRetakes comes after the broker's wait for a lost node, and
+	// more would only disturb a group whose handlers are too slow for turns.
+	retakeAfter = 2 * time.Second
+	maxRetakes  = 6
 
 	// noticeTime is how long a holder needs to hear of a deactivation, and say so.
 	noticeTime = 100 * time.Millisecond
@@ -28,4 +34,60 @@ const (
 // or leave, has no hand-over under way.
 func (b Beacon) Settled(after time.Duration) bool {
 	return b.is(held) && after >= noticeTime || !b.is(leaving) && after >= successionTime
+}
+
+// Signs are what a consumer's seats have shown since its Turns last heard of them.
+type Signs struct {
+	// NeedsCall is set if a seat does. Reorder and Displaced are from plans.
+	NeedsCall, Reorder, Displaced bool
+	// Shared says that the broker has deactivated a seat, or left one standing by.
+	Shared bool
+}
+
+// Turns decides when a consumer takes a turn, and whether it leaves its partitions in
+// it. Its zero value is ready. It is not safe for concurrent use.
+type Turns struct {
+	shared    bool      // the consumer may not be alone in its group
+	suspected time.Time // when it last took a turn on suspicion
+	replaced  time.Time // when it last asked for one to regain its place
+	retakeAt  time.Time // zero if no turn is owed
+	retakes   int
+}
+
+// Due reports whether to take a turn now, and whether that is for a partition that
+// seems to have no owner. Otherwise it is to be asked again at wake, unless that is zero.
+func (t *Turns) Due(now time.Time, s Signs) (due, ownerless bool, wake time.Time) {
+	t.shared = t.shared || s.Shared || s.Displaced
+	if s.NeedsCall {
+		t.suspected, t.retakes = time.Time{}, 0
+	}
+	ownerless = s.Reorder && now.Sub(t.suspected) > reorderEvery
+	if ownerless {
+		t.suspected = now
+	}
+	if s.Displaced && t.retakeAt.IsZero() {
+		t.retakeAt, t.replaced = t.replaced.Add(reorderEvery), now
+	}
+	return s.NeedsCall || ownerless || !t.retakeAt.IsZero() && !now.Before(t.retakeAt), ownerless, t.retakeAt
+}
+
+// Leaves reports whether a consumer that has the turn leaves its partitions first. One
+// that is alone is in order as it is.
+func (t *Turns) Leaves(shared bool) bool {
+	t.shared = t.shared || shared
+	return t.shared
+}
+
+// Taken takes the end of a turn: whether the consumer had the turn throughout, joined
+// all partitions within it, and is now the broker's choice in every one.
+func (t *Turns) Taken(now time.Time, held, whole, alone bool) {
+	inOrder := held && (whole || alone && !t.shared)
+	t.shared, t.retakeAt = !inOrder || !alone, time.Time{}
+	switch {
+	case inOrder:
+		t.retakes = 0
+	case t.retakes < maxRetakes:
+		t.retakeAt = now.Add(retakeAfter << t.retakes)
+		t.retakes++
+	}
 }

@@ -184,14 +184,33 @@ func (c *Conn) request(f wire.Frame, answered func(wire.Reader)) (correlation ui
 	return c.correlation, nil
 }
 
-// exchange sends a request and waits for its answer. A broker that takes
-// longer than the timeout is not given more work on this connection.
+// exchange sends a request and waits for its answer.
 func (c *Conn) exchange(ctx context.Context, o op, f wire.Frame) (*wire.Reader, error) {
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
+	return c.begin(o, f).wait(ctx)
+}
+
+// pending is a request that has been queued, and must be waited for.
+type pending struct {
+	c      *Conn
+	op     op
+	id     uint32
+	answer chan wire.Reader
+	err    error
+}
+
+func (c *Conn) begin(o op, f wire.Frame) pending {
 	answer := make(chan wire.Reader, 1)
 	id, err := c.request(f, func(r wire.Reader) { answer <- r.Clone() })
+	return pending{c, o, id, answer, err}
+}
+
+// wait gives the answer. A broker that takes longer than the timeout is not given
+// more work on this connection.
+func (p pending) wait(ctx context.Context) (*wire.Reader, error) {
+	c, o, id, answer, err := p.c, p.op, p.id, p.answer, p.err
 	if err != nil {
 		return nil, fmt.Errorf("%v: %w", o, err)
 	}
@@ -222,12 +241,20 @@ func (c *Conn) exchange(ctx context.Context, o op, f wire.Frame) (*wire.Reader, 
 
 // call is exchange for an answer that starts with a response code.
 func (c *Conn) call(ctx context.Context, o op, f wire.Frame) (*wire.Reader, error) {
-	r, err := c.exchange(ctx, o, f)
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	return c.begin(o, f).result(ctx)
+}
+
+// result is wait for an answer that starts with a response code.
+func (p pending) result(ctx context.Context) (*wire.Reader, error) {
+	r, err := p.wait(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if code := r.Code(); r.Err() == nil && code != wire.OK {
-		return nil, c.cfg.refusal(o, code)
+		return nil, p.c.cfg.refusal(p.op, code)
 	}
 	return r, r.Err()
 }

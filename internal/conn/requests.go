@@ -72,13 +72,44 @@ func (c *Conn) sequence(ctx context.Context, reference, stream string) (uint64, 
 		wire.Request(wire.QuerySequence).Text(reference).Text(stream), (*wire.Reader).Uint64)
 }
 
+// StoredOffset is what a stream has under a name.
+type StoredOffset struct {
+	Offset int64
+	Found  bool
+}
+
+// QueryOffsets reads several names in order, in one round trip.
+func (c *Conn) QueryOffsets(ctx context.Context, stream string, names ...string) (stored []StoredOffset, err error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	queries := make([]pending, len(names))
+	for i, name := range names {
+		queries[i] = c.begin(op{"look up a stored offset in", stream, "read"}, wire.Request(wire.QueryOffset).Text(name).Text(stream))
+	}
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	stored = make([]StoredOffset, len(names))
+	for i, query := range queries {
+		r, failure := query.result(ctx)
+		if failure == nil {
+			stored[i], failure = StoredOffset{int64(r.Uint64()), true}, r.Err()
+		}
+		if err == nil && failure != nil && !HasCode(failure, wire.NoOffset) {
+			err = failure
+			giveUp()
+		}
+	}
+	return stored, err
+}
+
 // QueryOffset gives the offset stored under a name.
 func (c *Conn) QueryOffset(ctx context.Context, name, stream string) (offset int64, ok bool, err error) {
-	n, err := ask(ctx, c, op{"look up a stored offset in", stream, "read"}, wire.Request(wire.QueryOffset).Text(name).Text(stream), (*wire.Reader).Uint64)
-	if HasCode(err, wire.NoOffset) {
-		return 0, false, nil
+	stored, err := c.QueryOffsets(ctx, stream, name)
+	if err != nil {
+		return 0, false, err
 	}
-	return int64(n), err == nil, err
+	return stored[0].Offset, stored[0].Found, nil
 }
 
 // PutOffset stores an offset, and gives what the leader has under the name then.

@@ -25,6 +25,10 @@ import (
 // calm is the time from when the clients have resumed to the next fault.
 const calm = time.Second
 
+// crashed marks a fault after which the broker's own coordinator was found dead, so
+// that its times are reported apart.
+const crashed = " with a coordinator crash"
+
 // chaos runs the clients side by side, each on a super stream of its own, under
 // the same faults. Its fields are the flags.
 type chaos struct {
@@ -188,11 +192,17 @@ func (c *chaos) run(ctx context.Context, faults []fault.Fault, progress io.Write
 		}
 		fmt.Fprintf(progress, "[%d/%d] %s %s at %s", i+1, len(faults), f.Name, leader.Name, time.Now().Format(time.TimeOnly))
 		inflicted, r.Faults = append(inflicted, ledger.Fault{Kind: f.Name, At: time.Now().UnixNano()}), append(r.Faults, f.Name)
-		began := time.Now()
+		began, revived := time.Now(), 0
+		leader.Revived = &revived
 		if err := f.Inflict(ctx, leader); err != nil {
 			return r, err
 		}
 		fmt.Fprintf(progress, ", mended in %.0f s", time.Since(began).Seconds())
+		if revived > 0 {
+			fmt.Fprint(progress, "; the broker's stream coordinator had crashed, and was started again")
+			inflicted[i].Kind += crashed
+			r.Faults[i] += crashed
+		}
 		mended := time.Now().Add(100 * time.Millisecond) // past what was in flight
 		stuck := func(t *trial) bool { return !t.flowing(mended) }
 		rig.Until(ctx, c.settle, func() bool { return !slices.ContainsFunc(live, stuck) })

@@ -26,6 +26,8 @@ type Victim struct {
 	Name    string
 	Proxies []*brokertest.Proxy
 	Node    *brokertest.Node
+	// Revived, if set, counts the stream coordinators that were found dead after the fault.
+	Revived *int
 	broker  *brokertest.Broker
 }
 
@@ -33,6 +35,27 @@ func (v Victim) atEachProxy(do func(*brokertest.Proxy)) {
 	for _, p := range v.Proxies {
 		do(p)
 	}
+}
+
+// revive starts each node's stream coordinator again if it has died, and prints how
+// many had. RabbitMQ's crashes for good if it is elected 10 to 60 s into its wait for
+// a lost node's members, and after two such crashes no stream recovers from anything.
+const revive = `Dead = fun() -> [N || N <- rabbit_nodes:list_running(), rpc:call(N, erlang, whereis, [rabbit_stream_coordinator]) =:= undefined] end,
+	Mend = fun M(0) -> ok; M(Tries) -> case Dead() of [] -> ok; Nodes ->
+		[rpc:call(N, ra, restart_server, [coordination, {rabbit_stream_coordinator, N}]) || N <- Nodes], timer:sleep(3000), M(Tries - 1) end end,
+	Count = length(Dead()), Mend(25), Count.`
+
+// reviveAt does, through a node, what an operator would have to.
+func (v Victim) reviveAt(ctx context.Context, n *brokertest.Node) error {
+	out, err := n.Ctl(ctx, "rabbitmqctl", "eval", revive)
+	if err != nil {
+		return err
+	}
+	dead, err := strconv.Atoi(strings.TrimSpace(out))
+	if v.Revived != nil {
+		*v.Revived += dead
+	}
+	return err
 }
 
 // A Kind breaks a node, and returns when it has mended it.
@@ -51,10 +74,10 @@ const outage = 12 * time.Second
 
 var faultKinds = []Kind{
 	{"kill", 18 * time.Second, func(ctx context.Context, v Victim) error {
-		return errors.Join(v.Node.Kill(ctx), rig.Sleep(ctx, 2*time.Second), v.Node.Start(ctx))
+		return errors.Join(v.Node.Kill(ctx), rig.Sleep(ctx, 2*time.Second), v.Node.Start(ctx), v.reviveAt(ctx, v.Node))
 	}},
 	{"pause", outage, func(ctx context.Context, v Victim) error {
-		return errors.Join(v.Node.Pause(ctx), rig.Sleep(ctx, outage), v.Node.Resume(ctx))
+		return errors.Join(v.Node.Pause(ctx), rig.Sleep(ctx, outage), v.Node.Resume(ctx), v.reviveAt(ctx, v.Node))
 	}},
 	{"cut", 0, func(_ context.Context, v Victim) error {
 		v.atEachProxy((*brokertest.Proxy).Cut)
@@ -69,7 +92,7 @@ var faultKinds = []Kind{
 	}},
 	{"rolling", 60 * time.Second, func(ctx context.Context, v Victim) error {
 		for _, n := range v.broker.Nodes() {
-			if err := errors.Join(n.Stop(ctx), n.Start(ctx), rig.Sleep(ctx, time.Second)); err != nil {
+			if err := errors.Join(n.Stop(ctx), n.Start(ctx), v.reviveAt(ctx, n)); err != nil {
 				return err
 			}
 		}
@@ -140,7 +163,7 @@ func LeaderOf(ctx context.Context, s *rig.Stage, partition int) (Victim, error) 
 		}
 		if s.Broker != nil {
 			if n := s.Broker.NodeAt(leaders[name]); n != nil {
-				return Victim{n.Name(), []*brokertest.Proxy{n.Proxy()}, n, s.Broker}, nil
+				return Victim{Name: n.Name(), Proxies: []*brokertest.Proxy{n.Proxy()}, Node: n, broker: s.Broker}, nil
 			}
 		}
 		if rig.Sleep(ctx, 100*time.Millisecond) != nil {

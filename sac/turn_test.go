@@ -1,0 +1,52 @@
+package sac_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/warren/warren/sac"
+)
+
+func TestTurnsThatNeverCountComeToAnEnd(t *testing.T) {
+	var turns sac.Turns
+	start := time.Unix(1e9, 0)
+	now, taken := start, 0
+	for signs := (sac.Signs{NeedsCall: true}); ; signs = (sac.Signs{}) {
+		due, _, wake := turns.Due(now, signs)
+		if due {
+			taken++
+			turns.Taken(now, true, false, false) // Its handlers are too slow to leave in time.
+		} else if wake.IsZero() {
+			break
+		} else {
+			now = wake
+		}
+	}
+	if took := now.Sub(start); taken != 7 || took < 75*time.Second {
+		t.Errorf("%d turns in %v", taken, took)
+	}
+}
+
+func TestSuspicionTakesOneTurnAMinuteUnlessALockIsLost(t *testing.T) {
+	var turns sac.Turns
+	for i, step := range []struct {
+		second    int64
+		signs     sac.Signs
+		ownerless bool
+	}{
+		{0, sac.Signs{Reorder: true}, true}, {30, sac.Signs{Reorder: true}, false}, {61, sac.Signs{Reorder: true}, true},
+		{62, sac.Signs{NeedsCall: true}, false}, {63, sac.Signs{Reorder: true}, true},
+	} {
+		if _, ownerless, _ := turns.Due(time.Unix(1e9+step.second, 0), step.signs); ownerless != step.ownerless {
+			t.Errorf("step %d: ownerless is %t", i, ownerless)
+		}
+	}
+}
+
+func TestAMemberThatIsAloneLeavesNothing(t *testing.T) {
+	var turns sac.Turns
+	turns.Taken(time.Unix(1e9, 0), true, true, true)
+	if turns.Leaves(false) || !turns.Leaves(true) {
+		t.Error("it goes by something else than having company")
+	}
+}
