@@ -88,7 +88,7 @@ func (t *term) commit(ctx context.Context, offset int64) error {
 	defer cancel()
 	stored, err := t.flushAndStore(ctx, offset)
 	if err != nil && t.owned.Err() != nil {
-		err = notOwned(t.p.name)
+		err = context.Cause(t.owned)
 	}
 	if err != nil {
 		return fmt.Errorf("commit offset %d of partition %q: %w", offset, t.p.name, err)

@@ -153,12 +153,14 @@ func (s *Seat) checked(e Errand, r Record) {
 	// Another client's member shows itself only by its commits.
 	foreign := s.custody != lapsed && r.Stored && (r.Offset < s.sent.Committed || r.Offset > s.at.Attempted)
 	mine := r.Beacon.sameHolder(s.beacon)
+	// No member that reads claims has started since this seat did, or none was chosen.
+	rightful := !claimed && (s.locked() || r.Claim == s.claim && r.Beacon < 0)
 	s.nextAt = s.sent.Now.Add(checkEvery)
 	switch {
-	case claimed && r.Claim.purpose() == take, !mine && (claimed || !s.locked()), foreign && !s.locked():
+	case claimed && r.Claim.purpose() == take, !mine && !rightful, foreign && !s.locked():
 		s.supersede()
 		return
-	case claimed || !mine: // With the lock, another's beacon is a former holder's late word.
+	case claimed || !mine: // Another's beacon is a former holder's late word.
 		s.owes, s.nextAt = true, s.at.Now
 		s.asked = s.asked || claimed && r.Claim.purpose() == ask
 		if e.Beacon == 0 {

@@ -372,3 +372,17 @@ func TestASeatThatJoinedAgainAsksForItsPlaceOnceThereIsAnOwner(t *testing.T) {
 		t.Errorf("it did only %v", s[0].log)
 	}
 }
+
+func TestAFormerHoldersLateBeaconChangesNothing(t *testing.T) {
+	w, s := owned(t, 2)
+	late := w.record.Beacon
+	s[0].dead = true
+	s[1].update(true)
+	w.takesOver(s[1], 0, 2*time.Second)
+	s[1].step(sac.Event{Kind: sac.Disconnected})
+	w.record.Beacon = late
+	w.run(time.Second, nil)
+	if !s[1].handling() || w.record.Beacon == late {
+		t.Errorf("the holder did %v", s[1].log)
+	}
+}
