@@ -150,14 +150,16 @@ func (s *Seat) checked(e Errand, r Record) {
 		s.answered, s.owes = s.record.Claim, false
 	}
 	claimed := r.Claim != s.answered
-	// Another client's member shows itself only by its commits.
+	// Another client's member shows itself only by its commits. So does a former holder
+	// that wakes, so the term ends in good order, and nothing need be repeated.
 	foreign := s.custody != lapsed && r.Stored && (r.Offset < s.sent.Committed || r.Offset > s.at.Attempted)
+	s.asked = s.asked || foreign && !s.locked()
 	mine := r.Beacon.sameHolder(s.beacon)
 	// No member that reads claims has started since this seat did, or none was chosen.
 	rightful := !claimed && (s.locked() || r.Claim == s.claim && r.Beacon < 0)
 	s.nextAt = s.sent.Now.Add(checkEvery)
 	switch {
-	case claimed && r.Claim.purpose() == take, !mine && !rightful, foreign && !s.locked():
+	case claimed && r.Claim.purpose() == take, !mine && !rightful:
 		s.supersede()
 		return
 	case claimed || !mine: // Another's beacon is a former holder's late word.

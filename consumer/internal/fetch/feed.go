@@ -221,7 +221,7 @@ func (f *Feed) receive(fl *flow, c wire.Chunk, buf *bufpool.Buffer) {
 	f.push(it)
 	f.mark, f.at.NotBefore = c, 0
 	if !f.cfg.Reuse {
-		f.lately.add(buf, time.Now(), int(f.cfg.Share.Load()))
+		f.lately.add(buf, time.Now(), int(f.cfg.Share.Load())*2/3)
 	}
 	fl.arrived(it.cost())
 	f.grant()
