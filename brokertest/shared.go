@@ -125,7 +125,8 @@ func (b *Broker) fromEnvironment(ctx context.Context) error {
 		b.nodes = append(b.nodes, &Node{broker: b, index: len(b.nodes), stream: stream, direct: stream.Host, amqp: amqp, api: api})
 		users = append(users, stream.User.Username())
 	}
-	if b.vhost = strings.TrimPrefix(b.nodes[0].stream.Path, "/"); b.vhost == "" {
+	b.vhost = strings.TrimPrefix(b.nodes[0].stream.Path, "/")
+	if b.vhost == "" {
 		b.vhost = "/"
 	}
 	if api == "" {

@@ -24,7 +24,8 @@ func TestAllocationsPerMessage(t *testing.T) {
 			}
 			e.Must(p.Flush(e.Ctx))
 		}) / n
-		if t.Logf("%.4f allocations per message with SubEntrySize %d", got, subEntrySize); got > 0.01 {
+		t.Logf("%.4f allocations per message with SubEntrySize %d", got, subEntrySize)
+		if got > 0.01 {
 			t.Error("the limit is 0.01")
 		}
 	}

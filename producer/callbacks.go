@@ -32,7 +32,8 @@ func (c *callbacks) add(fn func(Result), result Result) {
 	c.backlog.Add(1)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.queue = append(c.queue, callback{fn, result}); !c.running {
+	c.queue = append(c.queue, callback{fn, result})
+	if !c.running {
 		c.running = true
 		go c.run()
 	}

@@ -209,7 +209,8 @@ func (p *Producer) shutdown(cause error) {
 	p.stop(cause)
 	p.goroutines.Wait()
 	p.retire.Do(func() {
-		if named.Delete(p.claim()); !p.automatic() {
+		named.Delete(p.claim())
+		if !p.automatic() {
 			return
 		}
 		used := p.reference

@@ -150,7 +150,8 @@ func TestRouting(t *testing.T) {
 	chosen = []int{3}
 	streamtest.Fails(t, own.Send(e.Ctx, message{}), partition.ErrUnroutable, "3 of 3")
 	chosen = []int{1, 2}
-	if e.Must(own.SendWait(e.Ctx, message{})); counts() != [3]int{10, 12, 11} {
+	e.Must(own.SendWait(e.Ctx, message{}))
+	if counts() != [3]int{10, 12, 11} {
 		t.Errorf("the partitions hold %v", counts())
 	}
 }
@@ -244,7 +245,8 @@ func TestOneBudgetBoundsManyPartitions(t *testing.T) {
 	streamtest.Fails(t, p.Send(e.Within(20*time.Millisecond), message{Body: make([]byte, 100)}), context.DeadlineExceeded, "room")
 	streamtest.Fails(t, p.Flush(e.Within(20*time.Millisecond)), context.DeadlineExceeded)
 	behind.Proxy.Release(brokertest.ToClient)
-	if e.Must(p.Flush(e.Ctx)); confirmed.Load() != sent.Load() {
+	e.Must(p.Flush(e.Ctx))
+	if confirmed.Load() != sent.Load() {
 		t.Errorf("%d of %d confirmed", confirmed.Load(), sent.Load())
 	}
 }
@@ -258,7 +260,8 @@ func TestNamedProducerStoresEachInputOnce(t *testing.T) {
 				p := e.Producer(producer.Config{Stream: "s", Name: "import", SubEntrySize: subEntrySize})
 				for n := range to {
 					msg := streamtest.Numbered(n)
-					if msg.Sequence = uint64(n + 1); keep(msg) {
+					msg.Sequence = uint64(n + 1)
+					if keep(msg) {
 						e.Must(p.SendAsync(e.Ctx, msg, func(r producer.Result) {
 							if r.Duplicate {
 								duplicates++
@@ -318,7 +321,8 @@ func TestMiddlewareAndTheConfirmedHook(t *testing.T) {
 	e.Send(p, 0, 10)
 	e.Must(p.Flush(e.Ctx))
 	properties, err := e.Stored("s").All()[9].Properties()
-	if e.Must(err); properties.Subject != "stamped" || confirmed != 10 || stored != 10 || refused != 1 {
+	e.Must(err)
+	if properties.Subject != "stamped" || confirmed != 10 || stored != 10 || refused != 1 {
 		t.Errorf("subject %q; %d confirmed, %d stored and %d refused", properties.Subject, confirmed, stored, refused)
 	}
 }

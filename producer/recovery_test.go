@@ -105,7 +105,8 @@ func TestAMessageOutOfTimeSaysWhetherItMayBeStored(t *testing.T) {
 			testutil.Eventually(t, "recovery", func() bool { return p.Status()[0].Connected })
 			e.Send(p, 1, 4)
 			err := p.Close(e.Ctx) // Another goroutine's Flush must not have used the failure up.
-			if streamtest.Fails(t, err, producer.ErrTimeout, "25 messages failed"); superstream.Retryable(err) {
+			streamtest.Fails(t, err, producer.ErrTimeout, "25 messages failed")
+			if superstream.Retryable(err) {
 				t.Errorf("%v is retryable", err)
 			}
 			e.Stored("s").Exactly(t, 0, 4)
@@ -140,7 +141,8 @@ func TestADeletedSuperStreamIsFinal(t *testing.T) {
 	p := e.Producer(producer.Config{Stream: "s", DeliveryTimeout: -1})
 	e.Must(topology.Delete(e.Ctx, e.Cluster, "s"))
 	err := errors.Join(p.Send(e.Ctx, streamtest.Numbered(1)), p.Flush(e.Ctx))
-	if streamtest.Fails(t, err, superstream.ErrNotFound); superstream.Retryable(err) {
+	streamtest.Fails(t, err, superstream.ErrNotFound)
+	if superstream.Retryable(err) {
 		t.Errorf("%v is retryable", err)
 	}
 }

@@ -269,7 +269,8 @@ func (p *Producer) fanOut(t *layout, indexes []int, m *outgoing, o outcome) {
 			r.Duplicate = r.Duplicate && merged.Duplicate
 			merged = r
 		}
-		if pending--; pending > 0 {
+		pending--
+		if pending > 0 {
 			return
 		}
 		if failure, failed := merged.Err.(*SendError); failed { //nolint:errorlint // As above.

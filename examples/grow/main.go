@@ -54,7 +54,8 @@ func run(ctx context.Context, cluster *superstream.Cluster, stream string) error
 				continue
 			}
 			fmt.Println("first message from", d.Partition)
-			if seen[d.Partition] = true; len(seen) == 6 {
+			seen[d.Partition] = true
+			if len(seen) == 6 {
 				break
 			} else if len(seen) == 3 {
 				amqp := queue.Connection{URL: os.Getenv("WARREN_AMQP_URL")}

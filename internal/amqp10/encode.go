@@ -211,7 +211,8 @@ func withoutLabels(m map[string]any, l Labels) map[string]any {
 
 func (c *Encoder) appendMap(dst []byte, section byte, m map[string]any, l Labels) (_ []byte, err error) {
 	count, _ := l.measure()
-	if count += len(m); count == 0 {
+	count += len(m)
+	if count == 0 {
 		return dst, nil
 	}
 	c.converted = section == sectionHeaders || section == sectionAnnotations

@@ -30,11 +30,13 @@ type pace struct {
 }
 
 func (p *pace) sent(entries int, full bool, now int64) {
-	if p.total += int64(entries); p.timed.Load() == 0 {
+	p.total += int64(entries)
+	if p.timed.Load() == 0 {
 		p.timedAt.Store(now)
 		p.timed.Store(p.total)
 	}
-	if p.next = now; !full {
+	p.next = now
+	if !full {
 		p.next += min(max(p.trip.Load()/framesPerTrip, int64(minHold)), int64(maxHold))
 	}
 }

@@ -47,7 +47,10 @@ func (c *Conn) write() {
 		for _, pub := range turn {
 			if due := pub.due(); due > now {
 				soonest, held = min(soonest, due), append(held, pub)
-			} else if buf = pub.fill(buf, publishers); len(buf) >= writeSize {
+				continue
+			}
+			buf = pub.fill(buf, publishers)
+			if len(buf) >= writeSize {
 				if !c.flush(buf) {
 					return
 				}
@@ -55,7 +58,8 @@ func (c *Conn) write() {
 			}
 		}
 		clear(turn[len(held):])
-		if turn = held; len(held) > 0 {
+		turn = held
+		if len(held) > 0 {
 			paced.Reset(time.Duration(soonest - now))
 		}
 		if len(buf) > 0 && !c.flush(buf) {

@@ -157,7 +157,8 @@ func (k *keeper) boot(ctx context.Context, spec Spec) (set Set, err error) {
 	var up bool
 	if waitErr := turn.Poll(ctx, func() bool {
 		// Another process's keeper may be booting the same shared broker.
-		if set, up = spec.Home.Running(spec.Kind()); up {
+		set, up = spec.Home.Running(spec.Kind())
+		if up {
 			return true
 		}
 		k.lock, err = turn.TryLock(spec.Home.path(runLock))
@@ -308,7 +309,8 @@ func (k *keeper) linger(ctx context.Context) {
 				used = time.Now()
 				return nil
 			}
-			if done = len(live) > 0 || time.Since(used) > k.spec.Linger; done {
+			done = len(live) > 0 || time.Since(used) > k.spec.Linger
+			if done {
 				return withdraw()
 			}
 			return nil
