@@ -16,11 +16,12 @@ func TestTurnsThatNeverCountComeToAnEnd(t *testing.T) {
 		if due {
 			taken++
 			turns.Taken(now, true, false, false) // Its handlers are too slow to leave in time.
-		} else if wake.IsZero() {
-			break
-		} else {
-			now = wake
+			continue
 		}
+		if wake.IsZero() {
+			break
+		}
+		now = wake
 	}
 	if took := now.Sub(start); taken != 7 || took < 75*time.Second {
 		t.Errorf("%d turns in %v", taken, took)
