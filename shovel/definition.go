@@ -136,12 +136,16 @@ func ParseDefinition(data []byte) (Definition, error) {
 }
 
 // UnmarshalJSON is as strict as [ParseDefinition], but does not validate.
-func (d *Definition) UnmarshalJSON(data []byte) error {
+func (d *Definition) UnmarshalJSON(data []byte) error { return invalid(decode(data, d)) }
+
+// decode reads JSON or YAML strictly. It expands no variables: the environment is
+// not that of whoever wrote a definition.
+func decode(data []byte, out any) error {
 	n, err := config.Parse(data, nil)
-	if err == nil {
-		err = n.Decode(d)
+	if err != nil {
+		return err
 	}
-	return invalid(err)
+	return n.Decode(out)
 }
 
 // Redacted returns the definition with its passwords replaced.

@@ -82,12 +82,7 @@ func (sh *Shovel) refuseLoop(ctx context.Context) error {
 	if dest.cluster != nil { // An AMQP end sees a stream, but not the other way round.
 		src, dest = dest, src
 	}
-	name := "warren.shovel.probe." + rand.Text()
-	if err = src.create(ctx, name); err == nil {
-		err = dest.find(ctx, name)
-		src.remove(ctx, name)
-	}
-	switch {
+	switch err := src.probe(ctx, dest); {
 	case err == nil:
 		return finalError{ErrLoop}
 	case errors.Is(err, queue.ErrNotFound):
@@ -95,8 +90,9 @@ func (sh *Shovel) refuseLoop(ctx context.Context) error {
 	case errors.Is(err, queue.ErrAccessRefused):
 		sh.track.log.Info("cannot check that the two ends differ", "error", err)
 		return nil
+	default:
+		return fmt.Errorf("check that the source and the destination differ: %w", err)
 	}
-	return fmt.Errorf("check that the source and the destination differ: %w", err)
 }
 
 // A checkedEnd is one end of a shovel, for refuseLoop. It has a cluster if it is a stream.
@@ -126,23 +122,22 @@ func (sh *Shovel) openEnd(ctx context.Context, uris []string, stream string) (e 
 	return e, err
 }
 
-func (e checkedEnd) create(ctx context.Context, name string) error {
+// probe creates an object at e, looks for it at the other end, and removes it.
+func (e checkedEnd) probe(ctx context.Context, other checkedEnd) (err error) {
+	name := "warren.shovel.probe." + rand.Text()
 	if e.cluster != nil {
-		return topology.Declare(ctx, e.cluster, topology.Spec{Name: name, Plain: true})
-	}
-	return queue.Declare(ctx, e.conn, queue.Topology{Mode: queue.DeclareAll, Queues: []queue.Queue{{Name: name, Expires: time.Minute}}})
-}
-
-func (e checkedEnd) find(ctx context.Context, name string) (err error) {
-	if e.cluster != nil {
-		_, err = topology.Discover(ctx, e.cluster, name)
+		err = topology.Declare(ctx, e.cluster, topology.Spec{Name: name, Plain: true})
 	} else {
-		_, err = queue.Inspect(ctx, e.conn, name)
+		err = queue.Declare(ctx, e.conn, queue.Topology{Mode: queue.DeclareAll, Queues: []queue.Queue{{Name: name, Expires: time.Minute}}})
 	}
-	return err
-}
-
-func (e checkedEnd) remove(ctx context.Context, name string) {
+	if err != nil {
+		return err
+	}
+	if other.cluster != nil {
+		_, err = topology.Discover(ctx, other.cluster, name)
+	} else {
+		_, err = queue.Inspect(ctx, other.conn, name)
+	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
 	defer cancel()
 	if e.cluster != nil {
@@ -150,6 +145,7 @@ func (e checkedEnd) remove(ctx context.Context, name string) {
 	} else {
 		_ = queue.Delete(ctx, e.conn, name) // It expires anyway.
 	}
+	return err
 }
 
 func (e checkedEnd) close() {

@@ -240,10 +240,10 @@ func (d *queueDestination) resendLoop(ctx context.Context) {
 		case <-due:
 		case <-d.trouble:
 			if _, cutOff := d.state(); cutOff == nil {
-				if time.Since(resent) > time.Second && due == nil {
-					pauses.Reset()
-				}
 				if due == nil {
+					if time.Since(resent) > time.Second {
+						pauses.Reset()
+					}
 					due = time.After(pauses.Next())
 				}
 				continue

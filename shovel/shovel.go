@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/partition"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/queue"
 	"github.com/warren/warren/superstream"
@@ -123,7 +124,10 @@ func (sh *Shovel) openDestination(ctx context.Context, s *session) (destination,
 	}
 	d := &streamDestination{stamp: newStamp(sh.def, s.track), ownKey: sh.def.DestKey == ""}
 	d.key, _ = ParseKey(sh.def.DestKey)
-	cfg := producer.Config{Stream: sh.def.DestSuperStream, Routing: sh.def.routing()}
+	cfg := producer.Config{Stream: sh.def.DestSuperStream, Routing: partition.Hash()}
+	if sh.def.DestRouting == "key" {
+		cfg.Routing = partition.BindingKey()
+	}
 	call(sh.opts.Producer, &cfg)
 	return d, d.connect(ctx, s, sh.cluster(sh.def.DestURI, "destination"), cfg)
 }

@@ -32,12 +32,8 @@ type properties struct {
 
 func parseProperties(values map[string]any) (p properties, _ error) {
 	text, err := json.Marshal(values)
-	if err != nil {
-		return p, err
-	}
-	n, err := config.Parse(text, nil)
 	if err == nil {
-		err = n.Decode(&p)
+		err = decode(text, &p)
 	}
 	if located, ok := errors.AsType[*config.Error](err); ok { // Its line is of no use.
 		return p, fmt.Errorf("%s: %w", located.Path, located.Err)

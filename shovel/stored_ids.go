@@ -45,10 +45,7 @@ func (s *storedIDs) check(ctx context.Context, cluster *superstream.Cluster, d *
 		if err := t.rebuild(ctx, d.Redelivered); err != nil {
 			return "", false, fmt.Errorf("read the ids stored in %q: %w", s.stream, err)
 		}
-		if s.windows == nil {
-			s.windows = map[string]*queue.Window{}
-		}
-		s.windows[d.Queue] = t.window
+		s.windows = with(s.windows, d.Queue, t.window)
 	}
 	id, err = s.by.Of(d)
 	return id, err == nil && s.windows[d.Queue].Contains(d.Queue, id), err

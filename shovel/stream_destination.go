@@ -26,13 +26,6 @@ type streamDestination struct {
 	producer *producer.Producer
 }
 
-func (d Definition) routing() partition.Strategy {
-	if d.DestRouting == "key" {
-		return partition.BindingKey()
-	}
-	return partition.Hash()
-}
-
 func (d *streamDestination) connect(ctx context.Context, s *session, cluster superstream.Config, cfg producer.Config) (err error) {
 	d.session = s
 	d.cluster, err = s.connectStream(ctx, cluster, "destination", func(s *Status, url string) { s.DestURI = url })

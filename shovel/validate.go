@@ -69,31 +69,25 @@ func locateEnd(end string, uris []string, protocol string) (places []place, err 
 			return nil, fmt.Errorf("%s-uri mixes AMQP and stream URIs", end)
 		}
 	}
-	if implied := protocolOf(uris); protocol != "" && protocol != implied {
+	implied := "amqp091"
+	if places[0].stream {
+		implied = "stream"
+	}
+	if protocol != "" && protocol != implied {
 		return nil, fmt.Errorf("%s-protocol %q is not supported with this %[1]s-uri, which implies %[3]q", end, protocol, implied)
 	}
 	return places, nil
 }
 
-func protocolOf(uris []string) string {
-	if isStreamURI(uris[0]) {
-		return "stream"
-	}
-	return "amqp091"
-}
-
 // Validate checks the definition without connecting. Its errors match
 // [ErrConfig], and name the keys at fault.
 func (d Definition) Validate() error {
-	src, err := locateEnd("src", d.SrcURI, d.SrcProtocol)
-	if err != nil {
+	src, srcErr := locateEnd("src", d.SrcURI, d.SrcProtocol)
+	dest, destErr := locateEnd("dest", d.DestURI, d.DestProtocol)
+	if err := cmp.Or(srcErr, destErr); err != nil {
 		return invalid(err)
 	}
-	dest, err := locateEnd("dest", d.DestURI, d.DestProtocol)
-	if err = cmp.Or(err, d.validateSource()); err != nil {
-		return invalid(err)
-	}
-	if err := cmp.Or(d.validateDestination(), d.validateRest()); err != nil {
+	if err := cmp.Or(d.validateSource(), d.validateDestination(), d.validateRest()); err != nil {
 		return invalid(err)
 	}
 	if slices.ContainsFunc(src, func(p place) bool { return slices.Contains(dest, p) }) && d.feedsItself(nil, nil) {
