@@ -226,8 +226,8 @@ linters:
           files: ["**/brokertest/**", "!$test"]
           allow:
             - $gostd
+            - github.com/gofrs/flock
             - github.com/moby/moby/api
             - github.com/testcontainers
             - golang.org/x/sync
-            - golang.org/x/sys
             - github.com/warren/warren/brokertest

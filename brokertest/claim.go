@@ -67,14 +67,13 @@ func claim(tb testing.TB, shared bool) (context.Context, func()) {
 	}
 }
 
-func findHolder(match func(*holder) bool) (found *holder) {
-	holders.Range(func(key, _ any) bool {
-		if h, ok := key.(*holder); ok && match(h) {
-			found = h
+func findHolder(match func(*holder) bool) *holder {
+	for key := range holders.Range {
+		if h := key.(*holder); match(h) {
+			return h
 		}
-		return found == nil
-	})
-	return found
+	}
+	return nil
 }
 
 // watch returns the reason to give up waiting.

@@ -1,6 +1,7 @@
 package brokertest
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -125,10 +126,7 @@ func (b *Broker) fromEnvironment(ctx context.Context) error {
 		b.nodes = append(b.nodes, &Node{broker: b, index: len(b.nodes), stream: stream, direct: stream.Host, amqp: amqp, api: api})
 		users = append(users, stream.User.Username())
 	}
-	b.vhost = strings.TrimPrefix(b.nodes[0].stream.Path, "/")
-	if b.vhost == "" {
-		b.vhost = "/"
-	}
+	b.vhost = cmp.Or(strings.TrimPrefix(b.nodes[0].stream.Path, "/"), "/")
 	if api == "" {
 		return nil
 	}

@@ -96,13 +96,7 @@ func (d *docker) prepare(ctx context.Context, spec Spec, set Set) (err error) {
 func (d *docker) do(ctx context.Context, o Order) (string, error) {
 	c := d.nodes[o.Node]
 	stopWithin := func(grace time.Duration) error { return c.Stop(ctx, &grace) }
-	cli := func(args ...string) (string, error) {
-		out, err := exec.CommandContext(ctx, "docker", args...).CombinedOutput()
-		if err != nil {
-			return "", fmt.Errorf("%w: %s", err, tail(out))
-		}
-		return string(out), nil
-	}
+	cli := func(args ...string) (string, error) { return output(exec.CommandContext(ctx, "docker", args...)) }
 	switch o.Action {
 	case Start:
 		return "", c.Start(ctx)

@@ -110,10 +110,10 @@ func fromConda(ctx context.Context, home Home, version string) (installation, er
 		if err := os.RemoveAll(prefix); err != nil { // an interrupted installation
 			return installation{}, err
 		}
-		out, err := exec.CommandContext(ctx, tool, "create", "--yes", "--quiet", "--prefix", prefix,
-			"--override-channels", "--channel", "conda-forge", "rabbitmq-server="+version).CombinedOutput()
+		_, err = output(exec.CommandContext(ctx, tool, "create", "--yes", "--quiet", "--prefix", prefix,
+			"--override-channels", "--channel", "conda-forge", "rabbitmq-server="+version))
 		if err != nil {
-			return installation{}, fmt.Errorf("%s could not install rabbitmq-server %s: %w: %s", name, version, err, tail(out))
+			return installation{}, fmt.Errorf("%s could not install rabbitmq-server %s: %w", name, version, err)
 		}
 		return found, os.WriteFile(complete, nil, 0o600)
 	}

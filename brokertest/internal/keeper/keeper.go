@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/gofrs/flock"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warren/warren/brokertest/internal/manage"
@@ -68,13 +69,15 @@ type driver interface {
 	close() error
 }
 
+// A keeper serves its exported methods over net/rpc.
 type keeper struct {
-	ctx context.Context // ends with the client's pipe
+	ctx   context.Context // ends with the client's pipe
+	calls sync.RWMutex    // read-locked by each call in progress
 
 	// Boot sets these before any order can arrive.
 	spec      Spec
 	set       Set
-	lock      *os.File
+	lock      *flock.Flock
 	driver    driver
 	published bool
 }
@@ -103,14 +106,13 @@ func serve() error {
 	defer hangUp()
 
 	k := &keeper{ctx: connected}
-	service := &service{k: k}
 	server := rpc.NewServer()
-	if err := server.RegisterName("Keeper", service); err != nil {
+	if err := server.RegisterName("Keeper", k); err != nil {
 		return err
 	}
 	go server.ServeConn(pipe{eofNotifier{os.Stdin, hangUp}, os.Stdout})
 	<-connected.Done()
-	service.calls.Lock() // for good
+	k.calls.Lock() // for good
 	_ = os.Stdout.Close()
 
 	if k.published {
@@ -129,26 +131,20 @@ func serve() error {
 	return err
 }
 
-// service is the keeper as net/rpc sees it.
-type service struct {
-	k     *keeper
-	calls sync.RWMutex // read-locked by each call in progress
-}
-
-func (s *service) Boot(spec Spec, set *Set) (err error) {
-	s.calls.RLock()
-	defer s.calls.RUnlock()
-	*set, err = s.k.boot(s.k.ctx, spec)
+func (k *keeper) Boot(spec Spec, set *Set) (err error) {
+	k.calls.RLock()
+	defer k.calls.RUnlock()
+	*set, err = k.boot(k.ctx, spec)
 	return err
 }
 
-func (s *service) Do(o Order, out *string) (err error) {
-	s.calls.RLock()
-	defer s.calls.RUnlock()
+func (k *keeper) Do(o Order, out *string) (err error) {
+	k.calls.RLock()
+	defer k.calls.RUnlock()
 	if o.Action == Start {
-		return s.k.start(s.k.ctx, o.Node)
+		return k.start(k.ctx, o.Node)
 	}
-	*out, err = s.k.driver.do(s.k.ctx, o)
+	*out, err = k.driver.do(k.ctx, o)
 	return err
 }
 

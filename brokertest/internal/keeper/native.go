@@ -33,7 +33,7 @@ type native struct {
 // process is a child and the news of its end.
 type process struct {
 	*os.Process
-	done chan struct{}
+	life context.Context
 }
 
 func spawn(ctx context.Context, env []string, log, program string, args ...string) (*process, error) {
@@ -48,30 +48,29 @@ func spawn(ctx context.Context, env []string, log, program string, args ...strin
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	p := &process{Process: cmd.Process, done: make(chan struct{})}
+	life, end := context.WithCancel(context.Background())
 	go func() {
 		_ = cmd.Wait()
-		close(p.done)
+		end()
 	}()
-	return p, nil
+	return &process{cmd.Process, life}, nil
 }
 
-func (p *process) running() bool {
-	if p == nil {
-		return false
+// output runs a command. If that fails, the error has the end of what it printed.
+func output(cmd *exec.Cmd) (string, error) {
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("%w: %s", err, tail(out))
 	}
-	select {
-	case <-p.done:
-		return false
-	default:
-		return true
-	}
+	return string(out), nil
 }
+
+func (p *process) running() bool { return p != nil && p.life.Err() == nil }
 
 func (p *process) kill() {
 	if p.running() {
 		_ = signalGroup(p.Pid, Kill)
-		<-p.done
+		<-p.life.Done()
 	}
 }
 
@@ -155,11 +154,7 @@ func (d *native) do(ctx context.Context, o Order) (string, error) {
 	if o.Action == Tool {
 		cmd := exec.CommandContext(ctx, filepath.Join(d.sbin, o.Args[0]), o.Args[1:]...)
 		cmd.Env = d.nodeEnv(o.Node)
-		out, err := cmd.CombinedOutput()
-		if err != nil {
-			return "", fmt.Errorf("%w: %s", err, tail(out))
-		}
-		return string(out), nil
+		return output(cmd)
 	}
 	if o.Action == Start {
 		return "", d.start(ctx, o.Node)
@@ -175,7 +170,7 @@ func (d *native) do(ctx context.Context, o Order) (string, error) {
 		return "", err
 	}
 	select {
-	case <-p.done:
+	case <-p.life.Done():
 		return "", nil
 	case <-ctx.Done():
 		return "", ctx.Err()

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"path"
+	"slices"
 	"strings"
 	"sync/atomic"
 )
@@ -93,16 +94,9 @@ func nodeConf(spec Spec, set Set, i int, bind, certDir string) string {
 		name, _, _ := strings.Cut(line, "=")
 		return strings.TrimSpace(name)
 	}
-	replaced := map[string]bool{}
-	for _, line := range spec.Conf {
-		replaced[key(line)] = true
-	}
-	var lines []string
-	for _, line := range ours {
-		if !replaced[key(line)] {
-			lines = append(lines, line)
-		}
-	}
+	lines := slices.DeleteFunc(ours, func(line string) bool {
+		return slices.ContainsFunc(spec.Conf, func(theirs string) bool { return key(theirs) == key(line) })
+	})
 	return strings.Join(append(lines, spec.Conf...), "\n") + "\n"
 }
 

@@ -38,10 +38,7 @@ func (a API) Do(ctx context.Context, method string, body Fields, path ...string)
 	route := strings.Join(segments, "/")
 	var payload []byte
 	if body != nil {
-		var err error
-		if payload, err = json.Marshal(body); err != nil {
-			return nil, err
-		}
+		payload, _ = json.Marshal(body) // Every map of strings has an encoding.
 	}
 	req, err := http.NewRequestWithContext(ctx, method, strings.TrimSuffix(string(a), "/")+route, bytes.NewReader(payload))
 	if err != nil {

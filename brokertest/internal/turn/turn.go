@@ -7,6 +7,7 @@
 package turn
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/gofrs/flock"
 )
 
 // Private is the kind of ticket that shares its turn with no other.
@@ -41,31 +44,16 @@ type Entry struct {
 type Ticket struct {
 	queue Queue
 	entry Entry
-	file  *os.File
+	lock  *flock.Flock
 }
 
-// TryLock opens path and locks it without waiting. Closing the file unlocks it.
-func TryLock(path string) (*os.File, error) {
-	f, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
-		return nil, err
+// TryLock locks path without waiting. Closing the lock releases it.
+func TryLock(path string) (*flock.Flock, error) {
+	lock := flock.New(path)
+	if locked, err := lock.TryLock(); !locked {
+		return nil, cmp.Or(err, ErrLocked)
 	}
-	if err := lockFile(f, false); err != nil {
-		_ = f.Close()
-		return nil, err
-	}
-	return f, nil
-}
-
-// Lock is TryLock that waits for the owner to let go.
-func Lock(ctx context.Context, path string) (f *os.File, err error) {
-	if waitErr := Poll(ctx, func() bool {
-		f, err = TryLock(path)
-		return !errors.Is(err, ErrLocked)
-	}); waitErr != nil {
-		return nil, waitErr
-	}
-	return f, err
+	return lock, nil
 }
 
 // Poll calls done until it returns true or ctx ends.
@@ -86,14 +74,11 @@ func (q Queue) Inspect(f func([]Entry) error) error {
 	if err := os.MkdirAll(string(q), 0o700); err != nil {
 		return err
 	}
-	guard, err := os.OpenFile(string(q)+".lock", os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
+	guard := flock.New(string(q) + ".lock")
+	if err := guard.Lock(); err != nil {
 		return err
 	}
 	defer guard.Close()
-	if err := lockFile(guard, true); err != nil {
-		return err
-	}
 	files, err := os.ReadDir(string(q)) // sorted, and numbers are zero-padded
 	if err != nil {
 		return err
@@ -138,7 +123,7 @@ func (q Queue) Join(kind string) (*Ticket, error) {
 			t.entry.Number = live[len(live)-1].Number + 1
 		}
 		name := fmt.Sprintf("%012d_%d_%s", t.entry.Number, t.entry.PID, kind)
-		t.file, err = TryLock(filepath.Join(string(q), name))
+		t.lock, err = TryLock(filepath.Join(string(q), name))
 		return err
 	})
 	if err != nil {
@@ -172,4 +157,4 @@ func (t *Ticket) Wait(ctx context.Context) error {
 }
 
 // Leave gives the ticket up.
-func (t *Ticket) Leave() { _ = t.file.Close() }
+func (t *Ticket) Leave() { _ = t.lock.Close() }
