@@ -90,3 +90,21 @@ func (b *Broker) stir() {
 func (b *Broker) about(d time.Duration) time.Duration {
 	return d/2 + time.Duration(b.random.Int64N(int64(d)+1))
 }
+
+// where returns the items that match. It leaves list as it is, for a caller that is
+// ranging over it.
+func where[T any](list []T, match func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(list), func(item T) bool { return !match(item) })
+}
+
+func without[T comparable](list []T, gone T) []T {
+	return where(list, func(item T) bool { return item != gone })
+}
+
+// first returns the first item that matches, or nil.
+func first[T any](list []*T, match func(*T) bool) *T {
+	if i := slices.IndexFunc(list, match); i >= 0 {
+		return list[i]
+	}
+	return nil
+}

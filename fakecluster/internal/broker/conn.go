@@ -3,7 +3,6 @@ package broker
 import (
 	"encoding/binary"
 	"io"
-	"slices"
 	"time"
 
 	"github.com/warren/warren/internal/wire"
@@ -67,13 +66,7 @@ func (b *Broker) accept(n *node) *conn {
 	return c
 }
 
-func (b *Broker) conn(id int) *conn {
-	i, found := slices.BinarySearchFunc(b.conns, id, func(c *conn, id int) int { return c.id - id })
-	if !found {
-		return nil
-	}
-	return b.conns[i]
-}
+func (b *Broker) conn(id int) *conn { return first(b.conns, func(c *conn) bool { return c.id == id }) }
 
 func (c *conn) send(f wire.Frame) {
 	frame, _ := f.Finish() // Its names came in frames, so they fit.
@@ -173,7 +166,7 @@ func (c *conn) forget() {
 	}
 	b := c.b
 	c.stage = ended
-	b.conns = slices.DeleteFunc(slices.Clone(b.conns), func(other *conn) bool { return other == c })
+	b.conns = without(b.conns, c)
 	for _, sub := range c.subs {
 		sub.detach()
 	}

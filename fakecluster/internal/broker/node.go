@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"slices"
 	"time"
 )
 
@@ -29,7 +28,7 @@ func (n *node) enter(s nodeState) { n.state, n.changes = s, n.changes+1 }
 func (n *node) present() bool { return n.state <= frozen }
 
 func (b *Broker) connsOf(n *node) []*conn {
-	return slices.DeleteFunc(slices.Clone(b.conns), func(c *conn) bool { return c.node != n })
+	return where(b.conns, func(c *conn) bool { return c.node == n })
 }
 
 // Kill ends a node at once.

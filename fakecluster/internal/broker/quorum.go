@@ -12,16 +12,13 @@ const (
 )
 
 // command has the coordinator apply f, after all earlier commands, once it can.
-func (b *Broker) command(f func()) {
-	b.after(b.about(commandTime), func() {
-		b.commands = append(b.commands, f)
-		b.runCommands()
-	})
-}
+func (b *Broker) command(f func()) { b.submit(b.about(commandTime), f) }
 
 // ordered is command for news that must not overtake other such news.
-func (b *Broker) ordered(f func()) {
-	b.after(2*commandTime, func() {
+func (b *Broker) ordered(f func()) { b.submit(2*commandTime, f) }
+
+func (b *Broker) submit(delay time.Duration, f func()) {
+	b.after(delay, func() {
 		b.commands = append(b.commands, f)
 		b.runCommands()
 	})
@@ -35,13 +32,8 @@ func (b *Broker) runCommands() {
 	}
 }
 
-func (b *Broker) running() (nodes []*node) {
-	for _, n := range b.nodes {
-		if n.state == up {
-			nodes = append(nodes, n)
-		}
-	}
-	return nodes
+func (b *Broker) running() []*node {
+	return where(b.nodes, func(n *node) bool { return n.state == up })
 }
 
 func (b *Broker) coordinating() bool {
@@ -51,12 +43,7 @@ func (b *Broker) coordinating() bool {
 // moveChair finds the coordinator a node, if it has none.
 func (b *Broker) moveChair() {
 	b.after(b.about(electionTime), func() {
-		var present []*node
-		for _, n := range b.nodes {
-			if n.present() {
-				present = append(present, n)
-			}
-		}
+		present := where(b.nodes, (*node).present)
 		if b.chair == nil && len(present) > 0 {
 			b.chair = present[b.random.IntN(len(present))]
 			b.stir()

@@ -170,21 +170,16 @@ func (s *socket) setDeadline(d *deadline, t time.Time) {
 	}
 }
 
-func (s *socket) SetDeadline(t time.Time) error {
-	return errors.Join(s.SetReadDeadline(t), s.SetWriteDeadline(t))
-}
+func (s *socket) SetDeadline(t time.Time) error      { return s.setDeadlines(t, &s.reading, &s.writing) }
+func (s *socket) SetReadDeadline(t time.Time) error  { return s.setDeadlines(t, &s.reading) }
+func (s *socket) SetWriteDeadline(t time.Time) error { return s.setDeadlines(t, &s.writing) }
 
-func (s *socket) SetReadDeadline(t time.Time) error {
+func (s *socket) setDeadlines(t time.Time, all ...*deadline) error {
 	s.changed.L.Lock()
 	defer s.changed.L.Unlock()
-	s.setDeadline(&s.reading, t)
-	return nil
-}
-
-func (s *socket) SetWriteDeadline(t time.Time) error {
-	s.changed.L.Lock()
-	defer s.changed.L.Unlock()
-	s.setDeadline(&s.writing, t)
+	for _, d := range all {
+		s.setDeadline(d, t)
+	}
 	return nil
 }
 

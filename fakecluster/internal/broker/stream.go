@@ -36,12 +36,7 @@ type stream struct {
 }
 
 func (s *stream) on(n *node) *replica {
-	for _, r := range s.replicas {
-		if r.node == n {
-			return r
-		}
-	}
-	return nil
+	return first(s.replicas, func(r *replica) bool { return r.node == n })
 }
 
 // advance commits what a majority has, and sends replicas and clients what is new.
@@ -113,7 +108,7 @@ func (s *stream) elect() {
 	b := s.b
 	b.after(b.about(electionTime), func() {
 		b.command(func() {
-			voters := slices.DeleteFunc(slices.Clone(s.replicas), func(r *replica) bool { return r.node.state != up })
+			voters := where(s.replicas, func(r *replica) bool { return r.node.state == up })
 			switch {
 			case s.leader != nil || s.deleted:
 			case len(voters) > len(s.replicas)/2:

@@ -2,7 +2,6 @@ package broker
 
 import (
 	"encoding/binary"
-	"slices"
 	"strings"
 
 	"github.com/warren/warren/fakecluster/internal/streamlog"
@@ -29,12 +28,7 @@ type subscription struct {
 }
 
 func (c *conn) subscription(id uint8) *subscription {
-	for _, sub := range c.subs {
-		if sub.id == id {
-			return sub
-		}
-	}
-	return nil
+	return first(c.subs, func(sub *subscription) bool { return sub.id == id })
 }
 
 func selectorOf(properties map[string]string) streamlog.Selector {
@@ -102,11 +96,6 @@ func (c *conn) remove(sub *subscription, then func()) {
 	} else {
 		c.leave(sub, then)
 	}
-}
-
-// without leaves list as it is, for a caller that is ranging over it.
-func without(list []*subscription, sub *subscription) []*subscription {
-	return slices.DeleteFunc(slices.Clone(list), func(other *subscription) bool { return other == sub })
 }
 
 func (s *subscription) attach() {

@@ -77,13 +77,8 @@ func (b *Broker) create(name string, arguments map[string]string, from *node) wi
 	return wire.OK
 }
 
-func (b *Broker) leaders(n *node) (count int) {
-	for _, s := range b.streams {
-		if s.leader != nil && s.leader.node == n {
-			count++
-		}
-	}
-	return count
+func (b *Broker) leaders(n *node) int {
+	return len(where(b.streams, func(s *stream) bool { return s.leader != nil && s.leader.node == n }))
 }
 
 func (b *Broker) deleteStream(name string) wire.Code {
@@ -94,9 +89,9 @@ func (b *Broker) deleteStream(name string) wire.Code {
 	s.deleted = true
 	s.stop()
 	delete(b.byName, name)
-	b.streams = slices.DeleteFunc(slices.Clone(b.streams), func(other *stream) bool { return other == s })
+	b.streams = without(b.streams, s)
 	for exchange, bindings := range b.exchanges {
-		b.exchanges[exchange] = slices.DeleteFunc(slices.Clone(bindings), func(bound binding) bool { return bound.stream == name })
+		b.exchanges[exchange] = where(bindings, func(bound binding) bool { return bound.stream != name })
 	}
 	return wire.OK
 }
@@ -180,7 +175,7 @@ const noLeader = math.MaxUint16
 func (c *conn) metadata(q *request) outcome {
 	names := q.Texts()
 	f := wire.Begin(nil, q.key|wire.Response).Uint32(q.correlation)
-	present := slices.DeleteFunc(slices.Clone(c.b.nodes), func(n *node) bool { return !n.present() || len(names) == 0 })
+	present := where(c.b.nodes, func(n *node) bool { return n.present() && len(names) > 0 })
 	f = f.Uint32(uint32(len(present)))
 	for _, n := range present {
 		f = f.Uint16(uint16(n.index)).Text(n.Host).Uint32(uint32(n.Port))
@@ -196,7 +191,7 @@ func (c *conn) metadata(q *request) outcome {
 		if slices.ContainsFunc(s.replicas, func(r *replica) bool { return r.node.state == frozen }) {
 			return later
 		}
-		others := slices.DeleteFunc(slices.Clone(s.replicas), func(r *replica) bool { return r == s.leader || !r.node.present() })
+		others := where(s.replicas, func(r *replica) bool { return r != s.leader && r.node.present() })
 		f = f.Uint16(uint16(s.leader.node.index)).Uint32(uint32(len(others)))
 		for _, r := range others {
 			f = f.Uint16(uint16(r.node.index))
