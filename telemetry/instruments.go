@@ -23,55 +23,44 @@ type instruments struct {
 	unconfirmed, bufferedSize     metric.Int64ObservableUpDownCounter // so that a stream's producers add up
 }
 
+// maker turns one of a meter's constructors into one that collects its errors.
+func maker[I, O any](errs *[]error, create func(string, ...O) (I, error), more ...O) func(name, unit, about string) I {
+	return func(name, unit, about string) I {
+		// Every kind of instrument takes these two, which their types cannot say.
+		options := []O{any(metric.WithUnit(unit)).(O), any(metric.WithDescription(about)).(O)}
+		instrument, err := create(name, append(options, more...)...)
+		*errs = append(*errs, err)
+		return instrument
+	}
+}
+
 func (in *instruments) create(m metric.Meter) error {
 	var errs []error
-	counter := func(name, unit, about string) metric.Int64Counter {
-		i, err := m.Int64Counter(name, metric.WithUnit(unit), metric.WithDescription(about))
-		errs = append(errs, err)
-		return i
-	}
-	level := func(name, unit, about string) metric.Int64UpDownCounter {
-		i, err := m.Int64UpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(about))
-		errs = append(errs, err)
-		return i
-	}
-	seconds := func(name, about string) metric.Float64Histogram {
-		i, err := m.Float64Histogram(name, metric.WithUnit("s"), metric.WithDescription(about), metric.WithExplicitBucketBoundaries(secondsBuckets...))
-		errs = append(errs, err)
-		return i
-	}
-	observed := func(name, unit, about string) metric.Int64ObservableUpDownCounter {
-		i, err := m.Int64ObservableUpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(about))
-		errs = append(errs, err)
-		return i
-	}
-	lag, lagErr := m.Int64ObservableGauge("warren.consumer.lag", metric.WithUnit("{offset}"),
-		metric.WithDescription("Offsets between a group's stored one and the partition's last message."))
-	committed, err := m.Int64Gauge("warren.consumer.committed_offset", metric.WithUnit("{offset}"), metric.WithDescription("The offset that this process last stored."))
-	busy, busyErr := m.Float64Counter("warren.consumer.busy", metric.WithUnit("s"), metric.WithDescription("Time that a partition has spent giving messages to its handler."))
+	counter, level, observed := maker(&errs, m.Int64Counter), maker(&errs, m.Int64UpDownCounter), maker(&errs, m.Int64ObservableUpDownCounter)
+	histogram := maker(&errs, m.Float64Histogram, metric.Float64HistogramOption(metric.WithExplicitBucketBoundaries(secondsBuckets...)))
 	*in = instruments{
 		sent:            counter("messaging.client.sent.messages", "{message}", "Messages whose sending has a result."),
-		sendDuration:    seconds("messaging.client.operation.duration", "Time from the call that sends a message to its result."),
+		sendDuration:    histogram("messaging.client.operation.duration", "s", "Time from the call that sends a message to its result."),
 		consumed:        counter("messaging.client.consumed.messages", "{message}", "Messages given to a handler."),
-		processDuration: seconds("messaging.process.duration", "Time that a call of a handler takes."),
+		processDuration: histogram("messaging.process.duration", "s", "Time that a call of a handler takes."),
 
 		connections: level("warren.connections", "{connection}", "Open connections."),
 		lost:        counter("warren.connections.lost", "{connection}", "Connections that ended with an error."),
 		reconnects:  counter("warren.reconnects", "{reconnect}", "Recoveries of a partition's link, or of a queue client's connection."),
 
 		confirmed:       counter("warren.producer.confirmed", "{message}", "Messages that a partition has stored."),
-		confirmDuration: seconds("warren.producer.confirm.duration", "Time from a batch leaving to its confirm."),
+		confirmDuration: histogram("warren.producer.confirm.duration", "s", "Time from a batch leaving to its confirm."),
 		unconfirmed:     observed("warren.producer.unconfirmed", "{message}", "Messages in a producer's buffer."),
 		bufferedSize:    observed("warren.producer.buffered", "By", "What those messages take of the buffer."),
 		inFlight:        level("warren.publisher.unconfirmed", "{message}", "Messages sent to an exchange that have no result yet."),
 
 		handled:   counter("warren.consumer.handled", "{message}", "Messages that a partition has given to its handler."),
-		busy:      busy,
+		busy:      maker(&errs, m.Float64Counter)("warren.consumer.busy", "s", "Time that a partition has spent giving messages to its handler."),
 		owned:     level("warren.consumer.owned", "{partition}", "1 while this process owns the partition."),
 		ownership: counter("warren.consumer.ownership.changes", "{change}", "Partitions assigned, revoked and lost."),
 		retries:   counter("warren.consumer.retries", "{retry}", "Failures of a handler that were followed by a retry."),
-		lag:       lag,
-		committed: committed,
+		lag:       maker(&errs, m.Int64ObservableGauge)("warren.consumer.lag", "{offset}", "Offsets between a group's stored one and the partition's last message."),
+		committed: maker(&errs, m.Int64Gauge)("warren.consumer.committed_offset", "{offset}", "The offset that this process last stored."),
 	}
-	return errors.Join(append(errs, lagErr, busyErr, err)...)
+	return errors.Join(errs...)
 }
