@@ -1,6 +1,7 @@
 package superstream
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/warren/warren/internal/amqp10"
@@ -11,7 +12,7 @@ import (
 // is zero until the caller sets it.
 func NewDelivery(partition string, offset int64, msg Message) (*Delivery, error) {
 	labels := amqp10.Labels{Key: msg.Key, HasKey: msg.Keyed(), Filter: msg.FilterValue}
-	raw, err := encode(labels, msg)
+	raw, err := amqp10.Append(nil, labels, (*amqp10.Properties)(cmp.Or(msg.Properties, new(Properties))), msg.Body)
 	if err != nil {
 		return nil, fmt.Errorf("the message's properties cannot be sent: %w", err)
 	}
@@ -20,11 +21,4 @@ func NewDelivery(partition string, offset int64, msg Message) (*Delivery, error)
 		return nil, err
 	}
 	return &Delivery{Partition: partition, Offset: offset, Body: body, Raw: raw}, nil
-}
-
-func encode(labels amqp10.Labels, msg Message) ([]byte, error) {
-	if msg.Properties == nil {
-		return amqp10.AppendPlain(nil, labels, msg.Body), nil
-	}
-	return amqp10.Append(nil, labels, (*amqp10.Properties)(msg.Properties), msg.Body)
 }

@@ -55,7 +55,7 @@ func TestPlainMessagesAtEverySizeBoundary(t *testing.T) {
 		got, err := Body(raw)
 		key, keyed := Label(raw, KeyAnnotation)
 		filter, _ := Label(raw, FilterAnnotation)
-		if err != nil || !bytes.Equal(got, body) || len(raw) != PlainSize(l, body) || keyed != l.HasKey || keyed && string(key) != l.Key || string(filter) != l.Filter {
+		if err != nil || !bytes.Equal(got, body) || len(raw) != l.PlainSize(body) || keyed != l.HasKey || keyed && string(key) != l.Key || string(filter) != l.Filter {
 			t.Fatalf("size %d: encoded as %x, with error %v", n, raw, err)
 		}
 	}

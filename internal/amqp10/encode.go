@@ -64,11 +64,8 @@ func isASCII(s string) bool {
 	return all < utf8.RuneSelf
 }
 
-// PlainSize is the number of bytes that AppendPlain writes.
-func PlainSize(l Labels, body []byte) int { return l.PlainSize(body) }
-
-// PlainSize is the function of that name without a copy of l, which is a good
-// part of what a small message costs.
+// PlainSize is the number of bytes that AppendPlain writes. It takes no copy of l,
+// which would be a good part of what a small message costs.
 func (l *Labels) PlainSize(body []byte) int {
 	n := 3 + sizedLen(len(body))
 	if l.onlyShortKey() {

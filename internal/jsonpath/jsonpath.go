@@ -3,7 +3,6 @@ package jsonpath
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -56,12 +55,6 @@ func Parse(text string) (Path, error) {
 	}
 }
 
-// String returns the text that the path was parsed from.
-func (p Path) String() string { return p.text }
-
-// ErrMissing is wrapped by Lookup's error when the field is absent or null.
-var ErrMissing = errors.New("is missing")
-
 // Lookup returns the text of the field in the JSON document data: a string's
 // contents, or the literal text of a number or a boolean. A name that differs
 // only in letter case matches when there is no exact match. Errors name the path.
@@ -73,12 +66,12 @@ func (p Path) Lookup(data []byte) (string, error) {
 	for _, step := range p.steps {
 		value = child(value, step)
 		if value == nil {
-			return "", fmt.Errorf("field %q %w", p.text, ErrMissing)
+			return "", fmt.Errorf("field %q is missing", p.text)
 		}
 	}
 	switch value[0] {
 	case 'n':
-		return "", fmt.Errorf("field %q %w: it is null", p.text, ErrMissing)
+		return "", fmt.Errorf("field %q is missing: it is null", p.text)
 	case '{', '[':
 		return "", fmt.Errorf("field %q is %s: name a string or a number", p.text, jsonscan.Kind(value))
 	case '"':

@@ -48,18 +48,7 @@ func Main(m *testing.M, options ...goleak.Option) {
 	goleak.VerifyTestMain(m, options...)
 }
 
-// OpenSockets counts the process's open sockets. It skips the test where the
-// system does not tell.
-func OpenSockets(tb testing.TB) int {
-	tb.Helper()
-	n, err := CountSockets()
-	if err != nil {
-		tb.Skipf("cannot count sockets: %v", err)
-	}
-	return n
-}
-
-// CountSockets is OpenSockets for programs. It works on Linux.
+// CountSockets counts the process's open sockets. It works on Linux.
 func CountSockets() (int, error) {
 	const dir = "/proc/self/fd"
 	entries, err := os.ReadDir(dir)
