@@ -26,6 +26,19 @@ func Table(rows [][]string) []byte {
 	return b.Bytes()
 }
 
+// Show writes each value as a line of JSON, or else as a row of a table.
+func Show[T any](out Output, asJSON bool, values []T, header []string, row func(T) []string) error {
+	if asJSON {
+		return WriteJSONLines(out, values)
+	}
+	rows := [][]string{header}
+	for _, v := range values {
+		rows = append(rows, row(v))
+	}
+	_, err := out.Write(Table(rows))
+	return err
+}
+
 // WriteJSONLines writes each value as one line.
 func WriteJSONLines[T any](w io.Writer, values []T) error {
 	encoder := json.NewEncoder(w)

@@ -110,31 +110,22 @@ func (a *app) shovelStatusCommand() *cobra.Command {
 			if dec.Decode(&all) != nil {
 				return errors.New("the reply is not a list of shovels: check --api")
 			}
-			if asJSON {
-				return cli.WriteJSONLines(a.Output(), all)
-			}
-			_, err = a.Output().Write(shovelTable(all))
-			return err
+			return cli.Show(a.Output(), asJSON, all, []string{"NAME", "VHOST", "TYPE", "STATE", "FORWARDED", "PENDING", "HELD", "LAST ERROR"}, shovelRow)
 		},
 	}, "show only the shovels of this `VHOST`")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object for each shovel")
 	return cmd
 }
 
-func shovelTable(all []map[string]any) []byte {
-	rows := [][]string{{"NAME", "VHOST", "TYPE", "STATE", "FORWARDED", "PENDING", "HELD", "LAST ERROR"}}
-	for _, s := range all {
-		var row []string
-		for _, field := range []string{"name", "vhost", "type", "state", "forwarded", "pending", "held", "reason"} {
-			cell := ""
-			if v := s[field]; v != nil {
-				cell = fmt.Sprint(v)
-			}
-			row = append(row, cell)
+func shovelRow(s map[string]any) (row []string) {
+	for _, field := range []string{"name", "vhost", "type", "state", "forwarded", "pending", "held", "reason"} {
+		cell := ""
+		if v := s[field]; v != nil {
+			cell = fmt.Sprint(v)
 		}
-		rows = append(rows, row)
+		row = append(row, cell)
 	}
-	return cli.Table(rows)
+	return row
 }
 
 // call follows no redirect, which would take a definition's passwords along.

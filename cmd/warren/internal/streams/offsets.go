@@ -70,13 +70,10 @@ a time starts at that message. Stop the group's members first, or their next com
 
 func (a *app) showChanges(changes []consumer.OffsetChange, asJSON bool) error {
 	var infos []resetInfo
-	rows := [][]string{{"PARTITION", "FROM", "TO"}}
 	for _, c := range changes {
-		infos, rows = append(infos, resetInfo(c)), append(rows, []string{c.Partition, offsetCell(&c.From), offsetCell(&c.To)})
+		infos = append(infos, resetInfo(c))
 	}
-	if asJSON {
-		return cli.WriteJSONLines(a.Output(), infos)
-	}
-	_, err := a.Output().Write(cli.Table(rows))
-	return err
+	return cli.Show(a.Output(), asJSON, infos, []string{"PARTITION", "FROM", "TO"}, func(c resetInfo) []string {
+		return []string{c.Partition, offsetCell(&c.From), offsetCell(&c.To)}
+	})
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/warren/warren/cmd/warren/internal/cli"
 	"github.com/warren/warren/superstream"
@@ -107,15 +106,9 @@ func (a *app) topologyShow() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				if asJSON {
-					return cli.WriteJSONLines(a.Output(), infos)
-				}
-				rows := [][]string{{"PARTITION", "LEADER", "REPLICAS", "FIRST", "LAST"}}
-				for _, p := range infos {
-					rows = append(rows, []string{p.Partition, p.Leader, strings.Join(p.Replicas, ","), offsetCell(p.FirstOffset), offsetCell(p.LastOffset)})
-				}
-				_, err = a.Output().Write(cli.Table(rows))
-				return err
+				return cli.Show(a.Output(), asJSON, infos, []string{"PARTITION", "LEADER", "REPLICAS", "FIRST", "LAST"}, func(p partitionInfo) []string {
+					return []string{p.Partition, p.Leader, strings.Join(p.Replicas, ","), offsetCell(p.FirstOffset), offsetCell(p.LastOffset)}
+				})
 			})
 		},
 	}
@@ -130,26 +123,21 @@ func (a *app) describe(ctx context.Context, cluster *superstream.Cluster, name s
 	if err != nil {
 		return nil, err
 	}
-	infos := make([]partitionInfo, len(stream.Partitions))
-	var asking errgroup.Group
-	asking.SetLimit(16)
-	for i, p := range stream.Partitions {
-		infos[i] = partitionInfo{Partition: p.Name, Leader: p.Leader, Replicas: append([]string{}, p.Replicas...)}
+	infos := inParallel(stream.Partitions, func(p topology.Partition) partitionInfo {
+		info := partitionInfo{Partition: p.Name, Leader: p.Leader, Replicas: append([]string{}, p.Replicas...)}
 		if p.Leader == "" {
-			continue
+			return info
 		}
-		asking.Go(func() error {
-			limited, cancel := context.WithTimeout(ctx, 5*time.Second)
-			defer cancel()
-			if r, err := topology.Offsets(limited, cluster, p.Name); err != nil && ctx.Err() == nil {
-				a.Log.Warn("cannot read the offsets", "partition", p.Name, "error", err)
-			} else if err == nil && r.Last >= 0 {
-				infos[i].FirstOffset, infos[i].LastOffset = &r.First, &r.Last
-			}
-			return ctx.Err()
-		})
-	}
-	return infos, asking.Wait()
+		limited, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		if r, err := topology.Offsets(limited, cluster, p.Name); err != nil && ctx.Err() == nil {
+			a.Log.Warn("cannot read the offsets", "partition", p.Name, "error", err)
+		} else if err == nil && r.Last >= 0 {
+			info.FirstOffset, info.LastOffset = &r.First, &r.Last
+		}
+		return info
+	})
+	return infos, ctx.Err()
 }
 
 func (a *app) topologyDelete() *cobra.Command {
