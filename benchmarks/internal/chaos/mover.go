@@ -129,7 +129,7 @@ func storeInPostgres(ctx context.Context, j rig.Job, p *pacer) error {
 		return err
 	}
 	cfg := consumer.Config{Stream: source(j), Group: "ledger", Store: offsets, StopAtEnd: p.rate == 0, BatchSize: 10}
-	return withCluster(ctx, j, func(cluster *superstream.Cluster) error {
+	return j.WithCluster(ctx, func(cluster *superstream.Cluster) error {
 		c, err := consumer.New(cluster, cfg)
 		if err != nil {
 			return err

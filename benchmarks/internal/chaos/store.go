@@ -45,15 +45,6 @@ func queueConnection(j rig.Job) queue.Connection {
 	return queue.Connection{URL: j.AMQPURLs[0], FailoverURLs: j.AMQPURLs[1:], Logger: j.Logger()}
 }
 
-func withCluster(ctx context.Context, j rig.Job, f func(*superstream.Cluster) error) error {
-	cluster, err := superstream.Connect(ctx, superstream.Config{URLs: j.URLs, Logger: j.Logger()})
-	if err != nil {
-		return err
-	}
-	defer cluster.Close()
-	return f(cluster)
-}
-
 func withPostgres(ctx context.Context, database string, f func(*pgx.Conn) error) error {
 	conn, err := pgx.Connect(ctx, database)
 	if err != nil {
@@ -93,7 +84,7 @@ func (s store) topology(name string) queue.Topology {
 func (s store) create(ctx context.Context, j rig.Job, name string) error {
 	switch s {
 	case superStream:
-		return withCluster(ctx, j, func(c *superstream.Cluster) error {
+		return j.WithCluster(ctx, func(c *superstream.Cluster) error {
 			return topology.Declare(ctx, c, topology.Spec{Name: name, Partitions: 2})
 		})
 	case table:
@@ -110,15 +101,8 @@ func (s store) create(ctx context.Context, j rig.Job, name string) error {
 func (s store) fill(ctx context.Context, j rig.Job, n int) error {
 	key := func(number int) string { return fmt.Sprint("key-", number%routeKeys) }
 	if s == superStream {
-		return withCluster(ctx, j, func(c *superstream.Cluster) error {
-			p, err := producer.New(ctx, c, producer.Config{Stream: source(j)})
-			if err != nil {
-				return err
-			}
-			for i := 0; i < n && err == nil; i++ {
-				err = p.Send(ctx, superstream.Message{Key: key(i), Body: fault.NumberedBody(fault.MarkNumbered, uint32(i))})
-			}
-			return errors.Join(err, p.Close(ctx))
+		return j.Fill(ctx, producer.Config{Stream: source(j)}, n, func(i int) superstream.Message {
+			return superstream.Message{Key: key(i), Body: fault.NumberedBody(fault.MarkNumbered, uint32(i))}
 		})
 	}
 	p, err := queue.NewPublisher(ctx, queue.PublisherConfig{Connection: queueConnection(j), RoutingKey: source(j), ConfirmTimeout: hangLimit})
@@ -143,7 +127,7 @@ func (s store) read(ctx context.Context, j rig.Job) (numbers []uint32, err error
 	}
 	switch s {
 	case superStream:
-		err = withCluster(ctx, j, func(cluster *superstream.Cluster) error {
+		err = j.WithCluster(ctx, func(cluster *superstream.Cluster) error {
 			c, err := consumer.New(cluster, consumer.Config{Stream: destination(j), StopAtEnd: true})
 			if err != nil {
 				return err

@@ -103,23 +103,17 @@ func (e Entry) spread(m Metric) string {
 }
 
 // Median is a contender's median, or NaN, which meets no target, if it has none.
-func (r Result) Median(contender string, m Metric) float64 {
-	for _, e := range r.Entries {
-		if e.Contender == contender {
-			return e.median(m)
-		}
-	}
-	return math.NaN()
-}
+func (r Result) Median(contender string, m Metric) float64 { return r.entry(contender).median(m) }
 
 // Spread shows half the range of a contender's runs, if it has several.
-func (r Result) Spread(contender string, m Metric) string {
-	for _, e := range r.Entries {
-		if e.Contender == contender {
-			return e.spread(m)
-		}
+func (r Result) Spread(contender string, m Metric) string { return r.entry(contender).spread(m) }
+
+// entry has no samples if the contender did not run.
+func (r Result) entry(contender string) Entry {
+	if i := slices.IndexFunc(r.Entries, func(e Entry) bool { return e.Contender == contender }); i >= 0 {
+		return r.Entries[i]
 	}
-	return ""
+	return Entry{}
 }
 
 // Ratio is the first contender's median over another's.

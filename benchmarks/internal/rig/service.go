@@ -3,6 +3,7 @@ package rig
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -129,25 +130,19 @@ func (s *peerSender) SendOrder(_ context.Context, o *Order) error {
 }
 
 func (p peer) ConsumeOrders(ctx context.Context, super, group string, handle func(partition, tenant string, o *Order)) error {
-	ctx, stop := context.WithCancel(ctx)
-	defer stop()
-	undecoded := make(chan error, 1)
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
 	err := p.consume(ctx, super, Reading{Group: group}, func(c stream.ConsumerContext, m *amqp.Message) {
 		var o Order
 		if err := json.Unmarshal(m.GetData(), &o); err != nil {
-			select {
-			case undecoded <- err:
-			default:
-			}
-			stop()
+			stop(err)
 			return
 		}
 		tenant, _ := m.ApplicationProperties[tenantHeader].(string)
 		handle(c.Consumer.GetStreamName(), tenant, &o)
 	})
-	select {
-	case err = <-undecoded:
-	default:
+	if cause := context.Cause(ctx); !errors.Is(cause, ctx.Err()) {
+		return cause
 	}
 	return err
 }

@@ -12,8 +12,6 @@ import (
 type stored struct {
 	Counts []int64 // messages in each partition
 	Ends   []int64 // each partition's last offset
-	Chunks int64
-	Bytes  int64
 }
 
 func (s stored) Total() (n int64) {
@@ -21,11 +19,6 @@ func (s stored) Total() (n int64) {
 		n += count
 	}
 	return n
-}
-
-func (s stored) String() string {
-	return fmt.Sprintf("%d messages stored in chunks of %.0f (%.0f kB) on average", s.Total(),
-		float64(s.Total())/float64(s.Chunks), float64(s.Bytes)/float64(s.Chunks)/1e3)
 }
 
 // WithSeed calls f with a raw connection to the job's first URL.
@@ -88,21 +81,24 @@ func (j Job) ReadAll(ctx context.Context, partitions int, f func(partition int, 
 	return ends, links.Read(ends, f)
 }
 
-// Survey counts the job's super stream, and fails unless it has want messages.
-func (j Job) Survey(ctx context.Context, partitions int, want int64) (s stored, err error) {
-	s.Counts = make([]int64, partitions)
+// Survey counts the stage's super stream into Stored and Note, and fails unless it
+// has want messages.
+func (s *Stage) Survey(ctx context.Context, partitions int, want int64) error {
+	counts := make([]int64, partitions)
 	var chunks, size atomic.Int64
-	s.Ends, err = j.ReadAll(ctx, partitions, func(partition int, c raw.Chunk) error {
-		s.Counts[partition] += int64(c.Records)
+	ends, err := s.ReadAll(ctx, partitions, func(partition int, c raw.Chunk) error {
+		counts[partition] += int64(c.Records)
 		chunks.Add(1)
 		size.Add(int64(len(c.Data)))
 		return nil
 	})
-	s.Chunks, s.Bytes = chunks.Load(), size.Load()
-	if err == nil && s.Total() != want {
-		err = fmt.Errorf("%d messages were confirmed, but %d are stored", want, s.Total())
+	s.Stored = stored{counts, ends}
+	total, n := s.Stored.Total(), float64(chunks.Load())
+	s.Note = fmt.Sprintf("%d messages stored in chunks of %.0f (%.0f kB) on average", total, float64(total)/n, float64(size.Load())/n/1e3)
+	if err == nil && total != want {
+		err = fmt.Errorf("%d messages were confirmed, but %d are stored", want, total)
 	}
-	return s, err
+	return err
 }
 
 // Offsets is how many offsets the job's super stream has used, over all partitions.

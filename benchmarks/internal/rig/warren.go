@@ -3,6 +3,7 @@ package rig
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net"
 
 	"github.com/warren/warren/consumer"
@@ -37,6 +38,30 @@ func ConnectWarren(ctx context.Context, j Job, adjust func(*superstream.Config))
 
 // Close disconnects.
 func (w Warren) Close() { w.Cluster.Close() }
+
+// WithCluster calls f with a cluster handle for the job.
+func (j Job) WithCluster(ctx context.Context, f func(*superstream.Cluster) error) error {
+	w, err := ConnectWarren(ctx, j, nil)
+	if err != nil {
+		return err
+	}
+	defer w.Close()
+	return f(w.Cluster)
+}
+
+// Fill stores n messages with a producer of its own.
+func (j Job) Fill(ctx context.Context, cfg producer.Config, n int, message func(i int) superstream.Message) error {
+	return j.WithCluster(ctx, func(cluster *superstream.Cluster) error {
+		p, err := producer.New(ctx, cluster, cfg)
+		if err != nil {
+			return err
+		}
+		for i := 0; i < n && err == nil; i++ {
+			err = p.Send(ctx, message(i))
+		}
+		return errors.Join(err, p.Close(ctx))
+	})
+}
 
 type warrenSender struct{ p *producer.Producer }
 

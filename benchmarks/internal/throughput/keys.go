@@ -25,13 +25,8 @@ func init() {
 
 // slowHandlers consumes with a handler that waits, as for a database. It fails
 // if a key is handled twice at once, or out of order.
-func slowHandlers(concurrency int) func(context.Context, rig.Job, *meter) error {
-	return func(ctx context.Context, j rig.Job, m *meter) error {
-		w, err := rig.ConnectWarren(ctx, j, nil)
-		if err != nil {
-			return err
-		}
-		defer w.Close()
+func slowHandlers(concurrency int) work {
+	return connected(func(ctx context.Context, w rig.Warren, j rig.Job, m *meter) error {
 		c, err := consumer.New(w.Cluster, consumer.Config{Stream: j.Name, Concurrency: concurrency, StopAtEnd: true})
 		if err != nil {
 			return err
@@ -69,5 +64,5 @@ func slowHandlers(concurrency int) func(context.Context, rig.Job, *meter) error 
 			return nil // The time is up before the messages are.
 		}
 		return err
-	}
+	})
 }

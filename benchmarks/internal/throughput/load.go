@@ -98,12 +98,7 @@ func (l load) publish(ctx context.Context, c rig.Client, j rig.Job, m *meter) er
 }
 
 // publishBatches is publish with SendBatch, from one goroutine.
-func (l load) publishBatches(ctx context.Context, j rig.Job, m *meter) error {
-	w, err := rig.ConnectWarren(ctx, j, nil)
-	if err != nil {
-		return err
-	}
-	defer w.Close()
+func (l load) publishBatches(ctx context.Context, w rig.Warren, j rig.Job, m *meter) error {
 	p, err := w.NewProducer(ctx, j.Name, rig.Sending{Compression: l.compression})
 	if err != nil {
 		return err
@@ -147,7 +142,7 @@ func (l load) publishRaw(ctx context.Context, j rig.Job, m *meter) error {
 
 // fill stores the messages that all consumers of a scenario read. The raw
 // client writes them, unless they are to be compressed or keyed.
-func (l load) fill(ctx context.Context, s *rig.Stage) (err error) {
+func (l load) fill(ctx context.Context, s *rig.Stage) error {
 	if err := s.CreateStream(ctx, l.partitions); err != nil {
 		return err
 	}
@@ -156,15 +151,13 @@ func (l load) fill(ctx context.Context, s *rig.Stage) (err error) {
 	}
 	write := l.publishRaw
 	if l.compression != "" || l.keyed {
-		write = using(l.publish, rig.NameWarren)[0].run
+		write = connected(l.publish)
 	}
 	var m meter
 	if err := write(ctx, s.Job, &m); err != nil {
 		return err
 	}
-	s.Stored, err = s.Survey(ctx, l.partitions, m.messages)
-	s.Note = s.Stored.String()
-	return err
+	return s.Survey(ctx, l.partitions, m.messages)
 }
 
 // consume reads all that is stored, again and again until the time is up.
@@ -254,7 +247,7 @@ func (l load) consumeRaw(ctx context.Context, j rig.Job, m *meter) error {
 func (l load) publishing(name string, suites ...string) *Scenario {
 	s := publishesTo(l.partitions, &Scenario{Name: name, Suites: suites, contenders: using(l.publish, rig.NameWarren, rig.NamePeer)})
 	if !l.wait && l.senders == 1 {
-		s.contenders = slices.Insert(s.contenders, 1, contender{rig.NameBatch, l.publishBatches})
+		s.contenders = slices.Insert(s.contenders, 1, contender{rig.NameBatch, connected(l.publishBatches)})
 	}
 	if !l.wait && (l.compression == "" || l.compression == "none") {
 		s.contenders = append(s.contenders, contender{rig.NameCeiling, l.publishRaw})

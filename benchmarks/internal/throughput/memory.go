@@ -22,15 +22,15 @@ const (
 
 func init() {
 	within := holds("under 100 MB resident", func(r report.Result) bool { return r.Median(rig.NameWarren, report.Memory) < memoryLimit })
-	add := func(s *Scenario, run func(context.Context, rig.Job, *meter) error) {
+	add := func(s *Scenario, run work) {
 		s.Suites, s.runs, s.contenders = []string{"memory"}, 1, []contender{{rig.NameWarren, run}}
 		register(s.aiming(within))
 	}
 	l := usual
 	for _, l.messages = range []int{1_000_000, 10_000_000} {
 		variant := fmt.Sprintf("/messages=%dM", l.messages/1_000_000)
-		add(l.publishing("memory/publish"+variant), using(l.publish, rig.NameWarren)[0].run)
-		add(l.consuming("memory/consume"+variant), using(l.consume, rig.NameWarren)[0].run)
+		add(l.publishing("memory/publish"+variant), connected(l.publish))
+		add(l.consuming("memory/consume"+variant), connected(l.consume))
 	}
 	// Ten million bodies of 100 bytes are a backlog of 1 GB.
 	add(l.consuming("memory/stalled-handler"), l.stalledHandler)

@@ -32,23 +32,25 @@ const (
 type bulk struct {
 	size, partitions, messages int
 	compression                producer.Compression
+	concurrency                int
+	batches                    bool // it is read with RunBatch
 }
 
 func init() {
 	for _, times := range []int{1, 10} {
 		large := bulk{size: 900_000, partitions: 12, messages: 120 * times}
-		packed := bulk{size: 400_000, partitions: 3, messages: 1200 * times, compression: producer.Zstd}
-		large.register("900kB", consumer.Config{}, false)
-		large.partitions = 3
-		large.register("900kB-batches", consumer.Config{}, true)
-		packed.register("zstd-concurrency", consumer.Config{Concurrency: 256}, false)
+		packed := bulk{size: 400_000, partitions: 3, messages: 1200 * times, compression: producer.Zstd, concurrency: 256}
+		large.register("900kB")
+		large.partitions, large.batches = 3, true
+		large.register("900kB-batches")
+		packed.register("zstd-concurrency")
 	}
 }
 
-func (b bulk) register(variant string, cfg consumer.Config, batches bool) {
+func (b bulk) register(variant string) {
 	register(&Scenario{
 		Name: fmt.Sprintf("memory/%s/messages=%d", variant, b.messages), Suites: []string{"memory"}, runs: 1, prepare: b.fill,
-		contenders: []contender{{rig.NameWarren, func(ctx context.Context, j rig.Job, m *meter) error { return b.consume(ctx, j, m, cfg, batches) }}},
+		contenders: []contender{{rig.NameWarren, connected(b.consume)}},
 	})
 }
 
@@ -56,29 +58,15 @@ func (b bulk) fill(ctx context.Context, s *rig.Stage) error {
 	if err := s.CreateStream(ctx, b.partitions); err != nil {
 		return err
 	}
-	w, err := rig.ConnectWarren(ctx, s.Job, nil)
-	if err != nil {
-		return err
-	}
-	defer w.Close()
 	cfg := producer.Config{Stream: s.Name, Compression: b.compression}
 	if b.compression != producer.NoCompression {
 		cfg.SubEntrySize = packedEntry
 	}
-	p, err := producer.New(ctx, w.Cluster, cfg)
-	if err != nil {
-		return err
-	}
 	body, n := make([]byte, b.size), s.Scaled(b.messages)
-	for i := 0; i < n && err == nil; i++ {
-		err = p.Send(ctx, superstream.Message{Key: strconv.Itoa(i), Body: body})
-	}
-	if err := errors.Join(err, p.Close(ctx)); err != nil {
+	if err := s.Fill(ctx, cfg, n, func(i int) superstream.Message { return superstream.Message{Key: strconv.Itoa(i), Body: body} }); err != nil {
 		return err
 	}
-	s.Stored, err = s.Survey(ctx, b.partitions, int64(n))
-	s.Note = s.Stored.String()
-	return err
+	return s.Survey(ctx, b.partitions, int64(n))
 }
 
 // limit is the budget, and each partition's largest chunk with one entry of it inflated.
@@ -107,18 +95,12 @@ func liveHeap() int64 {
 
 // consume reads the backlog with a slow handler that keeps nothing, and samples
 // the live heap meanwhile and once the consumer is idle.
-func (b bulk) consume(ctx context.Context, j rig.Job, m *meter, cfg consumer.Config, batches bool) error {
+func (b bulk) consume(ctx context.Context, w rig.Warren, j rig.Job, m *meter) error {
 	limit, err := b.limit(ctx, j)
 	if err != nil {
 		return err
 	}
-	w, err := rig.ConnectWarren(ctx, j, nil)
-	if err != nil {
-		return err
-	}
-	defer w.Close()
-	cfg.Stream = j.Name
-	c, err := consumer.New(w.Cluster, cfg)
+	c, err := consumer.New(w.Cluster, consumer.Config{Stream: j.Name, Concurrency: b.concurrency})
 	if err != nil {
 		return err
 	}
@@ -133,7 +115,7 @@ func (b bulk) consume(ctx context.Context, j rig.Job, m *meter, cfg consumer.Con
 	ended, base := make(chan error, 1), liveHeap()
 	m.start()
 	go func() {
-		if batches {
+		if b.batches {
 			ended <- c.RunBatch(ctx, func(_ context.Context, batch []superstream.Delivery) error { return handle(len(batch)) })
 		} else {
 			ended <- c.Run(ctx, func(context.Context, *superstream.Delivery) error { return handle(1) })

@@ -42,8 +42,10 @@ type Scenario struct {
 // works for about job.Duration, checks its count, and calls m.stop.
 type contender struct {
 	name string
-	run  func(ctx context.Context, j rig.Job, m *meter) error
+	run  work
 }
+
+type work func(ctx context.Context, j rig.Job, m *meter) error
 
 // Scenarios holds all that are registered.
 var Scenarios []*Scenario
@@ -88,18 +90,22 @@ func Select(names []string) ([]*Scenario, error) {
 	return chosen, nil
 }
 
+// connected does some work with the job's client, which must be a C.
+func connected[C rig.Client](do func(context.Context, C, rig.Job, *meter) error) work {
+	return func(ctx context.Context, j rig.Job, m *meter) error {
+		c, err := rig.Connect(ctx, j)
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		return do(ctx, c.(C), j, m)
+	}
+}
+
 // using makes contenders of the named clients, which all do the same work.
-func using(work func(context.Context, rig.Client, rig.Job, *meter) error, names ...string) []contender {
-	var all []contender
+func using(do func(context.Context, rig.Client, rig.Job, *meter) error, names ...string) (all []contender) {
 	for _, name := range names {
-		all = append(all, contender{name, func(ctx context.Context, j rig.Job, m *meter) error {
-			c, err := rig.Connect(ctx, j)
-			if err != nil {
-				return err
-			}
-			defer c.Close()
-			return work(ctx, c, j, m)
-		}})
+		all = append(all, contender{name, connected(do)})
 	}
 	return all
 }
@@ -115,8 +121,7 @@ func publishesTo(partitions int, s *Scenario) *Scenario {
 		return run.CreateStream(ctx, partitions)
 	}
 	s.after = func(ctx context.Context, run *rig.Stage, sample report.Sample) error {
-		_, err := run.Survey(ctx, partitions, sample.Messages)
-		return err
+		return run.Survey(ctx, partitions, sample.Messages)
 	}
 	return s
 }

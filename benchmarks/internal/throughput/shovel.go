@@ -52,7 +52,7 @@ func shovelDefinition(j rig.Job) shovel.Definition {
 
 // timedMove measures from the first message that is seen at the destination, which
 // leaves out each contender's own way of starting.
-func timedMove(move func(context.Context, rig.Job) error) func(context.Context, rig.Job, *meter) error {
+func timedMove(move func(context.Context, rig.Job) error) work {
 	return func(ctx context.Context, j rig.Job, m *meter) error {
 		return withChannel(j, func(ch *amqp.Channel) error {
 			group, ctx := errgroup.WithContext(ctx)
