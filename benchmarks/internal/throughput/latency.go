@@ -18,7 +18,7 @@ import (
 // timed sends j.Rate messages a second for j.Duration, after a tenth of that to
 // warm up. A timed message's body starts with when it was due, as nanoseconds
 // since epoch. If confirms is set, it records the time to each confirm.
-func (l load) timed(ctx context.Context, s rig.Sender, j rig.Job, m *meter, epoch time.Time, confirms bool) (n int, err error) {
+func (l load) timed(ctx context.Context, s rig.Sender, j rig.Job, m *meter, epoch time.Time, confirms bool) (err error) {
 	keys, bodies := rig.MakeKeys(), rig.MakeBodies(l.size)
 	warmUp, total := timedCounts(j)
 	rig.Pace(j.Rate, rig.Nap, func(i int, due time.Time) bool {
@@ -41,9 +41,9 @@ func (l load) timed(ctx context.Context, s rig.Sender, j rig.Job, m *meter, epoc
 		return err == nil && i+1 < total
 	})
 	if err != nil {
-		return 0, err
+		return err
 	}
-	return total, s.Flush(ctx)
+	return s.Flush(ctx)
 }
 
 func timedCounts(j rig.Job) (warmUp, total int) {
@@ -56,60 +56,58 @@ func (l load) confirmLatency(ctx context.Context, c rig.Client, j rig.Job, m *me
 	if err != nil {
 		return err
 	}
-	n, err := l.timed(ctx, s, j, m, time.Now(), true)
-	m.stop(int64(n))
+	_, total := timedCounts(j)
+	err = l.timed(ctx, s, j, m, time.Now(), true)
+	m.stop(int64(total))
 	return err
 }
 
-// endToEnd times each message to its handler, in the sender's process, so that
-// one clock serves both.
-func (l load) endToEnd(ctx context.Context, c rig.Client, j rig.Job, m *meter) error {
-	s, err := c.Producer(ctx, j.Name, rig.Sending{})
-	if err != nil {
-		return err
-	}
+// A trip is the way of messages from a sender to a handler in the same process, so
+// that one clock serves both.
+type trip struct {
+	// consume calls handled for each message, with when it was due or else 0.
+	consume func(ctx context.Context, handled func(due time.Duration)) error
+	// greet sends a message that is not timed.
+	greet func(ctx context.Context, i int) error
+	// send starts the meter, and sends the timed messages.
+	send func(ctx context.Context, epoch time.Time) error
+}
+
+// run times each message to its handler, and stops the meter after the last.
+func (t trip) run(ctx context.Context, j rig.Job, m *meter) error {
 	_, total := timedCounts(j)
 	group, ctx := errgroup.WithContext(ctx)
 	consuming, stop := context.WithCancel(ctx)
 	defer stop()
-
 	var (
-		epoch      = time.Now()
-		seen       = make([]bool, l.partitions)
-		subscribed atomic.Int64
-		handled    atomic.Int64
-		all        = make(chan struct{})
-		everyHeard = make(chan struct{})
+		epoch        = time.Now()
+		handled      atomic.Int64
+		greeted, all = make(chan struct{}), make(chan struct{})
 	)
 	group.Go(func() error {
-		return c.Consume(consuming, j.Name, rig.Reading{}, func(partition string, body []byte) {
-			if i := rig.PartitionIndex(partition); len(body) == 1 {
-				if !seen[i] && subscribed.Add(1) == int64(l.partitions) {
-					close(everyHeard)
-				}
-				seen[i] = true
-				return
-			}
-			if due := time.Duration(binary.BigEndian.Uint64(body)); due > 0 {
+		return t.consume(consuming, func(due time.Duration) {
+			if due > 0 {
 				m.observe(time.Since(epoch) - due)
 			}
-			if handled.Add(1) == int64(total) {
+			switch handled.Add(1) {
+			case greetings:
+				close(greeted)
+			case greetings + int64(total):
 				close(all)
 			}
 		})
 	})
 	group.Go(func() error {
 		defer stop()
-		// Greetings of one byte show when every partition is subscribed.
-		for _, key := range rig.MakeKeys()[:greetings] {
-			if err := s.Send(ctx, key, []byte{0}, nil); err != nil {
+		for i := range greetings { // Once these are handled, every partition is subscribed.
+			if err := t.greet(ctx, i); err != nil {
 				return err
 			}
 		}
-		if err := await(ctx, everyHeard); err != nil {
+		if err := await(ctx, greeted); err != nil {
 			return err
 		}
-		if _, err := l.timed(ctx, s, j, m, epoch, false); err != nil {
+		if err := t.send(ctx, epoch); err != nil {
 			return err
 		}
 		err := await(ctx, all)
@@ -117,6 +115,21 @@ func (l load) endToEnd(ctx context.Context, c rig.Client, j rig.Job, m *meter) e
 		return err
 	})
 	return group.Wait()
+}
+
+func (l load) endToEnd(ctx context.Context, c rig.Client, j rig.Job, m *meter) error {
+	s, err := c.Producer(ctx, j.Name, rig.Sending{})
+	if err != nil {
+		return err
+	}
+	keys := rig.MakeKeys()
+	return trip{
+		consume: func(ctx context.Context, handled func(time.Duration)) error {
+			return c.Consume(ctx, j.Name, rig.Reading{}, func(_ string, body []byte) { handled(time.Duration(binary.BigEndian.Uint64(body))) })
+		},
+		greet: func(ctx context.Context, i int) error { return s.Send(ctx, keys[i], make([]byte, 8), nil) },
+		send:  func(ctx context.Context, epoch time.Time) error { return l.timed(ctx, s, j, m, epoch, false) },
+	}.run(ctx, j, m)
 }
 
 // greetings is enough keys to reach each of a few partitions.
