@@ -80,12 +80,7 @@ func withStore(ctx context.Context, cluster *superstream.Cluster, cfg *Config, p
 		_, err := conn.Retry(ctx, pool, func() (struct{}, error) { return struct{}{}, use(cfg.Store) })
 		return err
 	}
-	recovery := conn.Recovery{Pool: pool, Stream: partition, Role: conn.Consuming, OnLeader: true}
-	leader, err := recovery.Attach(ctx, func(l *conn.Lease) error { return use(brokerStore{l}) })
-	if err == nil {
-		leader.Release()
-	}
-	return err
+	return pool.AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error { return use(brokerStore{l}) })
 }
 
 // survey finds each partition's lag, and makes a result of it.

@@ -54,6 +54,9 @@ func (t *tracker) init(cfg *Config, partition string) {
 
 // watch makes a first request, after which the broker ends the lease if the leader stops.
 func (t *tracker) watch(l *conn.Lease) error {
+	if err := l.Serving(); err != nil {
+		return err
+	}
 	_, _, err := l.QueryOffset(l.Context(), t.beaconName, t.partition)
 	return err
 }

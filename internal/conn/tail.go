@@ -74,10 +74,40 @@ func (p *Pool) Seek(ctx context.Context, stream string, at wire.OffsetSpec) (b B
 	return b, err
 }
 
+// Serving fails while the stream's leader, which the lease must be on, is starting. That
+// can take many seconds, as it reads its last segment. A request for a stored offset or
+// sequence would wait for it, hold up the whole connection, and after 5 s end it.
+func (l *Lease) Serving() error {
+	stats, err := l.Stats(l.ctx, l.stream)
+	if err == nil && stats.Committed < 0 && stats.Last >= 0 {
+		return errs.Errorf(errs.ErrUnavailable, "the leader of stream %q is starting, or most of its replicas are down", l.stream)
+	}
+	return err
+}
+
+// AtLeader calls use on a stream's leader, and again while that is unavailable, for as
+// long as the timeout.
+func (p *Pool) AtLeader(ctx context.Context, stream string, role Role, use func(*Lease) error) error {
+	recovery := Recovery{Pool: p, Stream: stream, Role: role, OnLeader: true}
+	l, err := recovery.Attach(ctx, func(l *Lease) error {
+		if err := l.Serving(); err != nil {
+			return err
+		}
+		return use(l)
+	})
+	if err == nil {
+		l.Release()
+	}
+	return err
+}
+
 // CommittedSequence gives the highest id under a publisher's name that would
 // outlive the leader, which the lease must be on. The leader answers from its
 // memory, where an id can be that no replica has.
 func (l *Lease) CommittedSequence(reference string) (uint64, error) {
+	if err := l.Serving(); errs.Retryable(err) { // Any other refusal is better put by the query.
+		return 0, err
+	}
 	id, err := l.sequence(l.ctx, reference, l.stream)
 	if err != nil || id == 0 {
 		return 0, err
