@@ -177,7 +177,7 @@ linters:
         sac:
           list-mode: strict
           files: ["**/sac/*.go", "!$test"]
-          allow: [math/rand/v2, time]
+          allow: [math/rand/v2, slices, time]
         topology:
           files: ["**/topology/*.go", "!$test"]
           deny:

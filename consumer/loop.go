@@ -388,10 +388,10 @@ func (l *loop) publish() {
 		r.connected, r.trouble = false, nil
 	}
 	l.p.mu.Lock()
-	before := l.p.said.standing
+	before := l.p.said
 	l.p.said = r
 	l.p.mu.Unlock()
-	if r.standing == waitingForTurn && before != waitingForTurn {
-		l.signs.add(sac.Signs{NeedsCall: true})
+	if r.standing != before.standing || r.chosen != before.chosen {
+		l.signs.add(sac.Signs{}) // The roster reads the reports.
 	}
 }

@@ -258,8 +258,8 @@ func (m *member) carryOut(plan sac.Plan) {
 	if plan.Ownerless {
 		m.log.Warn("rejoining", "partition", m.p.name, "group", m.cfg.Group, "cause", errNoOwner)
 	}
-	if plan.Reorder || plan.Displaced {
-		m.signs.add(sac.Signs{Reorder: plan.Reorder, Displaced: plan.Displaced})
+	if plan.Reorder || plan.Displaced || plan.Shared {
+		m.signs.add(sac.Signs{Reorder: plan.Reorder, Displaced: plan.Displaced, Shared: plan.Shared})
 	}
 	if plan.Reconnect && m.former != nil {
 		m.former.Break(errNoOwner)

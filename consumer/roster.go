@@ -62,7 +62,7 @@ func (s *signs) takeShared() (shared bool) {
 func (r *roster) keep(ctx context.Context) {
 	for ctx.Err() == nil {
 		seen := r.signs.take()
-		seen.NeedsCall = r.count(waitingForTurn) > 0
+		seen.NeedsCall, seen.Chosen = r.count(waitingForTurn) > 0, r.chosen()
 		due, ownerless, wake := r.turns.Due(time.Now(), seen)
 		if due {
 			r.takeTurn(ctx, ownerless)
@@ -78,6 +78,18 @@ func (r *roster) keep(ctx context.Context) {
 		case <-later:
 		}
 	}
+}
+
+// chosen is nil unless the consumer has joined every partition of the stream.
+func (r *roster) chosen() (chosen []bool) {
+	for _, p := range r.partitions() {
+		said := p.report()
+		if said.standing != joined || len(r.cfg.Partitions) > 0 {
+			return nil
+		}
+		chosen = append(chosen, said.chosen)
+	}
+	return chosen
 }
 
 func (r *roster) some(is func(report) bool) bool {
@@ -128,8 +140,8 @@ func (r *roster) takeTurn(ctx context.Context, ownerless bool) {
 	} else {
 		whole = true
 	}
-	r.signs.takeShared() // What the turn itself has caused says nothing new.
-	alone := !r.some(func(s report) bool { return s.standing != departed && !s.chosen })
+	met := r.signs.takeShared() && !leaves // What its own leaving has caused says nothing new.
+	alone := !met && !r.some(func(s report) bool { return s.standing != departed && !s.chosen })
 	r.turns.Taken(time.Now(), turn.Err() == nil, whole, alone)
 }
 

@@ -118,7 +118,7 @@ func (s *Seat) outOfTime() bool {
 	if s.locked() {
 		limit = s.checkedAt.Add(lockedAbortAfter)
 	}
-	return s.reached(limit) && (s.at.Busy || s.closing || s.reached(s.proof.Add(giveUpAfter)))
+	return s.reached(limit) && (s.at.Busy || s.reached(s.proof.Add(giveUpAfter)))
 }
 
 // pulse gives the next beacon, and whether it is due unasked. That is when a
@@ -154,6 +154,7 @@ func (s *Seat) checked(e Errand, r Record) {
 	// that wakes, so the term ends in good order, and nothing need be repeated.
 	foreign := s.custody != lapsed && r.Stored && (r.Offset < s.sent.Committed || r.Offset > s.at.Attempted)
 	s.asked = s.asked || foreign && !s.locked()
+	s.plan.Shared = claimed
 	mine := r.Beacon.sameHolder(s.beacon)
 	// No member that reads claims has started since this seat did, or none was chosen.
 	rightful := !claimed && (s.locked() || r.Claim == s.claim && r.Beacon < 0)

@@ -80,6 +80,8 @@ type Plan struct {
 	Ownerless, Reorder, Reconnect bool
 	// Displaced asks for a turn, since the seat has joined again without one.
 	Displaced bool
+	// Shared says that another member has claimed the partition.
+	Shared bool
 	// Wake is when to send a Tick, if no other event comes first. Zero is never.
 	Wake time.Time
 	// Done says that the seat has left for good.

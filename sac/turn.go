@@ -1,6 +1,9 @@
 package sac
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // The broker gives partition i to member i mod n, in that partition's own order of
 // joining, and can lose track of a hand-over if a member joins or leaves during it.
@@ -24,6 +27,12 @@ const (
 	retakeAfter = 2 * time.Second
 	maxRetakes  = 6
 
+	// skewedAfter is how long a member's partitions must be out of order before it takes a
+	// turn for that. It takes maxSkews at most between two faults, since the members of
+	// other clients join in any order.
+	skewedAfter = 4 * time.Second
+	maxSkews    = 3
+
 	// noticeTime is how long a holder needs to hear of a deactivation, and say so.
 	noticeTime = 100 * time.Millisecond
 	// successionTime is how long a successor then needs.
@@ -42,6 +51,24 @@ type Signs struct {
 	NeedsCall, Reorder, Displaced bool
 	// Shared says that the broker has deactivated a seat, or left one standing by.
 	Shared bool
+	// Chosen says of each partition whether the broker has chosen the consumer there. It
+	// is nil unless the consumer has joined them all.
+	Chosen []bool
+}
+
+// skewed reports whether no order of the members gives one of them these partitions.
+func skewed(chosen []bool) bool {
+	first := slices.Index(chosen, true)
+	members := slices.Index(chosen[first+1:], true) + 1
+	if members == 0 {
+		return false
+	}
+	for i, is := range chosen {
+		if is != (i%members == first) {
+			return true
+		}
+	}
+	return false
 }
 
 // Turns decides when a consumer takes a turn, and whether it leaves its partitions in
@@ -52,6 +79,9 @@ type Turns struct {
 	replaced  time.Time // when it last asked for one to regain its place
 	retakeAt  time.Time // zero if no turn is owed
 	retakes   int
+	chosen    []bool
+	skewedAt  time.Time // when that will have been skewed for long enough; zero if never
+	skews     int
 }
 
 // Due reports whether to take a turn now, and whether that is for a partition that
@@ -59,7 +89,7 @@ type Turns struct {
 func (t *Turns) Due(now time.Time, s Signs) (due, ownerless bool, wake time.Time) {
 	t.shared = t.shared || s.Shared || s.Displaced
 	if s.NeedsCall {
-		t.suspected, t.retakes = time.Time{}, 0
+		t.suspected, t.retakes, t.skews = time.Time{}, 0, 0
 	}
 	ownerless = s.Reorder && now.Sub(t.suspected) > reorderEvery
 	if ownerless {
@@ -68,7 +98,20 @@ func (t *Turns) Due(now time.Time, s Signs) (due, ownerless bool, wake time.Time
 	if s.Displaced && t.retakeAt.IsZero() {
 		t.retakeAt, t.replaced = t.replaced.Add(reorderEvery), now
 	}
-	return s.NeedsCall || ownerless || !t.retakeAt.IsZero() && !now.Before(t.retakeAt), ownerless, t.retakeAt
+	if !slices.Equal(s.Chosen, t.chosen) {
+		t.chosen, t.skewedAt = s.Chosen, time.Time{}
+		if skewed(s.Chosen) && t.skews < maxSkews {
+			t.skewedAt = now.Add(skewedAfter)
+		}
+	}
+	wake = t.retakeAt
+	if !t.skewedAt.IsZero() && (wake.IsZero() || t.skewedAt.Before(wake)) {
+		wake = t.skewedAt
+		if !now.Before(wake) {
+			t.shared, t.skewedAt, t.skews = true, time.Time{}, t.skews+1
+		}
+	}
+	return s.NeedsCall || ownerless || !wake.IsZero() && !now.Before(wake), ownerless, wake
 }
 
 // Leaves reports whether a consumer that has the turn leaves its partitions first. One

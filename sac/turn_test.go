@@ -51,3 +51,22 @@ func TestAMemberThatIsAloneLeavesNothing(t *testing.T) {
 		t.Error("it goes by something else than having company")
 	}
 }
+
+func TestPartitionsThatNoOrderExplainsTakeATurn(t *testing.T) {
+	for shares, want := range map[string]bool{"....": false, "..x.": false, "xxxx": false, ".x.x": false, "x..x": false, "x.xx": true, "xx..": true, "..xx": true, "x.x..": true} {
+		var (
+			turns sac.Turns
+			signs sac.Signs
+		)
+		for _, c := range shares {
+			signs.Chosen = append(signs.Chosen, c == 'x')
+		}
+		now := time.Unix(1e9, 0)
+		early, _, _ := turns.Due(now, signs)
+		due, _, _ := turns.Due(now.Add(time.Minute), signs)
+		again, _, _ := turns.Due(now.Add(time.Hour), signs)
+		if early || due != want || again {
+			t.Errorf("%s: a turn is due at once: %t, later: %t, and again: %t", shares, early, due, again)
+		}
+	}
+}
