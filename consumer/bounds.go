@@ -7,16 +7,12 @@ import (
 
 	"github.com/warren/warren/consumer/internal/fetch"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/topology"
 )
 
-const (
-	minOffset, maxOffset = math.MinInt64, math.MaxInt64
-	// keptAbove is added to a number that is stored as an offset, since the broker
-	// deletes the offsets that retention has passed.
-	keptAbove = 1 << 62
-)
+const minOffset, maxOffset = math.MinInt64, math.MaxInt64
 
 // bounds are where a run starts and ends in one partition. They are fixed once, so
 // that they mean the same after any reconnection.
@@ -87,15 +83,15 @@ func (r *run) originalPartitions(stream topology.Stream) ([]string, error) {
 		return names, nil
 	}
 	err := r.pool.WithControl(r.ctx, func(c *conn.Conn) error {
-		name := noteName("began", r.cfg.Group)
+		name := note.Name("began", r.cfg.Group)
 		stored, ok, err := c.QueryOffset(r.ctx, name, names[0])
 		switch {
 		case err != nil:
 			return err
 		case !ok:
-			return c.StoreOffset(r.ctx, name, names[0], keptAbove+int64(len(names)))
+			return c.StoreOffset(r.ctx, name, names[0], note.Kept+int64(len(names)))
 		}
-		names = names[:min(max(stored-keptAbove, 0), int64(len(names)))]
+		names = names[:min(max(stored-note.Kept, 0), int64(len(names)))]
 		return nil
 	})
 	return names, err

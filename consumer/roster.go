@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/sac"
@@ -191,7 +192,7 @@ func (r *roster) lock(ctx context.Context) (turn context.Context, release func()
 	}
 	chosen := make(chan struct{})
 	granted := sync.OnceFunc(func() { close(chosen) })
-	properties := map[string]string{"single-active-consumer": "true", "name": noteName("turn", r.cfg.Group)}
+	properties := map[string]string{"single-active-consumer": "true", "name": note.Name("turn", r.cfg.Group)}
 	sub, err := lease.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, conn.Sink{
 		Update: func(sub *conn.Subscription, correlation uint32, active bool) {
 			sub.Answer(correlation)

@@ -3,13 +3,12 @@ package consumer
 import (
 	"context"
 	"errors"
-	"fmt"
-	"hash/fnv"
 	"sync"
 	"time"
 
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/sac"
 )
@@ -17,14 +16,6 @@ import (
 // writeDelay is how long an errand that stores something may wait for the leader.
 // After that, the record that it was decided on is too old.
 const writeDelay = 200 * time.Millisecond
-
-// noteName is the offset name under which a group keeps a number of its own. A
-// hash keeps it within the broker's limit.
-func noteName(kind, group string) string {
-	h := fnv.New64a()
-	h.Write([]byte(group))
-	return fmt.Sprintf("warren-%s-%016x", kind, h.Sum64())
-}
 
 // tracker is a group's way to what the broker stores for it in one partition: its
 // offset, beacon and claim. It has a lease on the leader, which alone knows when
@@ -49,7 +40,7 @@ type tracker struct {
 
 func (t *tracker) init(cfg *Config, partition string) {
 	t.cfg, t.partition, t.changed = cfg, partition, make(chan struct{})
-	t.beaconName, t.claimName = noteName("owner", cfg.Group), noteName("claim", cfg.Group)
+	t.beaconName, t.claimName = note.Name("owner", cfg.Group), note.Name("claim", cfg.Group)
 }
 
 // watch makes a first request, after which the broker ends the lease if the leader stops.

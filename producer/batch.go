@@ -22,10 +22,12 @@ func (p *Producer) SendBatch(ctx context.Context, msgs []superstream.Message) (n
 		if s.reserve(ctx, p, msgs[n:]) {
 			added, err := s.add(p)
 			n += added
-			if err != nil {
+			if err == nil {
+				continue
+			}
+			if err != errSealed { //nolint:errorlint // It is never wrapped.
 				return n, err
 			}
-			continue
 		}
 		if err := p.send(ctx, &msgs[n], outcome{}, sending{wait: true}); err != nil {
 			return n, err
@@ -50,21 +52,23 @@ func (s *stretch) reserve(ctx context.Context, p *Producer, msgs []superstream.M
 	if !p.hashes || len(p.cfg.Middleware) > 0 || ctx.Err() != nil || p.callbacks.backlog.Load() > maxBacklog {
 		return false
 	}
-	s.lanes = p.layout.Load().lanes
-	room, cost := p.room.available(), int64(0)
+	t := p.layout.Load()
+	s.lanes = t.lanes
+	room, cost := p.room.Available(), int64(0)
 	for s.n = 0; s.n < min(len(msgs), stretchSize); s.n++ {
 		msg, m := &msgs[s.n], &s.messages[s.n]
-		if msg.Properties != nil || msg.Key == "" && len(s.lanes) > 1 || p.check(msg) != nil {
+		if msg.Properties != nil || msg.Key == "" && len(s.lanes) > 1 || msg.Sequence > t.until || p.check(msg) != nil {
 			break
 		}
 		p.describe(m, msg)
-		if m.size > p.runBytes || cost+int64(m.cost()) > room {
+		index := partition.Index(msg.Key, t.count)
+		if m.size > p.runBytes || cost+int64(m.cost()) > room || t.herald != nil && t.herald.owes(index, msg.FilterValue) {
 			break
 		}
 		cost += int64(m.cost())
-		s.indexes[s.n] = partition.Index(msg.Key, len(s.lanes))
+		m.layout, s.indexes[s.n] = t, index
 	}
-	return s.n > 0 && p.room.tryTake(cost)
+	return s.n > 0 && p.room.TryTake(cost)
 }
 
 // add puts the messages in their lanes in order, up to one that is refused.
@@ -77,7 +81,7 @@ func (s *stretch) add(p *Producer) (added int, err error) {
 		held.hold(l, index)
 		if err := l.addLocked(&s.messages[i], &unwatched); err != nil {
 			for j := i; j < s.n; j++ {
-				p.room.give(s.messages[j].cost())
+				p.room.Give(s.messages[j].cost())
 			}
 			return i, err
 		}

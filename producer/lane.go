@@ -62,6 +62,9 @@ type lane struct {
 	link    *link
 	trouble error // why there is no link
 	flushes []flush
+	// rest ends the goroutine of an outlet's lane, and gives a channel that closes when it
+	// has. It is nil while there is none.
+	rest func() <-chan struct{}
 }
 
 // flush waits for the records before end.
@@ -77,7 +80,8 @@ type outgoing struct {
 	encoded  []byte // set, in place of the body, when there are properties
 	size     int    // of the encoding
 	sequence uint64
-	id       uint64 // set by the lane that takes it
+	id       uint64  // set by the lane that takes it
+	layout   *layout // that has routed it, unless that cannot be sealed meanwhile
 }
 
 func (m *outgoing) cost() int { return m.size + len(m.labels.Filter) + recordCost }
@@ -95,6 +99,15 @@ func (l *lane) addLocked(m *outgoing, o *outcome) error {
 	if l.err != nil || l.p.closing.Load() {
 		return l.refusal()
 	}
+	if m.layout != nil && m.layout.sealed.Load() {
+		return errSealed
+	}
+	if l.link == nil && l.rest == nil && l.p.outlet != nil {
+		l.rouse()
+		if l.err != nil {
+			return l.refusal()
+		}
+	}
 	if m.sequence == 0 && l.lastID != 0 {
 		l.lastID++
 	} else {
@@ -104,7 +117,7 @@ func (l *lane) addLocked(m *outgoing, o *outcome) error {
 		}
 		if stored {
 			l.p.report(*o, Result{Partition: l.name, Sequence: m.sequence, Duplicate: true})
-			l.p.room.give(m.cost())
+			l.p.room.Give(m.cost())
 			return nil
 		}
 	}
@@ -317,7 +330,7 @@ func (l *lane) settled(cost int) {
 		}
 		return f.end <= l.head
 	})
-	l.p.room.give(cost)
+	l.p.room.Give(cost)
 	if l.pack != nil {
 		l.wakePacker()
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/room"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
 )
@@ -26,7 +27,7 @@ func unwired(tb testing.TB, cfg Config, partitions int) (*Producer, []*link) {
 		tb.Fatal(err)
 	}
 	p := &Producer{cfg: cfg, hooks: new(superstream.Hooks), started: time.Now(), hashes: true, frameMax: 1 << 20, maxPacked: 1 << 19, runBytes: blockSize}
-	p.room.init(cfg.BufferBytes)
+	p.room = room.New(cfg.BufferBytes)
 	p.maxBlock.Store(int64(cfg.BufferBytes / (4 * partitions)))
 	p.scattered.Store(partitions > prefetchedLanes)
 	t := &layout{p: p}
@@ -38,7 +39,7 @@ func unwired(tb testing.TB, cfg Config, partitions int) (*Producer, []*link) {
 		}
 		t.names, t.lanes, links = append(t.names, l.name), append(t.lanes, l), append(links, relink(l))
 	}
-	t.all = t.lanes
+	t.all, t.count, t.until = t.lanes, partitions, anySequence
 	p.layout.Store(t)
 	return p, links
 }
@@ -105,7 +106,7 @@ func expectEmpty(t *testing.T, p *Producer) {
 			t.Errorf("left in the lane: %+v", l)
 		}
 	}
-	if free := p.room.available(); free != int64(p.cfg.BufferBytes) {
+	if free := p.room.Available(); free != int64(p.cfg.BufferBytes) {
 		t.Errorf("%d bytes of %d are free", free, p.cfg.BufferBytes)
 	}
 }

@@ -2,30 +2,48 @@ package producer
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/topology"
 )
 
-// maxRoutes bounds the binding keys whose partitions are remembered.
-const maxRoutes = 4096
+const (
+	// maxRoutes bounds the binding keys whose partitions are remembered.
+	maxRoutes = 4096
+	// anySequence is the until of a layout that routes every message.
+	anySequence = math.MaxUint64
+)
 
-// layout is the partitions that a producer routes over. It never changes: a
-// super stream that grows gets a new one.
+// layout is how a producer routes. It never changes: it is sealed, and then replaced.
 type layout struct {
-	p     *Producer
-	plain bool
-	names []string // as the broker lists them, with any repeats
-	lanes []*lane  // one for each name
-	all   []*lane  // each lane once
+	p *Producer
+	routing
+
+	sealed   atomic.Bool   // no lane takes a message that it has routed
+	replaced chan struct{} // closed when the producer has the next
 
 	mu     sync.RWMutex
 	routes map[string][]int
 }
 
+// routing is what one layout passes on to the next.
+type routing struct {
+	plain bool
+	names []string // as the broker lists them, with any repeats
+	lanes []*lane  // one for each name
+	all   []*lane  // each lane once
+
+	count  int     // keys are hashed over so many of the names
+	until  uint64  // the highest Sequence that is routed this way
+	herald *herald // nil unless the stream has grown
+}
+
 // Partitions implements partition.Layout.
-func (t *layout) Partitions() []string { return t.names }
+func (t *layout) Partitions() []string { return t.names[:t.count:t.count] }
 
 // Bound implements partition.Layout. A plain stream takes every key.
 func (t *layout) Bound(ctx context.Context, key string) ([]int, error) {
@@ -58,74 +76,84 @@ func (t *layout) Bound(ctx context.Context, key string) ([]int, error) {
 	return indexes, nil
 }
 
-// extend routes over names from now on, which start with the current ones. It
-// waits until each new partition has been reached, since a named producer
-// must know how far it got there.
-func (p *Producer) extend(ctx context.Context, names []string, plain bool) error {
-	next := &layout{p: p, plain: plain, names: names}
+// seal stops messages from being accepted until the next install.
+func (t *layout) seal() {
+	t.p.sealing.Lock()
+	defer t.p.sealing.Unlock()
+	t.sealed.Store(true)
+}
+
+// install routes by r from now on.
+func (p *Producer) install(r routing) {
+	peers := 1
+	if p.outlet != nil {
+		peers = p.outlet.Peers
+	}
+	p.maxBlock.Store(int64(p.cfg.BufferBytes / (4 * len(r.all) * peers)))
+	p.scattered.Store(len(r.all) > prefetchedLanes)
 	old := p.layout.Load()
 	if old != nil {
-		next.all = slices.Clone(old.all)
+		old.seal()
+		defer close(old.replaced)
 	}
-	var started int
-	attached := make(chan error, len(names))
+	p.layout.Store(&layout{p: p, routing: r, replaced: make(chan struct{})})
+}
+
+// awaitNext waits until a sealed layout has been replaced.
+func (t *layout) awaitNext(ctx context.Context, wait bool) error {
+	if t.p.layout.Load() != t {
+		return nil
+	}
+	if !wait {
+		return ErrBufferFull
+	}
+	select {
+	case <-t.replaced:
+		return nil
+	case <-ctx.Done():
+		return errs.Interrupted(ctx, errSealed)
+	}
+}
+
+// extend adds lanes to r for names, which start with those that it has. The channel gets
+// the result of each one's first attempt to attach, and has room for exactly those.
+func (p *Producer) extend(r *routing, names []string) <-chan error {
+	had, persist := len(r.all), r.all != nil
+	r.names, r.lanes, r.all = names, nil, slices.Clone(r.all)
 	for _, name := range names {
-		i := slices.IndexFunc(next.all, func(l *lane) bool { return l.name == name })
+		i := slices.IndexFunc(r.all, func(l *lane) bool { return l.name == name })
 		if i < 0 {
-			i, next.all = len(next.all), append(next.all, p.startLane(name, old != nil, attached))
-			started++
+			i, r.all = len(r.all), append(r.all, &lane{p: p, name: name, lastID: p.reference.lastID, packs: p.cfg.SubEntrySize > 0})
 		}
-		next.lanes = append(next.lanes, next.all[i])
+		r.lanes = append(r.lanes, r.all[i])
 	}
-	for range started {
-		select {
-		case err := <-attached:
-			if err != nil && old == nil { // Later on, that lane's messages get the error.
-				return err
-			}
-		case <-ctx.Done():
-			if old != nil {
-				return context.Cause(ctx)
-			}
-			p.stop(context.Cause(ctx)) // The lanes then say what they were waiting for.
-			if err := <-attached; err != nil {
-				return err
-			}
-			return context.Cause(ctx)
-		}
+	if p.outlet != nil {
+		return nil
 	}
-	p.maxBlock.Store(int64(p.cfg.BufferBytes / (4 * len(next.all))))
-	p.scattered.Store(len(next.all) > prefetchedLanes)
-	p.layout.Store(next)
-	return nil
+	attached := make(chan error, len(r.all)-had)
+	for _, l := range r.all[had:] {
+		l.start(persist, attached)
+	}
+	return attached
 }
 
-func (p *Producer) startLane(name string, persist bool, attached chan<- error) *lane {
-	l := &lane{p: p, name: name, lastID: p.reference.lastID, packs: p.cfg.SubEntrySize > 0}
-	if p.cfg.Compression != NoCompression {
-		l.pack = make(chan struct{}, 1)
-		p.spawn(func() { l.runPacker(p.ctx) })
+// open makes the first layout, and waits until every partition has been reached.
+func (p *Producer) open(ctx context.Context, stream topology.Stream) error {
+	r := routing{plain: stream.Plain, count: len(stream.Partitions), until: anySequence}
+	attached := p.extend(&r, stream.Names())
+	stop := context.AfterFunc(ctx, func() { p.stop(context.Cause(ctx)) }) // The lanes then say what they were waiting for.
+	var err error
+	for i := 0; i < cap(attached) && err == nil; i++ {
+		err = <-attached
 	}
-	if !p.spawn(func() { l.run(p.ctx, persist, func(err error) { attached <- err }) }) {
-		l.err = context.Cause(p.pool.Context())
-		attached <- l.err
+	if !stop() && err == nil {
+		err = context.Cause(ctx)
 	}
-	return l
-}
-
-// follow takes up partitions that are added. Any other change would hash keys
-// anew without anyone having asked for it, so it is only logged.
-func (p *Producer) follow() {
-	for names, err := range topology.Watch(p.ctx, p.cluster, p.cfg.Stream, p.cfg.RefreshInterval) {
-		have := p.layout.Load().names
-		switch {
-		case err != nil || slices.Equal(names, have):
-		case len(names) > len(have) && slices.Equal(names[:len(have)], have):
-			if p.extend(p.ctx, names, false) == nil {
-				p.pool.Log().Info("partitions added", "stream", p.cfg.Stream, "partitions", len(names))
-			}
-		default:
-			p.pool.Log().Warn("partitions were removed or reordered; routing stays as it was", "stream", p.cfg.Stream)
-		}
+	if err == nil && !stream.Plain {
+		err = p.catchUp(ctx, &r)
 	}
+	if err == nil {
+		p.install(r)
+	}
+	return err
 }

@@ -22,8 +22,49 @@ type link struct {
 	resends   uint64 // the ids up to it may have left on an earlier link
 }
 
-// run keeps the lane attached until the producer stops or the partition is
-// gone. It tells attached how the first try went.
+// start runs a new lane's goroutines, for as long as the producer lives.
+func (l *lane) start(persist bool, attached chan<- error) {
+	p := l.p
+	if p.cfg.Compression != NoCompression {
+		l.pack = make(chan struct{}, 1)
+		p.spawn(func() { l.runPacker(p.ctx) })
+	}
+	if !p.spawn(func() { l.run(p.ctx, persist, func(err error) { attached <- err }) }) {
+		l.err = context.Cause(p.pool.Context())
+		attached <- l.err
+	}
+}
+
+// rouse attaches an outlet's lane, until it is put to rest. The lock is held.
+func (l *lane) rouse() {
+	ctx, cancel := context.WithCancel(l.p.ctx)
+	done := make(chan struct{})
+	l.rest = func() <-chan struct{} { cancel(); return done }
+	if !l.p.spawn(func() { defer close(done); l.run(ctx, true, func(error) {}) }) {
+		close(done)
+		l.err = context.Cause(l.p.pool.Context())
+	}
+}
+
+// rest is Outlet.Rest.
+func (p *Producer) rest() {
+	var ending []<-chan struct{}
+	for _, l := range p.layout.Load().all {
+		l.mu.Lock()
+		if l.rest != nil && l.head == l.tail {
+			ending, l.rest = append(ending, l.rest()), nil
+			l.shrink()
+			l.sent, l.ready, l.everSent = l.head, l.head, l.head
+		}
+		l.mu.Unlock()
+	}
+	for _, done := range ending {
+		<-done
+	}
+}
+
+// run keeps the lane attached until ctx ends or the partition is gone. It tells
+// attached how the first try went.
 func (l *lane) run(ctx context.Context, persist bool, attached func(error)) {
 	recovery := conn.Recovery{Pool: l.p.pool, Stream: l.name, Role: conn.Publishing, Persist: persist, Failed: l.detach}
 	first := true
@@ -37,19 +78,23 @@ func (l *lane) run(ctx context.Context, persist bool, attached func(error)) {
 	if first {
 		attached(err)
 	}
-	if ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.link = nil
-	l.abort(err)
+	switch {
+	case l.p.ctx.Err() != nil:
+		l.abort(context.Cause(l.p.ctx))
+	case ctx.Err() == nil:
+		l.abort(err)
+	default:
+		l.trouble = nil
+	}
 }
 
 func (l *lane) attach(lease *conn.Lease, first bool) (err error) {
 	// The stream may have been made again, so what is left to skip is asked anew.
 	l.mu.Lock()
-	stored, ask := l.resumed, l.p.cfg.Name != "" && (first || l.resumed > l.lastID)
+	stored, ask := l.resumed, l.p.cfg.Name != "" && l.p.outlet == nil && (first || l.resumed > l.lastID)
 	l.mu.Unlock()
 	if ask {
 		if stored, err = lease.CommittedSequence(l.p.cfg.Name); err != nil {

@@ -15,10 +15,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/retry"
+	"github.com/warren/warren/internal/room"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -47,6 +50,11 @@ type Producer struct {
 	stop       context.CancelCauseFunc
 	goroutines sync.WaitGroup
 
+	outlet     *access.Outlet      // nil unless it is a pipeline's
+	switching  *semaphore.Weighted // is held to change the layout
+	sealing    sync.RWMutex        // keeps a message for several lanes on one side of a switch
+	firstCount int                 // of partitions, or 0 if that is not known; guarded by switching
+
 	layout    atomic.Pointer[layout]
 	maxBlock  atomic.Int64
 	scattered atomic.Bool  // there are more than prefetchedLanes
@@ -57,7 +65,7 @@ type Producer struct {
 	retire    sync.Once
 	callbacks callbacks
 	failures  failures
-	room      room
+	room      *room.Room
 	waiters   sync.Pool // its own, since a channel cannot leave the synctest bubble that made it
 }
 
@@ -83,23 +91,25 @@ func New(ctx context.Context, cluster *superstream.Cluster, cfg Config) (*Produc
 	}
 	p := &Producer{
 		cfg: cfg, cluster: cluster, pool: pool, hooks: access.Hooks(cluster), started: time.Now(), hashes: hashes,
-		reference: reference{name: cfg.Name},
-		frameMax:  node.FrameMax(), maxPacked: min(node.FrameMax()/2, wire.MaxInflated),
+		reference: reference{name: cfg.Name}, outlet: access.OutletOf(ctx), switching: semaphore.NewWeighted(1),
+		frameMax: node.FrameMax(), maxPacked: min(node.FrameMax()/2, wire.MaxInflated),
 		noFilters: node.Require(wire.Publish, 2, "filtering", "3.13"),
 	}
 	p.runBytes = min(p.maxPacked, blockSize)
-	p.room.init(cfg.BufferBytes)
+	p.room = room.New(cfg.BufferBytes)
 	if cfg.SubEntrySize > 0 {
 		p.noFilters = errs.Errorf(ErrInvalidMessage, "the broker cannot filter sub-entries: drop the FilterValue, or SubEntrySize and Compression")
 	}
 	if p.automatic() {
 		p.reference = borrowReference()
 	}
-	if _, taken := named.LoadOrStore(p.claim(), true); taken && cfg.Name != "" {
+	if o := p.outlet; o != nil { // Its name passes from owner to owner, and they may overlap.
+		p.room, o.Rest, o.Refresh = o.Room, p.rest, p.refresh
+	} else if _, taken := named.LoadOrStore(p.claim(), true); taken && cfg.Name != "" {
 		return nil, errs.Invalid("producer.Config.Name %q is in use on %q by another producer of this handle: close that one first", cfg.Name, cfg.Stream)
 	}
 	p.ctx, p.stop = context.WithCancelCause(pool.Context())
-	if err := p.extend(ctx, stream.Names(), stream.Plain); err != nil {
+	if err := p.open(ctx, stream); err != nil {
 		p.shutdown(err)
 		return nil, err
 	}
@@ -161,6 +171,17 @@ func (p *Producer) report(o outcome, result Result) {
 // on past a failure, use callbacks or a new producer. If the context ends first,
 // the messages stay in the buffer.
 func (p *Producer) Flush(ctx context.Context) error {
+	if err := p.drain(ctx); err != nil {
+		return err
+	}
+	if err := p.callbacks.wait(ctx); err != nil {
+		return err
+	}
+	return p.failures.err()
+}
+
+// drain waits until every message accepted before the call has its result.
+func (p *Producer) drain(ctx context.Context) error {
 	lanes := p.layout.Load().all
 	waits := make([]chan struct{}, len(lanes))
 	for i, l := range lanes {
@@ -179,10 +200,7 @@ func (p *Producer) Flush(ctx context.Context) error {
 			return fmt.Errorf("flush partition %q: %w", lanes[i].name, lanes[i].interrupted(ctx))
 		}
 	}
-	if err := p.callbacks.wait(ctx); err != nil {
-		return err
-	}
-	return p.failures.err()
+	return nil
 }
 
 // Close refuses new messages, flushes, and frees the producer. If the context

@@ -161,3 +161,12 @@ func (q *records) index(id, end uint64) (at uint64, found bool) {
 	}
 	return 0, false
 }
+
+// shrink gives back the memory of a queue that is empty.
+func (q *records) shrink() {
+	if used := q.head % segmentSize; used > 0 {
+		segments.Put(*q.slot(q.head))
+		q.head += segmentSize - used
+	}
+	q.tail, q.ring = q.head, nil
+}

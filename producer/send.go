@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/amqp10"
 	"github.com/warren/warren/internal/bufpool"
 	"github.com/warren/warren/internal/errs"
@@ -136,21 +137,41 @@ func (p *Producer) intercept(ctx context.Context, msg superstream.Message, o out
 }
 
 func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outcome, how sending) error {
-	t := p.layout.Load()
-	if err := p.check(msg); err != nil {
-		return err
+	for {
+		err := p.check(msg)
+		switch t := p.layout.Load(); {
+		case err != nil:
+		case msg.Sequence > t.until:
+			err = p.advance(ctx, msg.Sequence)
+		default:
+			if err = p.place(ctx, t, msg, o, how); err != errSealed { //nolint:errorlint // It is never wrapped.
+				return err
+			}
+			err = t.awaitNext(ctx, how.wait)
+		}
+		if err != nil {
+			return err
+		}
 	}
+}
+
+// place routes a message by a layout, and gives it to its lanes.
+func (p *Producer) place(ctx context.Context, t *layout, msg *superstream.Message, o outcome, how sending) error {
 	indexes, err := p.route(ctx, msg, t)
 	if err != nil {
 		return err
 	}
-	var m outgoing
+	properties := msg.Properties
+	if h := t.herald; h != nil && (msg.Keyed() || !p.hashes) && slices.ContainsFunc(indexes, func(i int) bool { return h.owes(i, msg.FilterValue) }) {
+		properties, o = p.announce(h, slices.Clone(indexes), msg.FilterValue, properties, o)
+	}
+	m := outgoing{layout: t}
 	p.describe(&m, msg)
-	if msg.Properties != nil && m.size <= p.frameMax {
+	if properties != nil && m.size <= p.frameMax {
 		scratch := bufpool.Get(m.size + 256)
 		defer scratch.Put()
 		var encoder amqp10.Encoder
-		if scratch.B, err = encoder.Append(scratch.B, m.labels, (*amqp10.Properties)(msg.Properties), m.body); err != nil {
+		if scratch.B, err = encoder.Append(scratch.B, m.labels, (*amqp10.Properties)(properties), m.body); err != nil {
 			return errs.Errorf(ErrInvalidMessage, "the message's properties cannot be sent: %w", err)
 		}
 		if encoder.Hazard != "" && !p.warned.Swap(true) {
@@ -162,11 +183,10 @@ func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outco
 		return err
 	}
 	if len(indexes) > 1 {
-		p.fanOut(t, indexes, &m, o)
-		return nil
+		return p.fanOut(t, indexes, &m, o)
 	}
 	if err = t.lanes[indexes[0]].add(&m, &o); err != nil {
-		p.room.give(m.cost())
+		p.room.Give(m.cost())
 	} else if how.ticket != nil && m.sequence == 0 {
 		*how.ticket = ticket{t.lanes[indexes[0]], m.id}
 	}
@@ -205,7 +225,10 @@ func (p *Producer) check(msg *superstream.Message) error {
 
 func (p *Producer) route(ctx context.Context, msg *superstream.Message, t *layout) ([]int, error) {
 	if p.hashes && msg.Key != "" { // What the strategy would do, without copying the message for it.
-		return partition.Only(partition.Index(msg.Key, len(t.lanes))), nil
+		return partition.Only(partition.Index(msg.Key, t.count)), nil
+	}
+	if p.hashes && p.outlet != nil && !msg.HasKey { // Every owner must choose the same partition.
+		return partition.Only(int((msg.Sequence>>access.IndexBits + msg.Sequence%(1<<access.IndexBits)) % uint64(t.count))), nil
 	}
 	indexes, err := p.cfg.Routing(ctx, *msg, t)
 	if err != nil {
@@ -233,7 +256,7 @@ func (p *Producer) reserve(ctx context.Context, m *outgoing, copies int, wait bo
 	}
 	backlogged := p.callbacks.backlog.Load() > maxBacklog
 	if !wait {
-		if backlogged || !p.room.tryTake(cost) {
+		if backlogged || !p.room.TryTake(cost) {
 			return ErrBufferFull
 		}
 		return nil
@@ -246,14 +269,21 @@ func (p *Producer) reserve(ctx context.Context, m *outgoing, copies int, wait bo
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	if !p.room.tryTake(cost) && !p.room.wait(ctx, cost) {
+	if !p.room.TryTake(cost) && !p.room.Wait(ctx, cost) {
 		return fmt.Errorf("wait for room in the producer's buffer: %w", context.Cause(ctx))
 	}
 	return nil
 }
 
 // fanOut adds a message to several lanes, and makes one result of theirs.
-func (p *Producer) fanOut(t *layout, indexes []int, m *outgoing, o outcome) {
+func (p *Producer) fanOut(t *layout, indexes []int, m *outgoing, o outcome) error {
+	p.sealing.RLock()
+	defer p.sealing.RUnlock()
+	if t.sealed.Load() {
+		p.room.Give(m.cost() * len(indexes))
+		return errSealed
+	}
+	m.layout = nil
 	var (
 		mu      sync.Mutex
 		pending = len(indexes)
@@ -280,8 +310,9 @@ func (p *Producer) fanOut(t *layout, indexes []int, m *outgoing, o outcome) {
 	}}
 	for _, i := range indexes {
 		if err := t.lanes[i].add(m, &each); err != nil {
-			p.room.give(m.cost())
+			p.room.Give(m.cost())
 			each.notify(Result{Partition: t.names[i], Err: &SendError{Partition: t.names[i], Err: err}})
 		}
 	}
+	return nil
 }

@@ -86,6 +86,10 @@ func (d *Delivery) Properties() (*Properties, error) {
 		if len(p.Annotations) == 0 {
 			p.Annotations = nil
 		}
+		delete(p.DeliveryAnnotations, amqp10.CutAnnotation)
+		if len(p.DeliveryAnnotations) == 0 {
+			p.DeliveryAnnotations = nil
+		}
 		d.properties = (*Properties)(p)
 	}
 	return d.properties, nil

@@ -54,7 +54,7 @@ func Body(raw []byte) ([]byte, error) {
 }
 
 // BodyAt is where the body starts in the usual message, which is short sections and
-// then one data section. For any other it is 0.
+// then one data section, with no delivery annotations. For any other it is 0.
 func BodyAt(raw []byte) int {
 	for at := 0; len(raw)-at >= 5; {
 		b := raw[at:]
@@ -66,7 +66,7 @@ func BodyAt(raw []byte) int {
 			return at + 5
 		case id == sectionData && code == codeBinary32 && len(b) >= 8 && int64(binary.BigEndian.Uint32(b[4:])) == int64(len(b)-8):
 			return at + 8
-		case id < sectionHeader || id > sectionHeaders || code&^1 != codeList8:
+		case id < sectionHeader || id > sectionHeaders || id == sectionDeliveryAnnotations || code&^1 != codeList8:
 			return 0
 		}
 		at += 5 + size
@@ -98,16 +98,29 @@ func anyBody(b []byte) (body []byte, err error) {
 
 // Label finds a text or binary message annotation, without allocating.
 func Label(raw []byte, name string) (value []byte, ok bool) {
+	return annotation(raw, sectionAnnotations, name)
+}
+
+// Cut gives a message's [CutAnnotation], or nil.
+func Cut(raw []byte) []byte {
+	value, ok := annotation(raw, sectionDeliveryAnnotations, CutAnnotation)
+	if !ok {
+		return nil
+	}
+	return value
+}
+
+func annotation(raw []byte, in byte, name string) (value []byte, ok bool) {
 	for len(raw) > 0 {
 		id, b, err := section(raw)
-		if err != nil || id > sectionAnnotations {
+		if err != nil || id > in {
 			return nil, false
 		}
 		code, p, rest, err := next(b)
 		if err != nil {
 			return nil, false
 		}
-		if id == sectionAnnotations && isMap(code) {
+		if id == in && isMap(code) {
 			return findLabel(code, p, name)
 		}
 		raw = rest

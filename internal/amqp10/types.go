@@ -19,6 +19,8 @@ var ErrMalformed = errors.New("malformed AMQP 1.0 message")
 const (
 	KeyAnnotation    = "x-key"
 	FilterAnnotation = "x-stream-filter-value"
+	// CutAnnotation is a delivery annotation, since it holds for one stream only.
+	CutAnnotation = "x-warren-after"
 )
 
 type (

@@ -1,31 +1,35 @@
-package producer
+// Package room counts the free bytes of a buffer.
+package room
 
 import (
 	"context"
 	"sync/atomic"
 )
 
-// room is the buffer's free bytes. It is taken for every message, so unlike a
+// Room is the buffer's free bytes. It is taken for every message, so unlike a
 // semaphore it needs no lock until it runs out.
 //
 // Invariant: free is never negative. One waiter at a time has the turn, and
 // nobody else takes what that one needs, so a large message cannot starve.
-type room struct {
+type Room struct {
 	free, wanted atomic.Int64
 	turn, freed  chan struct{}
 }
 
-func (r *room) init(size int) {
+// New returns an empty buffer's room.
+func New(size int) *Room {
+	r := &Room{turn: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
 	r.free.Store(int64(size))
-	r.turn, r.freed = make(chan struct{}, 1), make(chan struct{}, 1)
+	return r
 }
 
-// available is what tryTake could take just now.
-func (r *room) available() int64 { return r.free.Load() - r.wanted.Load() }
+// Available is what TryTake could take just now.
+func (r *Room) Available() int64 { return r.free.Load() - r.wanted.Load() }
 
-func (r *room) tryTake(n int64) bool { return r.takeLeaving(n, r.wanted.Load()) }
+// TryTake takes n bytes, if there are enough.
+func (r *Room) TryTake(n int64) bool { return r.takeLeaving(n, r.wanted.Load()) }
 
-func (r *room) takeLeaving(n, spare int64) bool {
+func (r *Room) takeLeaving(n, spare int64) bool {
 	for free := r.free.Load(); free-n >= spare; free = r.free.Load() {
 		if r.free.CompareAndSwap(free, free-n) {
 			return true
@@ -34,8 +38,8 @@ func (r *room) takeLeaving(n, spare int64) bool {
 	return false
 }
 
-// wait takes n bytes once there are enough. It returns false if ctx ends first.
-func (r *room) wait(ctx context.Context, n int64) bool {
+// Wait takes n bytes once there are enough. It returns false if ctx ends first.
+func (r *Room) Wait(ctx context.Context, n int64) bool {
 	select {
 	case r.turn <- struct{}{}:
 	case <-ctx.Done():
@@ -53,7 +57,8 @@ func (r *room) wait(ctx context.Context, n int64) bool {
 	return true
 }
 
-func (r *room) give(n int) {
+// Give gives n bytes back.
+func (r *Room) Give(n int) {
 	r.free.Add(int64(n))
 	select {
 	case r.freed <- struct{}{}:

@@ -1,0 +1,42 @@
+package access
+
+import (
+	"context"
+
+	"github.com/warren/warren/internal/room"
+)
+
+// IndexBits is how many of the low bits of a pipeline's sequences number the outputs of
+// one input.
+const IndexBits = 16
+
+// Outlet makes a producer one of the many that a pipeline has for a stream. It attaches
+// to a partition only when it has a message for it, and leaves skipping to the broker.
+type Outlet struct {
+	// Room is the buffer that they share, and Peers how many of them use it at once.
+	Room  *room.Room
+	Peers int
+	// Horizon gives the highest sequence that a former holder of the name can have been given.
+	Horizon func(context.Context) (uint64, error)
+
+	// producer.New sets the rest. None may be called during a send.
+
+	// Rest lets go of the partitions that have nothing in flight.
+	Rest func()
+	// Refresh looks for added partitions now. With recut, what is sent next is handled
+	// after all that is stored so far, even if its key has moved.
+	Refresh func(ctx context.Context, recut bool) error
+}
+
+type outletKey struct{}
+
+// WithOutlet returns a context for producer.New.
+func WithOutlet(ctx context.Context, o *Outlet) context.Context {
+	return context.WithValue(ctx, outletKey{}, o)
+}
+
+// OutletOf returns nil for the context of an ordinary producer.
+func OutletOf(ctx context.Context) *Outlet {
+	o, _ := ctx.Value(outletKey{}).(*Outlet)
+	return o
+}

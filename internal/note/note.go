@@ -1,0 +1,78 @@
+// Package note keeps Warren's own numbers in a partition, as stored offsets. They
+// need only read permission, and no client sees them as messages.
+// docs/architecture.md lists them.
+package note
+
+import (
+	"context"
+	"fmt"
+	"hash/fnv"
+	"regexp"
+
+	"github.com/warren/warren/internal/conn"
+)
+
+// Kept is added to a small number, since the broker deletes the stored offsets that
+// retention has passed.
+const Kept = 1 << 62
+
+// countName is where a super stream's first partition has the count that it began with.
+const countName = "warren-count"
+
+// Name is the name of a note about a group or a producer. A hash keeps it within the
+// broker's limit.
+func Name(kind, of string) string {
+	h := fnv.New64a()
+	h.Write([]byte(of))
+	return fmt.Sprintf("warren-%s-%016x", kind, h.Sum64())
+}
+
+var names = regexp.MustCompile(`^(` + countName + `|warren-[a-z]+-[0-9a-f]{16}(-[0-9]+)?)$`)
+
+// Is reports whether a name is a note's, and not a group's.
+func Is(name string) bool { return names.MatchString(name) }
+
+// Epoch is the name of the number that a group's pipeline names its producers after.
+func Epoch(group string) string { return Name("epoch", group) }
+
+// Put stores a note, and returns once it would outlive the leader, which l is on.
+func Put(l *conn.Lease, name string, value int64) error {
+	if err := l.StoreOffset(l.Context(), name, l.Stream(), value); err != nil {
+		return err
+	}
+	return l.AwaitCommit(l.Context())
+}
+
+// Once is Put unless the note exists. It gives the value that stands.
+func Once(l *conn.Lease, name string, value int64) (int64, error) {
+	stored, found, err := l.QueryOffset(l.Context(), name, l.Stream())
+	if err != nil {
+		return 0, err
+	}
+	if !found {
+		return value, Put(l, name, value)
+	}
+	if err := l.AwaitCommit(l.Context()); err != nil { // Whoever stored it may have died before that.
+		return 0, err
+	}
+	return stored, nil
+}
+
+// FirstCount reads how many partitions a super stream had before it grew, from its first
+// partition. It is 0 if nobody has noted that.
+func FirstCount(ctx context.Context, pool *conn.Pool, first string, role conn.Role) (count int, err error) {
+	err = pool.AtLeader(ctx, first, role, func(l *conn.Lease) error {
+		stored, found, err := l.QueryOffset(l.Context(), countName, first)
+		if found {
+			count = int(max(stored-Kept, 1))
+		}
+		return err
+	})
+	return count, err
+}
+
+// KeepFirstCount notes a count unless one is noted, and gives the one that stands.
+func KeepFirstCount(l *conn.Lease, count int) (int, error) {
+	stored, err := Once(l, countName, Kept+int64(count))
+	return int(max(stored-Kept, 1)), err
+}
