@@ -17,8 +17,11 @@ const auditEvery = 2 * time.Second
 // commitRegularly commits by the clock until intake ends.
 func (t *term) commitRegularly() {
 	var commits, audits <-chan time.Time
-	if t.cfg.Group != "" && t.cfg.CommitInterval > 0 {
+	byClock := t.cfg.CommitInterval > 0
+	if t.cfg.Group != "" && byClock {
 		commits = time.Tick(t.cfg.CommitInterval)
+	} else if t.cfg.commits() {
+		commits = time.Tick(time.Second)
 	}
 	if _, ok := t.cfg.Store.(FencingStore); ok {
 		audits = time.Tick(auditEvery)
@@ -29,6 +32,10 @@ func (t *term) commitRegularly() {
 		case <-t.intake.Done():
 			return
 		case <-commits:
+			if byClock || t.growth.grown.Load() {
+				err = t.commitAutomatically()
+			}
+		case <-t.commitDue:
 			err = t.commitAutomatically()
 		case <-audits:
 			err = errs.Guard(t.audit)
@@ -36,6 +43,14 @@ func (t *term) commitRegularly() {
 		if err != nil {
 			t.p.post(termFailed{t, err})
 		}
+	}
+}
+
+// commitSoon has commitRegularly commit without waiting for the clock.
+func (t *term) commitSoon() {
+	select {
+	case t.commitDue <- struct{}{}:
+	default:
 	}
 }
 

@@ -195,6 +195,11 @@ type PartitionStatus struct {
 	BufferedBytes int
 	// Retries counts the calls of the handler that followed a failure, in this run.
 	Retries int64
+	// WaitsFor is set while the next message is held, because its key may have moved here
+	// when partitions were added. It names a partition that must first be handled, and in
+	// a group committed, up to WaitsForOffset.
+	WaitsFor       string
+	WaitsForOffset int64
 	// Err is why the partition is parked or recovering, or its handler is being retried.
 	Err error
 }

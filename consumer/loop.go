@@ -375,6 +375,9 @@ func (l *loop) finish() {
 // publish makes the loop's state visible to Status and the roster.
 func (l *loop) publish() {
 	r := report{phase: l.phase, term: l.previous, connected: l.reading}
+	if l.phase != locating {
+		r.bounds = l.bounds
+	}
 	if l.member != nil {
 		r.standing, r.everJoined = l.member.standing(l.phase), l.member.refusals.Worked
 		r.connected, r.chosen = r.standing == joined, l.member.chosen

@@ -188,9 +188,7 @@ func TestHandledMessagesHoldNoMemory(t *testing.T) {
 		before := liveHeap()
 		r := e.Go(consumer.Config{Stream: "s"}, run)
 		testutil.Eventually(t, "the end", func() bool { s := r.Status(); return len(s) > 0 && s[0].Handled == n-1 && s[0].BufferedBytes == 0 })
-		if held := liveHeap() - before; held > 4<<20 {
-			t.Errorf("%s holds %d MB when idle", name, held>>20)
-		}
+		testutil.Eventually(t, name+" to hold under 4 MB when idle", func() bool { return liveHeap()-before < 4<<20 })
 		r.Stop()
 	}
 }

@@ -3,11 +3,13 @@ package consumer
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
@@ -62,16 +64,34 @@ func PlanReset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to
 // nothing to read, and an offset outside a partition means its nearer end. Of
 // cfg it uses Stream, Group, Partitions and Store.
 //
+// A pipeline stores what it reads after a reset again.
+//
 // Stop the group's members first: a running one would write over the reset.
 // After an error, some partitions may have been reset; it is safe to call again.
 func Reset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to Position) ([]OffsetChange, error) {
 	changes, err := PlanReset(ctx, cluster, cfg, to)
 	for _, change := range changes {
-		if err := withStore(ctx, cluster, &cfg, change.Partition, func(s Store) error { return s.Save(ctx, cfg.Group, change.Partition, change.To-1) }); err != nil {
+		err := renewEpoch(ctx, cluster, cfg.Group, change.Partition)
+		if err == nil {
+			err = withStore(ctx, cluster, &cfg, change.Partition, func(s Store) error { return s.Save(ctx, cfg.Group, change.Partition, change.To-1) })
+		}
+		if err != nil {
 			return nil, fmt.Errorf("reset partition %q: %w", change.Partition, err)
 		}
 	}
 	return changes, err
+}
+
+// renewEpoch gives a group's pipeline, if it has one, new producer names. Under the old
+// ones, its destinations would drop the replay.
+func renewEpoch(ctx context.Context, cluster *superstream.Cluster, group, partition string) error {
+	return access.Pool(cluster).AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error {
+		_, found, err := l.QueryOffset(ctx, note.Epoch(group), partition)
+		if err != nil || !found {
+			return err
+		}
+		return note.Put(l, note.Epoch(group), note.Kept|rand.Int64N(note.Kept))
+	})
 }
 
 func withStore(ctx context.Context, cluster *superstream.Cluster, cfg *Config, partition string, use func(Store) error) error {

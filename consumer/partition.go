@@ -17,6 +17,8 @@ type partition struct {
 	gate     dispatch.Gate
 	retries  atomic.Int64
 	tracker  tracker
+	passed   atomic.Int64         // as far as a held message has found out, all before it is done with
+	waits    atomic.Pointer[wait] // what its next message is held for
 
 	events   chan event
 	gone     chan struct{} // closed when the loop takes no more events
@@ -31,8 +33,9 @@ type report struct {
 	phase      phase
 	standing   standing
 	everJoined bool
-	chosen     bool  // the broker has made it the active member
-	term       *term // the latest that has opened
+	chosen     bool    // the broker has made it the active member
+	bounds     *bounds // once they are fixed
+	term       *term   // the latest that has opened
 	connected  bool
 	trouble    error
 }
@@ -68,6 +71,9 @@ func (p *partition) status() PartitionStatus {
 	s := PartitionStatus{
 		Partition: p.name, Connected: r.connected, Err: r.trouble, Handled: -1, Committed: -1,
 		Paused: p.gate.Has(dispatch.Paused), Parked: p.gate.Has(dispatch.Parked), Retries: p.retries.Load(),
+	}
+	if w := p.waits.Load(); w != nil {
+		s.WaitsFor, s.WaitsForOffset = w.partition, w.offset
 	}
 	if t := r.term; t != nil {
 		s.Owned, s.Handled, s.Committed, s.BufferedBytes = t.assigned.Load(), t.dispatcher.Handled(), t.committed.Load(), t.feed.Buffered()

@@ -21,6 +21,7 @@ import (
 // run is what the partitions of one call of Run, or of its like, have in common.
 type run struct {
 	cfg     *Config
+	cluster *superstream.Cluster
 	pool    *conn.Pool
 	hooks   *superstream.Hooks
 	log     *slog.Logger
@@ -36,6 +37,7 @@ type run struct {
 	filter      *fetch.Filter
 	deadLetters *producer.Producer
 	signs       signs
+	growth      growth
 
 	mu  sync.Mutex
 	err error // the first
@@ -55,7 +57,7 @@ func (c *Consumer) run(ctx context.Context, handler dispatch.Handler) error {
 
 	cfg, pool := &c.cfg, access.Pool(c.cluster)
 	r := &run{
-		cfg: cfg, pool: pool, hooks: access.Hooks(c.cluster), log: pool.Log(), handler: wrap(handler, cfg.Middleware), inPlace: handler.Walk != nil,
+		cfg: cfg, cluster: c.cluster, pool: pool, hooks: access.Hooks(c.cluster), log: pool.Log(), handler: wrap(handler, cfg.Middleware), inPlace: handler.Walk != nil,
 		filter: fetch.NewFilter(cfg.Filter, cfg.MatchUnfiltered, cfg.FilterValueOf), signs: signs{wake: make(chan struct{}, 1)},
 	}
 	r.alive, r.abort = context.WithCancel(ctx)
@@ -100,16 +102,17 @@ func (c *Consumer) supervise(r *run) error {
 		return err
 	}
 
+	if err := r.noticeGrowth(stream); err != nil {
+		return err
+	}
+
 	var loops, helpers sync.WaitGroup
-	c.add(r, &loops, names, original)
 	if !stream.Plain && len(r.cfg.Partitions) == 0 && !r.cfg.StopAtEnd && r.cfg.RefreshInterval >= 0 {
-		loops.Go(func() {
-			for names, err := range topology.Watch(r.ctx, c.cluster, r.cfg.Stream, r.cfg.RefreshInterval) {
-				if err == nil { // Otherwise the partitions meet the same trouble, and deal with it.
-					c.add(r, &loops, names, nil)
-				}
-			}
-		})
+		r.growth.found = make(chan []string)
+	}
+	c.add(r, &loops, stream.Names(), names, original)
+	if r.growth.found != nil {
+		loops.Go(func() { c.follow(r, &loops) })
 	}
 	ctx, cancel := context.WithCancel(r.ctx)
 	if r.cfg.Group != "" {
@@ -121,16 +124,24 @@ func (c *Consumer) supervise(r *run) error {
 	return nil
 }
 
-// add starts a loop for each of the partitions that has none. Config.Start is for
+// add starts a loop for each of the chosen partitions that has none. Config.Start is for
 // the original ones.
-func (c *Consumer) add(r *run, loops *sync.WaitGroup, names, original []string) {
+func (c *Consumer) add(r *run, loops *sync.WaitGroup, all, chosen, original []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	had := len(c.partitions)
-	for _, name := range names {
+	for _, name := range chosen {
 		if c.partition(name) == nil {
 			c.partitions = append(c.partitions, newPartition(name, len(c.partitions), r.cfg.startOf(name, slices.Contains(original, name)), had > 0))
 		}
+	}
+	if known := r.growth.byIndex.Load(); known == nil || len(all) > len(*known) {
+		byIndex := make([]*partition, len(all))
+		for i, name := range all {
+			byIndex[i] = c.partition(name)
+		}
+		r.growth.byIndex.Store(&byIndex)
+		r.growth.grown.CompareAndSwap(false, known != nil)
 	}
 	r.share.Store(int64(max(r.cfg.BufferBytes/len(c.partitions), 1)))
 	count := len(c.partitions)

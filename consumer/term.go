@@ -53,13 +53,14 @@ type term struct {
 
 	committed, attempted atomic.Int64
 	committing           chan struct{} // a lock that can be given up on
+	commitDue            chan struct{} // asks for a commit ahead of the clock
 	unflushed            error         // BeforeCommit's error, after which nothing is committed; guarded by committing
 
 	reachedEnd, wasLost bool // the loop's
 }
 
 func newTerm(r *run, p *partition, b *bounds) *term {
-	t := &term{run: r, p: p, bounds: b, committing: make(chan struct{}, 1), dispatched: make(chan struct{})}
+	t := &term{run: r, p: p, bounds: b, committing: make(chan struct{}, 1), commitDue: make(chan struct{}, 1), dispatched: make(chan struct{})}
 	t.owned, t.lose = context.WithCancelCause(context.WithoutCancel(r.ctx))
 	t.intake, t.stopIntake = conn.Either(r.ctx, t.owned)
 	context.AfterFunc(t.owned, t.stopIntake)
@@ -89,13 +90,13 @@ func (t *term) open(begun bool, previous *term) error {
 	}
 	t.handling, t.cancel = context.WithCancelCause(t.held)
 	t.feed = fetch.New(fetch.Config{
-		Partition: t.p.name, Share: &t.share, Filter: t.filter, End: t.bounds.end,
+		Partition: t.p.name, Share: &t.share, Filter: t.filter, End: t.bounds.end, Passed: t.passed,
 		Reuse: t.inPlace || cfg.ReuseBuffers && cfg.Concurrency <= 1 && h.Deferred == nil, Spanning: h.Batch != nil && !t.inPlace,
 	}, from)
 	t.dispatcher = dispatch.New(t.handling, t.intake, dispatch.Config{
 		Partition: t.p.name, Handler: h, Policy: t.policy(t.p), Source: t.feed.Reader(), Gate: &t.p.gate, Quota: t.quota,
 		After: from.Next - 1, BatchSize: cfg.BatchSize, Concurrency: cfg.Concurrency, KeyOf: cfg.keyOf, Window: window,
-		CommitEvery: cfg.CommitEvery, Commit: t.commitAutomatically, OnGap: t.reportGap, OnHandled: t.handledHook(),
+		CommitEvery: cfg.CommitEvery, Commit: t.commitAutomatically, OnGap: t.reportGap, AwaitCut: t.awaitCut, OnHandled: t.handledHook(),
 		OnFailed: func(err error) { t.p.post(termFailed{t, err}) },
 	})
 	return nil

@@ -23,6 +23,7 @@ type streamDestination struct {
 	stored *storedIDs // nil without deduplication
 
 	cluster  *streamEnd
+	config   producer.Config
 	producer *producer.Producer
 }
 
@@ -35,6 +36,7 @@ func (d *streamDestination) connect(ctx context.Context, s *session, cluster sup
 	if cfg.DeliveryTimeout == 0 {
 		cfg.DeliveryTimeout = -1 // The source keeps the message for as long as it takes.
 	}
+	d.config = cfg
 	d.producer, err = producer.New(ctx, d.cluster.Cluster, cfg)
 	if err != nil {
 		d.cluster.close()

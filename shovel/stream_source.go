@@ -9,6 +9,7 @@ import (
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/pipeline"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
@@ -28,21 +29,33 @@ func (sh *Shovel) readStream(ctx context.Context, s *session) error {
 		return err
 	}
 	defer cluster.close()
-	if _, err := topology.Discover(ctx, cluster.Cluster, sh.def.SrcSuperStream); err != nil {
-		return err
-	}
-	c, err := consumer.New(cluster.Cluster, sh.consumerConfig(left))
+	source, err := topology.Discover(ctx, cluster.Cluster, sh.def.SrcSuperStream)
 	if err != nil {
-		return finalError{err}
+		return err
 	}
 	watching, stopWatching := context.WithCancel(ctx)
 	defer stopWatching()
-	s.track.enter(Running, nil)
-	cluster.watch(watching, s.track, func() bool {
-		return !slices.ContainsFunc(c.Status(), func(p consumer.PartitionStatus) bool { return !p.Connected })
-	})
+	begin := func(status func() []consumer.PartitionStatus) {
+		s.track.enter(Running, nil)
+		cluster.watch(watching, s.track, func() bool {
+			return !slices.ContainsFunc(status(), func(p consumer.PartitionStatus) bool { return !p.Connected })
+		})
+	}
+	cfg, prefetch := sh.consumerConfig(left), make(chan struct{}, cmp.Or(sh.def.SrcPrefetchCount, defaultPrefetch))
+	if d, ok := s.dest.(*streamDestination); ok && d.storesOnce(source) {
+		p, err := pipeline.New(cluster.Cluster, d.pipelineConfig(cfg, prefetch))
+		if err != nil {
+			return finalError{err}
+		}
+		begin(p.Status)
+		return p.Run(ctx, d.forward)
+	}
 
-	prefetch := make(chan struct{}, cmp.Or(sh.def.SrcPrefetchCount, defaultPrefetch))
+	c, err := consumer.New(cluster.Cluster, cfg)
+	if err != nil {
+		return finalError{err}
+	}
+	begin(c.Status)
 	err = c.RunDeferred(ctx, func(ctx context.Context, d *superstream.Delivery, done func(error)) error {
 		err := s.moveWithin(ctx, prefetch, d, done)
 		if err == nil || badMessage(err) || (ctx.Err() != nil && !s.abandoned.Load()) {

@@ -3,10 +3,9 @@
 // exchange, so it needs AMQP 0-9-1.
 //
 // Running producers and consumers find the new partitions by themselves. With
-// routing by hash, that moves keys: a key's newer messages can then be handled
-// before its older ones, and a named producer that replays its input can store
-// messages twice or skip them. To keep both promises, stop the producers, let
-// every group's lag reach 0, grow, and start the producers on new input.
+// routing by hash, that moves keys. Warren's consumers still handle each
+// producer's messages for a key in order, and a named producer that replays its
+// input still stores each message once.
 package grow
 
 import (
@@ -19,7 +18,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/queue"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -42,6 +44,15 @@ func Partitions(ctx context.Context, cluster *superstream.Cluster, amqp queue.Co
 	exchange := queue.Topology{Mode: queue.DeclarePassive, Exchanges: []queue.Exchange{{Name: spec.Name}}}
 	if err := queue.Declare(ctx, amqp, exchange); err != nil {
 		return nil, fmt.Errorf("find super stream %q over AMQP, whose URL must name the same cluster and virtual host: %w", spec.Name, err)
+	}
+
+	// A producer that starts later learns from this that the stream has grown.
+	err = access.Pool(cluster).AtLeader(ctx, wanted[0].Stream, conn.Tracking, func(l *conn.Lease) error {
+		_, err := note.KeepFirstCount(l, have)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("note how many partitions %q has: %w", spec.Name, err)
 	}
 
 	// Every stream exists before the first is bound, so that producers seldom

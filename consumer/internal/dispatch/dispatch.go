@@ -68,6 +68,8 @@ type Config struct {
 	CommitEvery int
 	Commit      func() error
 	OnGap       func(context.Context, fetch.Gap)
+	// AwaitCut waits until the message that carries a cut may be handled.
+	AwaitCut func(context.Context, []byte) error
 	// OnHandled, if set, is told of each run of messages that has gone to the handler.
 	OnHandled func(messages int, took time.Duration)
 	// OnFailed, if set, is told Run's error while Run still waits for other calls
@@ -286,14 +288,17 @@ func (d *Dispatcher) tell(messages int, began time.Time) {
 	}
 }
 
-// take deals with a gap or a malformed message in its place in the order.
+// take deals with a gap, a cut or a malformed message in its place in the order.
 func (d *Dispatcher) take(b fetch.Batch, r route) error {
-	if b.Gap == nil && b.Malformed == nil {
+	if b.Gap == nil && b.Malformed == nil && b.Cut == nil {
 		d.read.Store(b.Through)
 		return r.offer(b)
 	}
 	if err := r.flush(); err != nil {
 		return err
+	}
+	if b.Cut != nil {
+		return d.cfg.AwaitCut(d.intake, b.Cut)
 	}
 	if b.Gap != nil {
 		d.cfg.OnGap(d.ctx, *b.Gap)

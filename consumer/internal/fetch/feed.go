@@ -30,6 +30,8 @@ type Config struct {
 	Filter   *Filter
 	// End is the last offset that is wanted.
 	End int64
+	// Passed, if set, says whether a message with this cut can be given out at once.
+	Passed func(cut []byte) bool
 }
 
 // Start is where a feed begins.

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"bytes"
 	"fmt"
 	"time"
 
@@ -28,6 +29,8 @@ type Batch struct {
 	Gap *Gap
 	// Malformed says why the batch's one message does not decode.
 	Malformed error
+	// Cut is set in a batch that has nothing else. The next message must wait for it.
+	Cut []byte
 }
 
 // Reader parses a feed's chunks, in place, into batches. One goroutine uses it,
@@ -49,6 +52,7 @@ type Reader struct {
 
 	interlude *Batch // what ended the last batch, and is the next
 	err       error  // the same
+	waited    []byte // the last cut that was given out
 	cost      Cost   // of what the batch being filled has finished
 
 	// With Reuse, what the last batch was made of.
@@ -161,7 +165,10 @@ func (r *Reader) fill(batch []superstream.Delivery) []superstream.Delivery {
 		if len(batch) == cap(batch) {
 			break
 		}
-		offset := r.offset
+		offset, at := r.offset, amqp10.BodyAt(raw)
+		if at == 0 && r.through < offset && offset <= r.cfg.End && r.holds(raw) {
+			break
+		}
 		*entries, r.offset = rest, offset+1
 		if offset <= r.through {
 			continue
@@ -170,11 +177,14 @@ func (r *Reader) fill(batch []superstream.Delivery) []superstream.Delivery {
 			r.through = r.cfg.End
 			break
 		}
-		body, err := amqp10.Body(raw)
-		if err != nil {
-			one := []superstream.Delivery{{Partition: r.cfg.Partition, Offset: offset, Timestamp: r.stored, Raw: raw}}
-			r.interlude, r.labelled = &Batch{Messages: one, Through: offset, Malformed: err}, true
-			break
+		body := raw[at:len(raw):len(raw)]
+		if at == 0 {
+			var err error
+			if body, err = amqp10.Body(raw); err != nil {
+				one := []superstream.Delivery{{Partition: r.cfg.Partition, Offset: offset, Timestamp: r.stored, Raw: raw}}
+				r.interlude, r.labelled = &Batch{Messages: one, Through: offset, Malformed: err}, true
+				break
+			}
 		}
 		batch = batch[:len(batch)+1]
 		d := &batch[len(batch)-1]
@@ -186,6 +196,17 @@ func (r *Reader) fill(batch []superstream.Delivery) []superstream.Delivery {
 		}
 	}
 	return batch
+}
+
+// holds reports whether a message must wait for a cut, which is then the next batch.
+func (r *Reader) holds(raw []byte) bool {
+	cut := amqp10.Cut(raw)
+	if cut == nil || r.cfg.Passed == nil || bytes.Equal(cut, r.waited) || r.cfg.Passed(cut) {
+		return false
+	}
+	r.waited = bytes.Clone(cut)
+	r.interlude = &Batch{Through: r.through, Cut: r.waited}
+	return true
 }
 
 // entries is what is left of the sub-entry being read, or else of the chunk.

@@ -1,0 +1,65 @@
+package pipeline
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/producer"
+	"github.com/warren/warren/superstream"
+)
+
+// Config describes a pipeline. From.Stream, From.Group and To.Stream are required.
+type Config struct {
+	// From is the group that reads the source. It cannot have Concurrency or ManualCommit.
+	From consumer.Config
+	// To is where [Output.Send] writes. It cannot have a Name, NoDeduplication,
+	// SubEntrySize or Compression. Its BufferBytes is for all source partitions together,
+	// and by default it has no DeliveryTimeout: the pipeline waits out an outage.
+	To producer.Config
+	// ToCluster is the cluster that has To's stream. Default: the source's.
+	ToCluster *superstream.Cluster
+	// Others are where [Output.SendTo] writes.
+	Others []Destination
+}
+
+// Destination is one more stream that a pipeline writes to.
+type Destination struct {
+	// Name is what [Output.SendTo] calls it. Default: its stream's name.
+	Name string
+	// To and Cluster are as To and ToCluster in [Config].
+	To      producer.Config
+	Cluster *superstream.Cluster
+}
+
+func invalid(format string, args ...any) error {
+	return errs.Invalid("pipeline.Config"+format, args...)
+}
+
+// destinations checks the configuration, and lists where it writes, with defaults filled in.
+func (cfg *Config) destinations(source *superstream.Cluster) ([]Destination, error) {
+	switch {
+	case cfg.From.Group == "":
+		return nil, invalid(".From.Group is empty, and a pipeline keeps its place in a group: name one")
+	case cfg.From.Concurrency > 1 || cfg.From.ManualCommit:
+		return nil, invalid(".From has Concurrency or ManualCommit, and a pipeline must send and commit in the source's order: remove it, and use more partitions to go faster")
+	}
+	all := append([]Destination{{To: cfg.To, Cluster: cfg.ToCluster}}, cfg.Others...)
+	for i := range all {
+		d := &all[i]
+		d.Name, d.Cluster = cmp.Or(d.Name, d.To.Stream), cmp.Or(d.Cluster, source)
+		d.To.BufferBytes, d.To.DeliveryTimeout = cmp.Or(d.To.BufferBytes, 16<<20), cmp.Or(d.To.DeliveryTimeout, -1)
+		switch {
+		case d.To.Stream == "":
+			return nil, invalid(" has a destination with no To.Stream: name the stream to write to")
+		case d.To.Name != "" || d.To.NoDeduplication:
+			return nil, invalid(" has a Name or NoDeduplication for %q, and a pipeline names its producers itself: remove it", d.To.Stream)
+		case d.To.SubEntrySize != 0 || d.To.Compression != producer.NoCompression:
+			return nil, invalid(" has SubEntrySize or Compression for %q. The broker keeps or drops a sub-entry whole, so a replay could store messages twice: remove it", d.To.Stream)
+		case slices.ContainsFunc(all[:i], func(other Destination) bool { return other.Name == d.Name }):
+			return nil, invalid(" has two destinations named %q: give one of them a Name", d.Name)
+		}
+	}
+	return all, nil
+}

@@ -1,0 +1,177 @@
+package pipeline
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/room"
+	"github.com/warren/warren/producer"
+	"github.com/warren/warren/superstream"
+)
+
+const (
+	// maxLinks bounds the pairs of source and destination partition that are attached at
+	// once. The broker takes 256 publishers on a connection, so beyond that many the source
+	// partitions take turns, and connections do not grow with the product.
+	maxLinks = 1024
+	// turnLasts is how long a busy source partition keeps a turn that another wants.
+	turnLasts = 200 * time.Millisecond
+)
+
+var errStageClosed = errs.Errorf(superstream.ErrUnavailable, "the source partition has been given up")
+
+// target is a destination, and what all source partitions share in writing to it.
+type target struct {
+	Destination
+	room *room.Room
+	// turns has a value for each outlet that is attached. One that finds it full asks, on
+	// wanted, for one of those to make way.
+	turns, wanted chan struct{}
+	peers         int
+}
+
+func newTarget(ctx context.Context, d Destination, sources int) (*target, error) {
+	t := &target{Destination: d, room: room.New(d.To.BufferBytes), wanted: make(chan struct{})}
+	trial, err := producer.New(access.WithOutlet(ctx, &access.Outlet{Room: t.room, Peers: 1}), d.Cluster, d.To)
+	if err != nil {
+		return nil, err
+	}
+	t.turns = make(chan struct{}, max(maxLinks/len(trial.Status()), 1))
+	t.peers = min(sources, cap(t.turns))
+	return t, trial.Close(ctx)
+}
+
+// outlet is one stage's way to one target.
+type outlet struct {
+	*target
+	horizon  func(context.Context) (uint64, error)
+	producer atomic.Pointer[producer.Producer] // nil until the first output
+
+	// The handler's own.
+	next, sent   uint64 // the next output's sequence, and the highest that was accepted
+	stale, recut bool   // what the producer's Refresh is owed
+
+	mu      sync.Mutex // is held through a send
+	link    access.Outlet
+	sends   atomic.Uint64
+	hasTurn bool
+	closed  bool
+	life    context.Context // of the turn's keeper
+	end     context.CancelFunc
+	keeper  sync.WaitGroup
+}
+
+// send stores msg under its sequence, unless an earlier try at the same input has sent that.
+func (o *outlet) send(ctx context.Context, epoch int64, msg *superstream.Message) error {
+	msg.Sequence = o.next
+	o.next++
+	if msg.Sequence <= o.sent {
+		return nil
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !o.hasTurn || o.stale {
+		if err := o.prepare(ctx, epoch); err != nil {
+			return err
+		}
+	}
+	o.sends.Add(1)
+	err := o.producer.Load().Send(ctx, *msg)
+	if err == nil {
+		o.sent = msg.Sequence
+	}
+	return err
+}
+
+// prepare gets a producer that is up to date, and a turn. The lock is held.
+func (o *outlet) prepare(ctx context.Context, epoch int64) error {
+	if o.closed {
+		return errStageClosed
+	}
+	if o.producer.Load() == nil {
+		cfg := o.To
+		cfg.Name = note.Name("pipe", fmt.Sprint(epoch, " ", o.Name))
+		o.link = access.Outlet{Room: o.room, Peers: o.peers, Horizon: o.horizon}
+		p, err := producer.New(access.WithOutlet(ctx, &o.link), o.Cluster, cfg)
+		if err != nil {
+			return err
+		}
+		o.life, o.end = context.WithCancel(context.Background())
+		o.stale = o.recut
+		o.producer.Store(p)
+	}
+	if o.stale {
+		if err := o.link.Refresh(ctx, o.recut); err != nil {
+			return err
+		}
+		o.stale, o.recut = false, false
+	}
+	for !o.hasTurn {
+		if err := o.takeTurn(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o *outlet) takeTurn(ctx context.Context) error {
+	wanted := o.wanted
+	if len(o.turns) < cap(o.turns) {
+		wanted = nil
+	}
+	for {
+		select {
+		case o.turns <- struct{}{}:
+			o.hasTurn = true
+			o.keeper.Go(o.keepTurn)
+			return nil
+		case wanted <- struct{}{}:
+			wanted = nil
+		case <-time.After(turnLasts): // Another may have taken the turn that was freed.
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// keepTurn gives the turn up when it is wanted, once the outlet is idle or has had its time.
+func (o *outlet) keepTurn() {
+	defer func() { <-o.turns }()
+	p, began := o.producer.Load(), time.Now()
+	select {
+	case <-o.wanted:
+	case <-o.life.Done():
+		return
+	}
+	for sends := uint64(0); sends != o.sends.Load() && time.Since(began) < turnLasts; {
+		sends = o.sends.Load()
+		_ = p.Flush(o.life) // A failure stays, for the flush before the commit.
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	_ = p.Flush(o.life)
+	o.link.Rest()
+	o.hasTurn = false
+}
+
+func (o *outlet) close(ctx context.Context) {
+	if p := o.producer.Load(); p != nil { // First, since a keeper may be flushing it.
+		_ = p.Close(ctx) // A failure stays, for the flush before the commit.
+	}
+	o.mu.Lock()
+	o.closed, o.hasTurn = true, false
+	p := o.producer.Load()
+	o.mu.Unlock()
+	if p != nil {
+		_ = p.Close(ctx) // A handler that outlived its partition may have made it just now.
+		o.end()
+		o.keeper.Wait()
+	}
+}

@@ -1,0 +1,106 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/warren/warren/codec"
+	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/partition"
+	"github.com/warren/warren/producer"
+	"github.com/warren/warren/superstream"
+)
+
+// MaxOutputs is the most outputs that one input can have for one destination.
+const MaxOutputs = 1<<access.IndexBits - 1
+
+// Output takes one input's outputs. It is valid until the handler returns, and is not safe
+// for concurrent use.
+type Output struct {
+	stage *stage
+	open  bool
+	err   error // the first
+}
+
+// Send copies msg into the buffer for [Config.To], waiting only while that is full. Its
+// Sequence is ignored. Messages without a key are spread over the partitions.
+//
+// An error fails the input, whatever the handler returns. If the message itself is at
+// fault, as when it is too large, the input is a [consumer.BadMessage].
+func (o *Output) Send(ctx context.Context, msg superstream.Message) error {
+	return o.send(ctx, o.stage.outlets[0], &msg)
+}
+
+// SendTo is Send for the destination that has a name.
+func (o *Output) SendTo(ctx context.Context, name string, msg superstream.Message) error {
+	for _, to := range o.stage.outlets {
+		if to.Name == name {
+			return o.send(ctx, to, &msg)
+		}
+	}
+	return o.fail(errs.Invalid("the pipeline has no destination named %q: add it to pipeline.Config.Others", name))
+}
+
+func (o *Output) send(ctx context.Context, to *outlet, msg *superstream.Message) error {
+	switch {
+	case !o.open:
+		return errs.Invalid("an output was sent after its handler had returned: send it from the handler")
+	case o.err != nil:
+		return o.err
+	case to.next&MaxOutputs == MaxOutputs:
+		return o.fail(errs.Errorf(producer.ErrInvalidMessage, "one input has over %d outputs for %q: send fewer", MaxOutputs, to.Name))
+	}
+	if err := to.send(ctx, o.stage.epoch, msg); err != nil {
+		return o.fail(fmt.Errorf("destination %q: %w", to.Name, err))
+	}
+	return nil
+}
+
+func (o *Output) fail(err error) error {
+	if o.err == nil {
+		o.err = err
+	}
+	return err
+}
+
+// refused reports whether an output is itself at fault.
+func refused(err error) bool {
+	return errors.Is(err, producer.ErrTooLarge) || errors.Is(err, producer.ErrInvalidMessage) || errors.Is(err, partition.ErrUnroutable)
+}
+
+// TypedOutput is an [Output] that takes values.
+type TypedOutput[T any] struct {
+	// Output is for messages that need more than a key and a value, or another destination.
+	Output     *Output
+	codec      codec.Codec[T]
+	properties *superstream.Properties
+}
+
+// Send is [Output.Send] for a value, with its codec's content type. An empty key means none.
+func (t TypedOutput[T]) Send(ctx context.Context, key string, v T) error {
+	s := t.Output.stage
+	body, err := t.codec.Append(s.scratch[:0], v)
+	if err != nil {
+		return t.Output.fail(errs.Errorf(producer.ErrInvalidMessage, "encode the message: %w", err))
+	}
+	if cap(body) <= maxScratch {
+		s.scratch = body
+	}
+	return t.Output.Send(ctx, superstream.Message{Key: key, Body: body, Properties: t.properties})
+}
+
+// Typed returns a handler that decodes each input with one codec, and encodes its outputs with
+// another. An input that does not decode is a [consumer.BadMessage].
+func Typed[In, Out any](in codec.Codec[In], out codec.Codec[Out], handle func(ctx context.Context, v In, d *superstream.Delivery, out TypedOutput[Out]) error) Handler {
+	properties := &superstream.Properties{ContentType: out.ContentType()}
+	return func(ctx context.Context, d *superstream.Delivery, o *Output) error {
+		v, err := in.Decode(d.Body)
+		if err != nil {
+			return consumer.BadMessage(err)
+		}
+		return handle(ctx, v, d, TypedOutput[Out]{o, out, properties})
+	}
+}

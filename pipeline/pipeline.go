@@ -1,0 +1,200 @@
+// Package pipeline reads one super stream and writes others, and stores each output
+// exactly once: through kills, hand-overs, lost nodes and a frozen former owner.
+//
+// Each source partition writes under a producer name of its own, and numbers an output
+// by its input's offset and its place among that input's outputs. The source is committed
+// only when all earlier outputs are stored. Every owner of a partition therefore sends a
+// gapless run of the same numbers, and the broker drops those that it has.
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"sync/atomic"
+
+	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
+)
+
+// MaxPartitions is the most partitions that a source can have. Each writes under a name
+// of its own, and a partition of the destination remembers only so many names.
+const MaxPartitions = 255
+
+// Handler turns one input into any number of outputs. Whenever it is given the same
+// input, it must send the same keys to the same destinations in the same order. Bodies
+// and properties may differ. Otherwise it is a [consumer.Handler], and its error goes to
+// the failure policy. What it sent before an error stays sent, and a retry does not
+// repeat it.
+type Handler func(ctx context.Context, d *superstream.Delivery, out *Output) error
+
+// Pipeline is one member of a group that moves messages from stream to stream. Its methods
+// are safe for concurrent use, but it runs only once at a time.
+type Pipeline struct {
+	cluster      *superstream.Cluster
+	from         consumer.Config // as the user gave it
+	destinations []Destination
+	consumer     *consumer.Consumer
+	current      atomic.Pointer[run]
+}
+
+// run is one call of Run.
+type run struct {
+	*Pipeline
+	ctx     context.Context
+	stop    context.CancelFunc
+	targets []*target
+
+	stages atomic.Pointer[map[string]*stage] // by source partition; replaced under mu
+	mu     sync.Mutex
+	err    error
+}
+
+// New checks cfg and returns a pipeline. It does not touch the broker, and has nothing to close.
+func New(cluster *superstream.Cluster, cfg Config) (*Pipeline, error) {
+	destinations, err := cfg.destinations(cluster)
+	if err != nil {
+		return nil, err
+	}
+	p := &Pipeline{cluster: cluster, from: cfg.From, destinations: destinations}
+	cfg.From.OnAssigned, cfg.From.BeforeCommit, cfg.From.OnRevoked, cfg.From.OnLost = p.assigned, p.beforeCommit, p.revoked, p.lost
+	if p.consumer, err = consumer.New(cluster, cfg.From); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// Run gives each input to handle, and ends as [consumer.Consumer.Run] does. A destination
+// that fails for good ends it too, whatever the failure policy.
+func (p *Pipeline) Run(ctx context.Context, handle Handler) error {
+	if handle == nil {
+		return errs.Invalid("the handler is nil")
+	}
+	r := &run{Pipeline: p}
+	r.ctx, r.stop = context.WithCancel(ctx)
+	defer r.stop()
+	r.stages.Store(new(map[string]*stage))
+	if !p.current.CompareAndSwap(nil, r) {
+		return errors.New("the pipeline is running already: make another with New")
+	}
+	defer p.current.Store(nil)
+	if err := r.prepare(); err != nil {
+		if errors.Is(ctx.Err(), context.Canceled) && !p.from.StopAtEnd && p.from.MaxMessages == 0 {
+			return nil
+		}
+		return err
+	}
+	err := p.consumer.Run(r.ctx, func(ctx context.Context, d *superstream.Delivery) error {
+		return r.stage(d.Partition).handle(ctx, d, handle)
+	})
+	for _, s := range *r.stages.Load() {
+		s.abandon()
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.err != nil {
+		return r.err
+	}
+	return err
+}
+
+// prepare finds what would otherwise fail only at the first output.
+func (r *run) prepare() error {
+	source, err := topology.Discover(r.ctx, r.cluster, r.from.Stream)
+	if err != nil {
+		return err
+	}
+	if err := r.checkPartitions(len(source.Partitions)); err != nil {
+		return err
+	}
+	for _, d := range r.destinations {
+		t, err := newTarget(r.ctx, d, len(source.Partitions))
+		if err != nil {
+			return fmt.Errorf("destination %q: %w", d.Name, err)
+		}
+		r.targets = append(r.targets, t)
+	}
+	return nil
+}
+
+func (r *run) checkPartitions(count int) error {
+	if count <= MaxPartitions {
+		return nil
+	}
+	return errs.Invalid("%q has %d partitions, each of which writes under a name of its own, and the broker remembers only %d names in a partition: use a source with fewer",
+		r.from.Stream, count, MaxPartitions)
+}
+
+// fail ends the run, which returns err unless it has failed already.
+func (r *run) fail(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.err == nil {
+		r.err = err
+	}
+	r.stop()
+}
+
+func (r *run) stage(partition string) *stage { return (*r.stages.Load())[partition] }
+
+func (p *Pipeline) assigned(ctx context.Context, e superstream.PartitionEvent) error {
+	r := p.current.Load()
+	if former := r.stage(e.Partition); former != nil {
+		former.abandon()
+	}
+	r.mu.Lock()
+	stages := map[string]*stage{}
+	maps.Copy(stages, *r.stages.Load())
+	stages[e.Partition] = newStage(r, e.Partition)
+	r.stages.Store(&stages)
+	r.mu.Unlock()
+	if err := r.checkPartitions(len(p.consumer.Status())); err != nil || p.from.OnAssigned == nil {
+		return err
+	}
+	return p.from.OnAssigned(ctx, e)
+}
+
+func (p *Pipeline) beforeCommit(ctx context.Context, partition string, offset int64) error {
+	if err := p.current.Load().stage(partition).flush(ctx); err != nil || p.from.BeforeCommit == nil {
+		return err
+	}
+	return p.from.BeforeCommit(ctx, partition, offset)
+}
+
+func (p *Pipeline) revoked(ctx context.Context, e superstream.PartitionEvent) {
+	p.current.Load().stage(e.Partition).close(ctx)
+	if p.from.OnRevoked != nil {
+		p.from.OnRevoked(ctx, e)
+	}
+}
+
+func (p *Pipeline) lost(ctx context.Context, e superstream.PartitionEvent) {
+	p.current.Load().stage(e.Partition).abandon()
+	if p.from.OnLost != nil {
+		p.from.OnLost(ctx, e)
+	}
+}
+
+// Status describes each partition of the source, as [consumer.Consumer.Status] does. A
+// partition that is waiting for a destination has the reason in Err.
+func (p *Pipeline) Status() []consumer.PartitionStatus {
+	status := p.consumer.Status()
+	if r := p.current.Load(); r != nil {
+		for i := range status {
+			if s := r.stage(status[i].Partition); s != nil && status[i].Owned && status[i].Err == nil {
+				status[i].Err = s.trouble()
+			}
+		}
+	}
+	return status
+}
+
+// Pause is [consumer.Consumer.Pause] for the source.
+func (p *Pipeline) Pause(partitions ...string) error { return p.consumer.Pause(partitions...) }
+
+// Resume is [consumer.Consumer.Resume] for the source.
+func (p *Pipeline) Resume(partitions ...string) error { return p.consumer.Resume(partitions...) }

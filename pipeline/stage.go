@@ -1,0 +1,176 @@
+package pipeline
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"sync"
+	"time"
+
+	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/amqp10"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
+)
+
+// frozenAfter is less than a member waits before it takes a partition from a silent owner.
+// After such a gap, a successor may have moved on to partitions that were added meanwhile.
+const frozenAfter = time.Second
+
+// maxScratch bounds the memory that a stage keeps for encoding values.
+const maxScratch = 64 << 10
+
+// stage is one stretch of owning a source partition.
+type stage struct {
+	*run
+	partition string
+	outlets   []*outlet // one for each target
+
+	// The handler's own.
+	epoch    int64
+	stored   time.Time // of the latest input
+	lastSeen time.Time // when that changed
+	cut      []byte    // the latest that an input has carried
+	out      Output
+	scratch  []byte // for encoding values
+
+	closing sync.Mutex
+	closed  bool
+}
+
+func newStage(r *run, partition string) *stage {
+	s := &stage{run: r, partition: partition}
+	s.out.stage = s
+	for _, t := range r.targets {
+		s.outlets = append(s.outlets, &outlet{target: t, horizon: s.horizon})
+	}
+	return s
+}
+
+func (s *stage) handle(ctx context.Context, d *superstream.Delivery, handle Handler) error {
+	if err := s.meet(ctx, d); err != nil {
+		return s.excuse(ctx, err)
+	}
+	for _, o := range s.outlets {
+		o.next = firstSequence(d.Offset)
+	}
+	out := &s.out
+	out.err, out.open = nil, true
+	defer func() { out.open = false }()
+	err := handle(ctx, d, out)
+	switch {
+	case out.err == nil:
+		return err
+	case !refused(out.err):
+		return s.excuse(ctx, out.err)
+	case err == nil:
+		err = out.err
+	}
+	return consumer.BadMessage(err)
+}
+
+func firstSequence(offset int64) uint64 { return uint64(offset+1) << access.IndexBits }
+
+// excuse keeps the failure policy from blaming an input for trouble with a stream.
+func (s *stage) excuse(ctx context.Context, err error) error {
+	if !errs.Retryable(err) && ctx.Err() == nil && !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) {
+		s.fail(fmt.Errorf("partition %q: %w", s.partition, err))
+	}
+	return consumer.Outage(err)
+}
+
+// meet does what must come before an input's outputs.
+func (s *stage) meet(ctx context.Context, d *superstream.Delivery) error {
+	if s.epoch == 0 {
+		if err := s.findEpoch(ctx, d); err != nil {
+			return err
+		}
+	}
+	// A key that has moved in the source came through another stage until now.
+	cut := amqp10.Cut(d.Raw)
+	moved := cut != nil && !bytes.Equal(cut, s.cut)
+	if !moved && d.Timestamp.Equal(s.stored) {
+		return nil
+	}
+	if moved || time.Since(s.lastSeen) > frozenAfter {
+		for _, o := range s.outlets {
+			o.stale, o.recut = true, o.recut || moved
+		}
+	}
+	if moved {
+		s.cut = bytes.Clone(cut)
+	}
+	s.stored, s.lastSeen = d.Timestamp, time.Now()
+	return nil
+}
+
+// findEpoch reads the number that tells this partition, and this pass of the group over it,
+// from any other. It goes with the partition, and a reset changes it. The first is made from
+// the first input, so that two owners who race to store it agree.
+func (s *stage) findEpoch(ctx context.Context, d *superstream.Delivery) error {
+	h := fnv.New64a()
+	fmt.Fprintf(h, "%q %q %d %d ", s.from.Group, s.partition, d.Offset, d.Timestamp.UnixMilli())
+	h.Write(d.Raw)
+	return access.Pool(s.cluster).AtLeader(ctx, s.partition, conn.Tracking, func(l *conn.Lease) error {
+		epoch, err := note.Once(l, note.Epoch(s.from.Group), note.Kept|int64(h.Sum64()>>2))
+		if err == nil {
+			s.epoch = epoch
+		}
+		return err
+	})
+}
+
+// horizon is the highest sequence that the inputs so far can have.
+func (s *stage) horizon(ctx context.Context) (uint64, error) {
+	span, err := topology.Offsets(ctx, s.cluster, s.partition)
+	return firstSequence(span.Last+1) - 1, err
+}
+
+func (s *stage) flush(ctx context.Context) error {
+	for _, o := range s.outlets {
+		if p := o.producer.Load(); p != nil {
+			if err := p.Flush(ctx); err != nil {
+				return fmt.Errorf("destination %q: %w", o.Name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// close frees the producers. What they could not store shows in the next flush.
+func (s *stage) close(ctx context.Context) {
+	s.closing.Lock()
+	defer s.closing.Unlock()
+	if !s.closed {
+		s.closed = true
+		for _, o := range s.outlets {
+			o.close(ctx)
+		}
+	}
+}
+
+// abandon is close without waiting for what is unconfirmed, which the next owner sends again.
+func (s *stage) abandon() {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	s.close(ctx)
+}
+
+func (s *stage) trouble() error {
+	for _, o := range s.outlets {
+		if p := o.producer.Load(); p != nil {
+			for _, status := range p.Status() {
+				if status.Err != nil {
+					return fmt.Errorf("destination partition %q: %w", status.Partition, status.Err)
+				}
+			}
+		}
+	}
+	return nil
+}
