@@ -12,7 +12,6 @@ import (
 	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
-	"github.com/warren/warren/topology"
 )
 
 const (
@@ -36,12 +35,8 @@ type Group struct {
 // Start declares the super stream and starts the producer.
 func (g *Group) Start(ctx context.Context, w *World) error {
 	g.world, g.members, g.random = w, map[int]*consumer.Consumer{}, w.Random(1)
-	cluster, err := w.Process("admin").Connect(ctx, superstream.Hooks{})
+	err := w.Declare(ctx, groupStream, w.Partitions)
 	if err != nil {
-		return err
-	}
-	defer cluster.Close()
-	if err := topology.Declare(ctx, cluster, topology.Spec{Name: groupStream, Partitions: w.Partitions}); err != nil {
 		return err
 	}
 	g.input, err = StartInput(ctx, w, producer.Config{Stream: groupStream})

@@ -54,3 +54,7 @@ func sweep(t *testing.T, workload func() sim.Workload) {
 }
 
 func TestGroup(t *testing.T) { sweep(t, func() sim.Workload { return new(sim.Group) }) }
+
+func TestPipeline(t *testing.T) { sweep(t, func() sim.Workload { return new(sim.Pipeline) }) }
+
+func TestGrowth(t *testing.T) { sweep(t, func() sim.Workload { return new(sim.Growth) }) }
