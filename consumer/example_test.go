@@ -142,3 +142,19 @@ func ExampleOutage() {
 	})
 	log.Print(err)
 }
+
+func ExampleConsumer_RunSink() {
+	var (
+		ctx    context.Context
+		c      *consumer.Consumer
+		upload func(context.Context, []byte) error
+	)
+	err := c.RunSink(ctx, consumer.Batching{Messages: 5000, Wait: 2 * time.Second}, func(ctx context.Context, batch []superstream.Delivery) error {
+		var lines []byte
+		for _, d := range batch {
+			lines = append(append(lines, d.Body...), '\n')
+		}
+		return consumer.Outage(upload(ctx, lines))
+	})
+	log.Print(err)
+}

@@ -19,7 +19,8 @@ import (
 type Handler func(ctx context.Context, d *superstream.Delivery) error
 
 // BatchHandler is a [Handler] for a run of messages from one partition, in
-// order. A batch is never empty, and succeeds or fails as a whole.
+// order; in [Consumer.RunSink], for such runs from several. A batch is never
+// empty, and succeeds or fails as a whole.
 type BatchHandler func(ctx context.Context, batch []superstream.Delivery) error
 
 // DeferredHandler is a [Handler] that starts work on a message and says later, from
@@ -54,7 +55,7 @@ type deferredKey struct{}
 
 // wrap puts middleware around a handler.
 func wrap(h dispatch.Handler, middleware []Middleware) dispatch.Handler {
-	if len(middleware) == 0 {
+	if len(middleware) == 0 || h.Sink != nil { // RunSink has wrapped what its sink calls.
 		return h
 	}
 	inner, chain := h, BatchHandler(h.Batch)

@@ -24,7 +24,8 @@ type FencingStore interface {
 	Store
 	// Claim is called when a partition is assigned, before Load. It returns a
 	// context derived from ctx, whose values then reach Load, Save, the handler
-	// and the callbacks for as long as the partition is owned.
+	// and the callbacks for as long as the partition is owned. A sink finds them
+	// with [PartitionContext].
 	Claim(ctx context.Context, group, partition string) (context.Context, error)
 }
 

@@ -85,13 +85,13 @@ func (t *term) open(begun bool, previous *term) error {
 	t.attempted.Store(t.committed.Load())
 
 	h, window := t.handler, windowFactor*cfg.Concurrency
-	if h.Deferred != nil {
+	if h.Defers() {
 		window = max(int(t.share.Load())/deferredCost, minDeferred)
 	}
 	t.handling, t.cancel = context.WithCancelCause(t.held)
 	t.feed = fetch.New(fetch.Config{
 		Partition: t.p.name, Share: &t.share, Filter: t.filter, End: t.bounds.end, Passed: t.passed,
-		Reuse: t.inPlace || cfg.ReuseBuffers && cfg.Concurrency <= 1 && h.Deferred == nil, Spanning: h.Batch != nil && !t.inPlace,
+		Reuse: t.inPlace || cfg.ReuseBuffers && cfg.Concurrency <= 1 && !h.Defers(), Spanning: h.Batch != nil && !t.inPlace,
 	}, from)
 	t.dispatcher = dispatch.New(t.handling, t.intake, dispatch.Config{
 		Partition: t.p.name, Handler: h, Policy: t.policy(t.p), Source: t.feed.Reader(), Gate: &t.p.gate, Quota: t.quota,

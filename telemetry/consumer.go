@@ -37,6 +37,9 @@ func (t *Telemetry) Consumer(cfg *consumer.Config) {
 	cfg.Middleware = append([]consumer.Middleware{func(next consumer.BatchHandler) consumer.BatchHandler {
 		return func(ctx context.Context, batch []superstream.Delivery) error {
 			at := place{stream, batch[0].Partition, group}
+			if batch[len(batch)-1].Partition != at.partition { // A sink's batch is of no one partition.
+				at.partition = ""
+			}
 			var span trace.Span
 			if t.tracer != nil {
 				ctx, span = t.traceBatch(ctx, at, batch)

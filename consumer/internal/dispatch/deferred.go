@@ -159,6 +159,8 @@ func (d *deferred) settle(c *call, waited *bool) (err error) {
 	return nil
 }
 
+func (d *deferred) hurry() {}
+
 // close waits for the handler's word for as long as the handler's context lasts.
 // Messages that later ones have overtaken get that time for their retries too: the
 // commit then leaves nothing handled behind it, and the next owner repeats nothing.

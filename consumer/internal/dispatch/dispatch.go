@@ -1,6 +1,7 @@
 // Package dispatch turns batches into calls of a handler: one at a time, in
-// parallel by key, or with completion deferred. It applies the failure policy, and
-// knows the lowest offset that is unfinished. It knows nothing of the broker.
+// parallel by key, with completion deferred, or gathered for a sink. It applies the
+// failure policy, and knows the lowest offset that is unfinished. It knows nothing
+// of the broker.
 package dispatch
 
 import (
@@ -28,24 +29,33 @@ type Source interface {
 	Arrived() <-chan struct{}
 	Ready() bool
 	Ended() bool
+	Full() bool
 	Next(limit int) (fetch.Batch, error)
 	View(v *fetch.View, limit int) bool
 	Pass(*fetch.View) (fetch.Batch, int)
 	Release(fetch.Cost)
 }
 
-// Handler is user code. Exactly one of Each, Batch and Deferred is set.
+// BatchFunc is user code that takes several messages.
+type BatchFunc = func(context.Context, []superstream.Delivery) error
+
+// Handler is user code. Exactly one of Each, Batch, Deferred and Sink is set.
 type Handler struct {
 	Each  func(context.Context, *superstream.Delivery) error
-	Batch func(context.Context, []superstream.Delivery) error
+	Batch BatchFunc
 	// Walk, if set, is a faster Batch, for the first try at ordinary messages.
 	Walk func(context.Context, *fetch.View) error
 	// Deferred has finished with a message when it has returned nil and called done.
 	Deferred func(ctx context.Context, d *superstream.Delivery, done func(error)) error
+	// Sink is shared by the dispatchers of a run.
+	Sink *Sink
 	// Relay, if set, runs the calls of Each on another goroutine. It returns false
 	// if ctx ends before work starts.
 	Relay func(ctx context.Context, work func()) bool
 }
+
+// Defers reports whether messages are finished after the dispatcher has moved on.
+func (h *Handler) Defers() bool { return h.Deferred != nil || h.Sink != nil }
 
 // Config describes a dispatcher.
 type Config struct {
@@ -62,7 +72,7 @@ type Config struct {
 	Concurrency int
 	KeyOf       func(*superstream.Delivery) string
 	// Window is how many messages may lie between the oldest unfinished one and
-	// the newest, with Concurrency or Deferred.
+	// the newest, with Concurrency or a handler that Defers.
 	Window int
 	// Commit is called after each CommitEvery messages. Its error ends dispatching.
 	CommitEvery int
@@ -134,7 +144,7 @@ func (d *Dispatcher) fail(err error) {
 }
 
 // overlaps reports whether several messages can be unfinished at once.
-func (d *Dispatcher) overlaps() bool { return d.cfg.Concurrency > 1 || d.cfg.Deferred != nil }
+func (d *Dispatcher) overlaps() bool { return d.cfg.Concurrency > 1 || d.cfg.Defers() }
 
 // Handled is the last offset before the lowest unfinished message.
 func (d *Dispatcher) Handled() int64 { return d.handled.Load() }
@@ -189,6 +199,8 @@ type route interface {
 	// chores has a value when tidy has work, which is the dispatcher's own to do.
 	chores() <-chan struct{}
 	tidy() error
+	// hurry says that nothing more will be offered until some of it is handled.
+	hurry()
 	// flush waits until all that was offered is handled.
 	flush() error
 	// close waits until no handler is running.
@@ -229,6 +241,9 @@ func (d *Dispatcher) pump(r route) error {
 			return err
 		}
 		if !source.Ready() {
+			if d.cfg.Sink != nil && source.Full() {
+				r.hurry()
+			}
 			select {
 			case <-source.Arrived():
 			case <-r.chores():

@@ -28,6 +28,7 @@ func (*counted) Release(fetch.Cost)                  {}
 func (*counted) View(*fetch.View, int) bool          { return false }
 func (*counted) Pass(*fetch.View) (fetch.Batch, int) { return fetch.Batch{}, 0 }
 func (c *counted) Ready() bool                       { return c.next < c.n }
+func (c *counted) Full() bool                        { return false }
 func (c *counted) Ended() bool                       { return c.next == c.n }
 
 func (c *counted) Next(limit int) (b fetch.Batch, err error) {

@@ -118,6 +118,8 @@ func (k *keyed) finish(t *task, v verdict, ok bool) {
 
 func (k *keyed) tidy() error { return nil }
 
+func (k *keyed) hurry() {}
+
 func (k *keyed) close() {
 	k.w.awaitIdle(context.WithoutCancel(k.w.ctx))
 	close(k.ready)

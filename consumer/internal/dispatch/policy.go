@@ -61,6 +61,10 @@ const (
 	park
 	discard
 	split
+
+	// Only a sink's batch can meet these.
+	interrupted // one of its partitions has ended, and the others are not at fault
+	apart       // each partition is to be written by itself, to find the one that is meant
 )
 
 // trial is the course of one message or batch through the policy.
@@ -130,12 +134,17 @@ func (d *Dispatcher) settle(batch []superstream.Delivery, how attempt, cause err
 
 // awaitRetry is where a retry waits, for as long as patience lasts.
 func (d *Dispatcher) awaitRetry(patience context.Context, f *Failure, backoff *retry.Backoff) error {
-	d.failing.Store(f)
-	d.cfg.Policy.Retrying(f)
+	d.retrying(f)
 	if !backoff.Wait(patience) || !d.cfg.Gate.Wait(patience, Unproven) {
 		return ErrStopped
 	}
 	return nil
+}
+
+// retrying makes a retry known.
+func (d *Dispatcher) retrying(f *Failure) {
+	d.failing.Store(f)
+	d.cfg.Policy.Retrying(f)
 }
 
 // park holds the partition until it is resumed, and lends its quota meanwhile.

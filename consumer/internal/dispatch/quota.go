@@ -64,6 +64,16 @@ func (q *Quota) without(ctx context.Context, n int, wait func() bool) bool {
 	return ok
 }
 
+// dry reports whether there is nothing to take, so that no further message will come.
+func (q *Quota) dry() bool {
+	if q == nil {
+		return false
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.free <= 0
+}
+
 // Spent reports whether the limit has been reached.
 func (q *Quota) Spent() bool {
 	if q == nil {

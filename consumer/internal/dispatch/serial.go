@@ -14,6 +14,7 @@ type serial struct{ *Dispatcher }
 
 func (serial) chores() <-chan struct{} { return nil }
 func (serial) tidy() error             { return nil }
+func (serial) hurry()                  {}
 func (serial) flush() error            { return nil }
 func (serial) close()                  {}
 

@@ -58,15 +58,20 @@ type starter interface {
 	start(*task) error
 	// tidy does what else must be done on that goroutine.
 	tidy() error
+	// hurry says that the dispatcher waits for tasks to finish, so none should be held back.
+	hurry()
 	// close returns once no task is active.
 	close()
 }
 
 func newWindow(d *Dispatcher) *window {
 	w := &window{Dispatcher: d, wake: make(chan struct{}, 1), limit: math.MaxUint64}
-	if d.cfg.Deferred != nil {
+	switch {
+	case d.cfg.Sink != nil:
+		w.starter = d.cfg.Sink.join(w)
+	case d.cfg.Deferred != nil:
 		w.starter = &deferred{w: w, backoff: d.cfg.Policy.Backoff}
-	} else {
+	default:
 		w.starter = newKeyed(w)
 	}
 	return w
@@ -80,6 +85,8 @@ func (w *window) signal() {
 }
 
 func (w *window) chores() <-chan struct{} { return w.wake }
+
+func (w *window) hurry() { w.starter.hurry() }
 
 func (w *window) tidy() error {
 	w.mu.Lock()
@@ -103,6 +110,7 @@ func (w *window) await(ctx context.Context, cond func() bool, chores func() erro
 		if ok {
 			return nil
 		}
+		w.hurry()
 		select {
 		case <-w.wake:
 		case <-ctx.Done():
@@ -196,5 +204,7 @@ func (w *window) close() {
 
 // awaitIdle waits until no task is active, or ctx ends.
 func (w *window) awaitIdle(ctx context.Context) {
-	_ = w.await(ctx, func() bool { return w.active == 0 }, func() error { return nil }) // What is left undone is not committed.
+	_ = w.await(ctx, func() bool { return w.active == 0 }, noChores) // What is left undone is not committed.
 }
+
+func noChores() error { return nil }

@@ -232,14 +232,24 @@ func (f *Feed) receive(fl *flow, c wire.Chunk, buf *bufpool.Buffer) {
 func (f *Feed) room() int { return int(f.cfg.Share.Load()) - f.held.chunks - f.held.inflated }
 
 func (f *Feed) grant() {
-	if f.flow == nil {
-		return
+	if f.flow != nil {
+		f.flow.grant(f.roomForChunks())
 	}
+}
+
+func (f *Feed) roomForChunks() int {
 	room := f.room()
 	if f.compressed && f.held.chunks > 0 { // Half of the share is kept for what is inflated.
 		room = min(room, int(f.cfg.Share.Load())/2-f.held.chunks)
 	}
-	f.flow.grant(room)
+	return room
+}
+
+// full reports whether no chunk will be asked for until some room is given back.
+func (f *Feed) full() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.roomForChunks() <= 0 || f.flow == nil && f.room() < int(f.cfg.Share.Load())/2
 }
 
 // halt ends the subscription. The lock is held.

@@ -94,6 +94,9 @@ func (r *Reader) Ready() bool {
 	return r.load()
 }
 
+// Full reports, when Ready is false, whether it stays so until a batch is released.
+func (r *Reader) Full() bool { return r.waiting > 0 || r.full() }
+
 func (r *Reader) load() bool {
 	if r.current.buf == nil && r.current.chunk.Records == 0 {
 		r.current = r.pop()
