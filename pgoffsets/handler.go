@@ -1,19 +1,19 @@
 package pgoffsets
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"io"
 	"math"
-	"net"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/pg"
 	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/superstream"
 )
@@ -27,23 +27,24 @@ const (
 	rollbackTime = 500 * time.Millisecond
 )
 
-// Handler returns a handler for [consumer.Consumer.RunBatch], whose consumer
-// must have this store as its Store. It calls handle in a transaction that also
-// stores the batch's last offset, and commits if handle returns nil. handle
-// must not end the transaction, and gets no message that has taken effect.
+// Handler returns a handler for [consumer.Consumer.RunBatch] or
+// [consumer.Consumer.RunSink], whose consumer must have this store as its Store. It
+// calls handle in a transaction that also stores the last offset of each of the
+// batch's partitions, and commits if handle returns nil. handle must not end the
+// transaction, and gets no message that has taken effect.
 //
 // A deadlock, a serialization failure or a lost database connection is an
 // outage: it is tried again for as long as it lasts. So handle can see a
 // message more than once; only its writes through tx happen exactly once.
 func (s *Store) Handler(handle func(ctx context.Context, tx pgx.Tx, batch []superstream.Delivery) error) consumer.BatchHandler {
 	return func(ctx context.Context, batch []superstream.Delivery) error {
-		c := s.claimIn(ctx, batch[0].Partition)
-		if c == nil {
-			return errs.Invalid("the handler is from a pgoffsets.Store that the consumer does not use: set consumer.Config.Store to it")
+		steps, err := s.stepsOf(ctx, batch)
+		if err != nil {
+			return err
 		}
 		backoff := retry.Backoff{First: firstPause, Max: time.Second}
 		for try := 1; ; try++ {
-			again, err := s.transact(ctx, c, batch, handle)
+			again, err := s.transact(ctx, steps, batch, handle)
 			if !again {
 				return err
 			}
@@ -54,8 +55,48 @@ func (s *Store) Handler(handle func(ctx context.Context, tx pgx.Tx, batch []supe
 	}
 }
 
+// step is what a transaction does to one partition's row.
+type step struct {
+	*claim
+	first, to int64 // the offsets of the partition's messages in the batch
+	from      int64 // the offset that advance found there
+}
+
+// find gives a partition's place among steps, which are in order of name.
+func find(steps []step, partition string) (at int, found bool) {
+	return slices.BinarySearchFunc(steps, partition, func(s step, name string) int { return strings.Compare(s.partition, name) })
+}
+
+// stepsOf lists a batch's partitions by name, so that all transactions lock their rows in one order.
+func (s *Store) stepsOf(ctx context.Context, batch []superstream.Delivery) (steps []step, err error) {
+	for i := range batch {
+		d := &batch[i]
+		at, found := find(steps, d.Partition)
+		if !found {
+			c := s.claimIn(consumer.PartitionContext(ctx, d.Partition), d.Partition)
+			if c == nil {
+				return nil, errs.Invalid("the handler is from a pgoffsets.Store that the consumer does not use: set consumer.Config.Store to it")
+			}
+			steps = slices.Insert(steps, at, step{claim: c, first: d.Offset})
+		}
+		steps[at].first, steps[at].to = min(steps[at].first, d.Offset), max(steps[at].to, d.Offset)
+	}
+	return steps, nil
+}
+
+// pending leaves out what has taken effect, as it has if the answer to a commit was lost.
+func pending(batch []superstream.Delivery, steps []step) []superstream.Delivery {
+	if !slices.ContainsFunc(steps, func(s step) bool { return s.first <= s.from }) {
+		return batch
+	}
+	return slices.DeleteFunc(slices.Clone(batch), func(d superstream.Delivery) bool {
+		at, _ := find(steps, d.Partition)
+		return d.Offset <= steps[at].from
+	})
+}
+
 // transact reports whether its error is the database's passing trouble.
-func (s *Store) transact(ctx context.Context, c *claim, batch []superstream.Delivery, handle func(context.Context, pgx.Tx, []superstream.Delivery) error) (again bool, err error) {
+func (s *Store) transact(ctx context.Context, steps []step, batch []superstream.Delivery, handle func(context.Context, pgx.Tx, []superstream.Delivery) error) (again bool, err error) {
 	held, err := s.pool.Acquire(ctx)
 	if err != nil {
 		return true, err
@@ -71,15 +112,10 @@ func (s *Store) transact(ctx context.Context, c *claim, batch []superstream.Deli
 		_ = tx.Rollback(ctx) // It does nothing after a commit, and closes the connection if it fails.
 	}()
 
-	last := batch[len(batch)-1].Offset
-	done, err := s.advance(ctx, tx, c, last)
-	if err != nil {
+	if err := s.advance(ctx, tx, steps); err != nil {
 		return !errors.Is(err, consumer.ErrOwnershipLost), err
 	}
-	// A commit whose answer was lost may have gone through.
-	for len(batch) > 0 && batch[0].Offset <= done {
-		batch = batch[1:]
-	}
+	batch = pending(batch, steps)
 	if len(batch) > 0 {
 		err = handle(ctx, tx, batch)
 	}
@@ -89,71 +125,43 @@ func (s *Store) transact(ctx context.Context, c *claim, batch []superstream.Deli
 	if err != nil {
 		// pgx also closes the connection for a deadline that the handler set itself.
 		timedOut := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
-		return held.Conn().IsClosed() && !timedOut || passing(code(err)), err
+		return held.Conn().IsClosed() && !timedOut || pg.Passing(err), err
 	}
-	c.keep(last)
+	for _, step := range steps {
+		step.keep(step.to)
+	}
 	return false, nil
 }
 
-// advance locks the claim's row and moves its offset, in one round trip. It
-// returns the offset that was there. After an error tx must be rolled back.
+// advance locks the steps' rows and moves their offsets, in one round trip. It notes
+// the offsets that were there. After an error tx must be rolled back.
 //
-// It finds the row as an upsert does, which reads nothing that a serializable
+// It finds a row as an upsert does, which reads nothing that a serializable
 // transaction has to track, so partitions cannot conflict on the table.
-func (s *Store) advance(ctx context.Context, tx pgx.Tx, c *claim, offset int64) (before int64, err error) {
+func (s *Store) advance(ctx context.Context, tx pgx.Tx, steps []step) error {
+	upsert := `INSERT INTO ` + s.table + ` AS o (group_name, partition_name, fence, format) VALUES ($1, $2, 0, $3)
+		ON CONFLICT (group_name, partition_name) DO UPDATE SET last_offset = GREATEST(o.last_offset, $4)`
 	var (
-		b      pgx.Batch
-		fence  int64
-		stored *int64
-		saved  = c.saved.Load()
-		upsert = `INSERT INTO ` + s.table + ` AS o (group_name, partition_name, fence, format) VALUES ($1, $2, 0, $3)
-			ON CONFLICT (group_name, partition_name) DO UPDATE SET last_offset = GREATEST(o.last_offset, $4)`
+		b    pgx.Batch
+		lost error
 	)
 	b.Queue(`SELECT set_config('idle_in_transaction_session_timeout', $1, true)`, s.idleMS)
-	b.Queue(upsert+` RETURNING fence, last_offset`, c.group, c.partition, format, nil).
-		QueryRow(func(row pgx.Row) error { return row.Scan(&fence, &stored) })
-	b.Queue(upsert, c.group, c.partition, format, offset)
-	err = tx.SendBatch(ctx, &b).Close()
-	before = math.MinInt64
-	if stored != nil {
-		before = *stored
+	for i := range steps {
+		step := &steps[i]
+		saved := step.saved.Load()
+		b.Queue(upsert+` RETURNING fence, COALESCE(last_offset, $5)`, step.group, step.partition, format, nil, int64(math.MinInt64)).QueryRow(func(row pgx.Row) error {
+			var fence int64
+			err := row.Scan(&fence, &step.from)
+			switch {
+			case err != nil:
+			case fence != step.fence:
+				lost = step.lost()
+			case step.from < saved:
+				lost = errs.Errorf(consumer.ErrOwnershipLost, "PostgreSQL has lost transactions that it had committed, up to offset %d of partition %q: it is read again from the offset that is stored", saved, step.partition)
+			}
+			return err
+		})
+		b.Queue(upsert, step.group, step.partition, format, step.to)
 	}
-	switch {
-	case err != nil:
-	case fence != c.fence:
-		err = c.lost()
-	case before < saved:
-		err = errs.Errorf(consumer.ErrOwnershipLost, "PostgreSQL has lost transactions that it had committed, up to offset %d of partition %q: it is read again from the offset that is stored", saved, c.partition)
-	}
-	return before, err
-}
-
-const undefinedTable = "42P01"
-
-func code(err error) string {
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return refusal.Code
-	}
-	return ""
-}
-
-// passing reports whether an SQLSTATE blames the moment, and not the data:
-// the connection, a rollback, resources, a lock, or a server that is stopping,
-// starting, or has become a standby.
-func passing(code string) bool {
-	for _, prefix := range []string{"08", "40", "53", "55P03", "57P0", "25P03", "25006"} {
-		if strings.HasPrefix(code, prefix) {
-			return true
-		}
-	}
-	return false
-}
-
-// transient reports whether a statement of the store's own may succeed later.
-func transient(err error) bool {
-	if code := code(err); code != "" {
-		return passing(code)
-	}
-	_, network := errors.AsType[net.Error](err)
-	return network || pgconn.SafeToRetry(err) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
+	return cmp.Or(tx.SendBatch(ctx, &b).Close(), lost)
 }

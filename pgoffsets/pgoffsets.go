@@ -11,10 +11,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -23,14 +21,12 @@ import (
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/pg"
 	"github.com/warren/warren/superstream"
 )
 
 // format is the version of the rows that this package writes and understands.
 const format = 1
-
-// maxIdentifier is PostgreSQL's limit, past which it cuts a name short.
-const maxIdentifier = 63
 
 // Config describes a store. Its zero value is fine.
 type Config struct {
@@ -61,41 +57,29 @@ var _ consumer.FencingStore = (*Store)(nil)
 // New returns a store on pool, which stays the caller's to close. A partition
 // uses one connection at a time. New does not touch the database.
 func New(pool *pgxpool.Pool, cfg Config) (*Store, error) {
-	name := pgx.Identifier{cmp.Or(cfg.Table, "warren_offsets")}
-	if cfg.Schema != "" {
-		name = append(pgx.Identifier{cfg.Schema}, name...)
-	}
-	for _, part := range name {
-		if len(part) > maxIdentifier || strings.ContainsRune(part, 0) {
-			return nil, errs.Invalid("pgoffsets.Config.Table or Schema is %q: use at most %d bytes, and no NUL", part, maxIdentifier)
-		}
+	table, err := pg.Table("pgoffsets.Config", cfg.Schema, cmp.Or(cfg.Table, "warren_offsets"), "")
+	if err != nil {
+		return nil, err
 	}
 	if pool == nil {
-		return nil, errs.Invalid("the pool is nil: get one from pgxpool.New")
+		return nil, pg.ErrNoPool
 	}
 	var idle int64
 	if cfg.IdleTimeout >= 0 {
 		idle = min(max(cmp.Or(cfg.IdleTimeout, 30*time.Second).Milliseconds(), 1), math.MaxInt32)
 	}
-	return &Store{pool: pool, table: name.Sanitize(), txOptions: cfg.TxOptions, idleMS: strconv.FormatInt(idle, 10)}, nil
+	return &Store{pool: pool, table: table, txOptions: cfg.TxOptions, idleMS: strconv.FormatInt(idle, 10)}, nil
 }
 
 // CreateTable creates the table unless it exists. Instances may call it at once.
 func (s *Store) CreateTable(ctx context.Context) error {
-	return s.explain("create the table", pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
-		// IF NOT EXISTS alone fails when two run together.
-		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtext('warren offsets'))`); err != nil {
-			return err
-		}
-		_, err := tx.Exec(ctx, `CREATE TABLE IF NOT EXISTS `+s.table+` (
-			group_name     text     NOT NULL,
-			partition_name text     NOT NULL,
-			last_offset    bigint,
-			fence          bigint   NOT NULL,
-			format         smallint NOT NULL,
-			PRIMARY KEY (group_name, partition_name))`)
-		return err
-	}))
+	return s.explain("create the table", pg.Create(ctx, s.pool, "warren offsets", `CREATE TABLE IF NOT EXISTS `+s.table+` (
+		group_name     text     NOT NULL,
+		partition_name text     NOT NULL,
+		last_offset    bigint,
+		fence          bigint   NOT NULL,
+		format         smallint NOT NULL,
+		PRIMARY KEY (group_name, partition_name))`))
 }
 
 // claim is one owner's hold on a row. It travels in the context.
@@ -188,8 +172,7 @@ func (s *Store) Save(ctx context.Context, group, partition string, offset int64)
 		return nil
 	}
 	err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		_, err := s.advance(ctx, tx, c, offset)
-		return err
+		return s.advance(ctx, tx, []step{{claim: c, to: offset}})
 	})
 	if err == nil {
 		c.keep(offset)
@@ -197,14 +180,4 @@ func (s *Store) Save(ctx context.Context, group, partition string, offset int64)
 	return s.explain("store an offset", err)
 }
 
-func (s *Store) explain(what string, err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case code(err) == undefinedTable:
-		return errs.Errorf(superstream.ErrNotFound, "table %s does not exist: call CreateTable first (%w)", s.table, err)
-	case transient(err):
-		return errs.Errorf(superstream.ErrUnavailable, "%s in PostgreSQL: %w", what, err)
-	}
-	return fmt.Errorf("%s in PostgreSQL: %w", what, err)
-}
+func (s *Store) explain(what string, err error) error { return pg.Explain(s.table, what, err) }

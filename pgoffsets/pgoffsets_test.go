@@ -30,18 +30,21 @@ func TestMain(m *testing.M) { testutil.Main(m) }
 // bank is a database of accounts. Message n adds n+1 to account n modulo the keys.
 type bank struct {
 	*streamtest.Env
-	url   string
-	pool  *pgxpool.Pool
-	store *pgoffsets.Store
+	server *pgtest.Server
+	url    string
+	pool   *pgxpool.Pool
+	store  *pgoffsets.Store
 }
 
-func newBank(t *testing.T, cfg pgoffsets.Config) *bank {
-	b := &bank{Env: streamtest.Shared(t)}
-	url, stop, err := pgtest.Start(b.Ctx)
-	b.Must(err)
-	t.Cleanup(stop)
-	b.url = url
-	b.pool, err = pgxpool.New(b.Ctx, url)
+func newBank(t *testing.T, cfg pgoffsets.Config) *bank { return bankOn(streamtest.Shared(t), cfg) }
+
+func bankOn(e *streamtest.Env, cfg pgoffsets.Config) *bank {
+	t := e.T
+	server, err := pgtest.New(e.Ctx)
+	e.Must(err)
+	t.Cleanup(server.Close)
+	b := &bank{Env: e, server: server, url: server.URL}
+	b.pool, err = pgxpool.New(b.Ctx, b.url)
 	b.Must(err)
 	t.Cleanup(b.pool.Close)
 	b.store, err = pgoffsets.New(b.pool, cfg)

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -20,53 +21,111 @@ import (
 const nobody = 65534
 
 // script runs the server until its standard input closes, so that it ends with
-// its parent, however that ends.
+// its parent, however that ends. Each line of input stops it, or starts it again.
 const script = `
-"$1/initdb" -D "$2/data" -U postgres -A trust -E UTF8 --no-locale --no-sync >/dev/null || exit
-"$1/postgres" -D "$2/data" -k "$2" -h '' -F -c log_min_messages=panic -c deadlock_timeout=50ms &
-read _; kill -QUIT $!; wait; rm -rf "$2"`
+bin=$1 dir=$2 fsync=$3
+"$bin/initdb" -D "$dir/data" -U postgres -A trust -E UTF8 --no-locale --no-sync >/dev/null || exit
+up() { "$bin/postgres" -D "$dir/data" -k "$dir" -h '' -c fsync=$fsync -c log_min_messages=panic -c deadlock_timeout=50ms & pid=$!; }
+down() { [ -z "$pid" ] || kill -$1 $pid; wait; pid=; }
+up
+while read command; do if [ "$command" = up ]; then up; else down INT; fi; done
+down QUIT; rm -rf "$dir"`
 
-// Start returns the server's connection string, and a function that ends it and
-// removes its data. It listens on a Unix socket alone.
+// Server is a PostgreSQL that listens on a Unix socket alone.
+type Server struct {
+	// URL is its connection string.
+	URL string
+
+	dir    string
+	life   io.WriteCloser
+	exited chan struct{}
+}
+
+// Start returns a new server's connection string, and its Close.
 func Start(ctx context.Context) (url string, stop func(), err error) {
-	bin, err := programs(ctx)
+	s, err := New(ctx)
 	if err != nil {
 		return "", nil, err
+	}
+	return s.URL, s.Close, nil
+}
+
+// New starts a server that does not wait for its disk.
+func New(ctx context.Context) (*Server, error) { return start(ctx, "off") }
+
+// NewDurable starts one that does, for measurements.
+func NewDurable(ctx context.Context) (*Server, error) { return start(ctx, "on") }
+
+func start(ctx context.Context, fsync string) (*Server, error) {
+	bin, err := programs(ctx)
+	if err != nil {
+		return nil, err
 	}
 	dir, err := os.MkdirTemp("", "warren-pg")
 	if err != nil {
-		return "", nil, err
+		return nil, err
 	}
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), "sh", "-c", script, "sh", bin, dir)
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), "sh", "-c", script, "sh", bin, dir, fsync)
 	cmd.Dir, cmd.Stderr, cmd.SysProcAttr = dir, os.Stderr, &syscall.SysProcAttr{Setpgid: true}
 	if os.Geteuid() == 0 {
 		cmd.SysProcAttr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
 		err = os.Chown(dir, nobody, nobody)
 	}
 	life, pipeErr := cmd.StdinPipe()
-	if err = errors.Join(err, pipeErr); err == nil {
+	err = errors.Join(err, pipeErr)
+	if err == nil {
 		err = cmd.Start()
 	}
 	if err != nil {
-		return "", nil, errors.Join(err, os.RemoveAll(dir))
+		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
-	exited := make(chan struct{})
-	go func() { _ = cmd.Wait(); close(exited) }()
-	url, stop = "user=postgres host="+dir, func() { _ = life.Close(); <-exited; _ = os.RemoveAll(dir) }
-	for deadline := time.After(time.Minute); ; {
-		c, err := pgx.Connect(ctx, url)
+	s := &Server{URL: "user=postgres host=" + dir, dir: dir, life: life, exited: make(chan struct{})}
+	go func() { _ = cmd.Wait(); close(s.exited) }()
+	if err := s.await(ctx, true); err != nil {
+		s.Close()
+		return nil, fmt.Errorf("PostgreSQL in %s did not start: %w", bin, err)
+	}
+	return s, nil
+}
+
+// Close ends the server, and removes its data.
+func (s *Server) Close() {
+	_ = s.life.Close()
+	<-s.exited
+	_ = os.RemoveAll(s.dir)
+}
+
+// Down shuts the server down, which ends its connections. It returns once new ones are refused.
+func (s *Server) Down(ctx context.Context) error {
+	_, err := fmt.Fprintln(s.life, "down")
+	return errors.Join(err, s.await(ctx, false))
+}
+
+// Up starts the server again after Down, with its data.
+func (s *Server) Up(ctx context.Context) error {
+	_, err := fmt.Fprintln(s.life, "up")
+	return errors.Join(err, s.await(ctx, true))
+}
+
+// await waits until the server takes connections, or until it does not.
+func (s *Server) await(ctx context.Context, up bool) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	for {
+		c, err := pgx.Connect(ctx, s.URL)
 		if err == nil {
-			return url, stop, c.Close(ctx)
+			_ = c.Close(ctx)
+		}
+		if up == (err == nil) {
+			return ctx.Err()
 		}
 		select {
 		case <-time.After(20 * time.Millisecond):
-			continue
-		case <-exited:
-		case <-deadline:
+		case <-s.exited:
+			return errors.Join(errors.New("it has exited"), err)
 		case <-ctx.Done():
+			return errors.Join(ctx.Err(), err)
 		}
-		stop()
-		return "", nil, fmt.Errorf("PostgreSQL in %s did not start: %w", bin, err)
 	}
 }
 
