@@ -1,0 +1,184 @@
+package pgoutbox
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/warren/warren/internal/amqp10"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/pg"
+	"github.com/warren/warren/superstream"
+)
+
+const (
+	// A batch has at most batchRows, and passes batchBytes by less than one message.
+	batchRows, batchBytes = 4096, 4 << 20
+	// databaseTimeout bounds a round trip, so that a silent server counts as an outage.
+	databaseTimeout = 30 * time.Second
+)
+
+// errReplaced says that the stream's row is not as this relay left it.
+var errReplaced = errors.New("another relay is active")
+
+// cursor is one relay's hold on its stream's row in the relays' table.
+//
+// That row lists the current batch, whose nth message has the sequence base+n. It is
+// committed before any of them is sent, and replaced only when all are confirmed. So
+// every relay, however late, sends the same message under the same sequence, and none
+// sends a sequence while an earlier one is missing. A message is listed by its id and
+// its random token, since the ids start again in a table that is made again.
+type cursor struct {
+	*Outbox
+	owner string
+
+	producer string
+	base     int64
+	rows     int       // in the batch
+	renewed  time.Time // when the lease last was
+}
+
+// row is a message of the batch.
+type row struct {
+	id, sequence int64
+	format       int
+	raw          []byte
+}
+
+// run sends statements as one transaction, in one round trip. The server commits it
+// without waiting for the relay, so a frozen relay holds no row's lock.
+//
+// The commit is durable even where the default is not. The table's size swings too fast
+// for its statistics, so the planner is kept to the primary key.
+func (c *cursor) run(ctx context.Context, what string, queue func(*pgx.Batch)) error {
+	ctx, cancel := context.WithTimeout(ctx, databaseTimeout)
+	defer cancel()
+	var b pgx.Batch
+	b.Queue(`BEGIN ISOLATION LEVEL READ COMMITTED`)
+	b.Queue(`SELECT set_config('synchronous_commit', COALESCE(NULLIF(current_setting('synchronous_commit'), 'off'), 'on'), true),
+		set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('enable_sort', 'off', true), set_config('jit', 'off', true)`)
+	queue(&b)
+	b.Queue(`COMMIT`)
+	return pg.Explain(c.messages+" or "+c.relays, what, c.pool.SendBatch(ctx, &b).Close())
+}
+
+// take makes the relay the active one, or returns errReplaced if another's lease still runs.
+func (c *cursor) take(ctx context.Context) error {
+	var (
+		version int
+		owner   string
+	)
+	c.renewed = time.Now()
+	err := c.run(ctx, "take the relay's lease", func(b *pgx.Batch) {
+		b.Queue(`INSERT INTO `+c.relays+` (stream, format, producer) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING`, c.cfg.Stream, format, "warren-outbox-"+rand.Text())
+		b.Queue(`UPDATE `+c.relays+` SET owner = $2, expires = clock_timestamp() + make_interval(secs => $3)
+			WHERE stream = $1 AND format = $4 AND (owner = $2 OR expires < clock_timestamp())`, c.cfg.Stream, c.owner, c.cfg.Lease.Seconds(), format)
+		b.Queue(`SELECT format, owner, producer, base, cardinality(ids) FROM `+c.relays+` WHERE stream = $1`, c.cfg.Stream).
+			QueryRow(func(r pgx.Row) error { return r.Scan(&version, &owner, &c.producer, &c.base, &c.rows) })
+	})
+	switch {
+	case err != nil:
+		return err
+	case version != format:
+		return otherFormat(c.relays)
+	case owner != c.owner:
+		return errReplaced
+	}
+	return nil
+}
+
+func otherFormat(table string) error {
+	return errs.Final(errs.Errorf(superstream.ErrUnsupported, "table %s has a row in a format other than %d: upgrade Warren", table, format))
+}
+
+// release lets another relay take over at once.
+func (c *cursor) release(ctx context.Context) error {
+	return c.run(ctx, "release the relay's lease", func(b *pgx.Batch) {
+		b.Queue(`UPDATE `+c.relays+` SET owner = '', expires = '-infinity' WHERE stream = $1 AND owner = $2`, c.cfg.Stream, c.owner)
+	})
+}
+
+// current selects the stream's row if it is as the cursor has it. Its arguments come first.
+const current = `r.stream = $1 AND r.owner = $2 AND r.base = $3`
+
+// listed looks up, by the primary key whatever the planner thinks, the messages of a batch r.
+func (c *cursor) listed() string {
+	return `unnest(r.ids, r.tokens) WITH ORDINALITY b (id, token, n),
+		LATERAL (SELECT ctid AS place, format, message FROM ` + c.messages + ` WHERE stream = $1 AND id = b.id AND token = b.token LIMIT 1) m`
+}
+
+// read gives the batch in order. It is empty if the relay has been replaced, which
+// advance then finds.
+func (c *cursor) read(ctx context.Context) (batch []row, err error) {
+	batch = make([]row, 0, c.rows)
+	err = c.run(ctx, "read the outbox", func(b *pgx.Batch) {
+		b.Queue(`SELECT b.id, r.base + b.n, m.format, m.message FROM `+c.relays+` r, `+c.listed()+` WHERE `+current, c.cfg.Stream, c.owner, c.base).
+			Query(func(rows pgx.Rows) error {
+				var r row
+				_, err := pgx.ForEachRow(rows, []any{&r.id, &r.sequence, &r.format, &r.raw}, func() error {
+					batch = append(batch, r)
+					return nil
+				})
+				return err
+			})
+	})
+	slices.SortFunc(batch, func(a, b row) int { return cmp.Compare(a.sequence, b.sequence) })
+	return batch, err
+}
+
+// advance deletes the batch, which must have been confirmed, lists the next, and renews the lease.
+//
+// The new sequences are above stored, and above the time in units of 10 ns. A database
+// that has gone back to an earlier state so gives none twice.
+func (c *cursor) advance(ctx context.Context, stored int64) error {
+	replaced := false
+	c.renewed = time.Now()
+	err := c.run(ctx, "take messages from the outbox", func(b *pgx.Batch) {
+		b.Queue(`WITH r AS MATERIALIZED (SELECT ids, tokens FROM `+c.relays+` r WHERE `+current+` FOR UPDATE)
+			DELETE FROM `+c.messages+` WHERE ctid = ANY (ARRAY(SELECT m.place FROM r, `+c.listed()+`))`, c.cfg.Stream, c.owner, c.base)
+		b.Queue(`UPDATE `+c.relays+` r SET expires = clock_timestamp() + make_interval(secs => $4),
+				base = GREATEST(base + cardinality(ids) + 1, $5, (extract(epoch FROM clock_timestamp()) * 1e8)::bigint),
+				(ids, tokens) = (
+					SELECT COALESCE(array_agg(id ORDER BY id), '{}'), COALESCE(array_agg(token ORDER BY id), '{}') FROM (
+						SELECT id, token, sum(size) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - size AS before FROM (
+							SELECT id, token, octet_length(message) AS size FROM `+c.messages+` WHERE stream = $1 ORDER BY id LIMIT $6
+						) oldest
+					) measured WHERE before < $7)
+			WHERE `+current+` RETURNING base, cardinality(ids)`, c.cfg.Stream, c.owner, c.base, c.cfg.Lease.Seconds(), stored, batchRows, batchBytes).
+			QueryRow(func(r pgx.Row) error {
+				err := r.Scan(&c.base, &c.rows)
+				replaced = errors.Is(err, pgx.ErrNoRows)
+				if replaced {
+					return nil
+				}
+				return err
+			})
+	})
+	if replaced {
+		return errReplaced
+	}
+	return err
+}
+
+// waiting reports whether the outbox has a message. It writes nothing.
+func (c *cursor) waiting(ctx context.Context) (found bool, err error) {
+	err = c.run(ctx, "look for messages in the outbox", func(b *pgx.Batch) {
+		b.Queue(`SELECT EXISTS (SELECT FROM `+c.messages+` WHERE stream = $1)`, c.cfg.Stream).QueryRow(func(r pgx.Row) error { return r.Scan(&found) })
+	})
+	return found, err
+}
+
+// decode turns a row's bytes back into the message, which shares its body with them.
+func decode(raw []byte) (superstream.Message, error) {
+	body, err := amqp10.Body(raw)
+	if err != nil {
+		return superstream.Message{}, err
+	}
+	d := superstream.Delivery{Raw: raw, Body: body}
+	return d.Message()
+}
