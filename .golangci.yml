@@ -139,6 +139,7 @@ linters:
           deny:
             - { pkg: github.com/warren/warren/internal/amqpconn, desc: it links amqp091-go }
             - { pkg: github.com/warren/warren/internal/config, desc: it links a YAML parser }
+            - { pkg: github.com/warren/warren/internal/pg, desc: it links pgx }
         codec:
           list-mode: strict
           files: ["**/codec/*.go", "!$test"]
@@ -146,7 +147,7 @@ linters:
             - $gostd
             - github.com/warren/warren/internal/jsonscan
         optional:
-          files: ["**/pgoffsets/*.go", "**/telemetry/*.go", "**/topology/grow/*.go", "**/codec/protobuf/*.go", "!$test"]
+          files: ["**/pgoffsets/*.go", "**/pgoutbox/*.go", "**/internal/pg/*.go", "**/telemetry/*.go", "**/topology/grow/*.go", "**/codec/protobuf/*.go", "!$test"]
           deny:
             - { pkg: github.com/warren/warren/shovel, desc: imports point down }
         queue:
@@ -154,6 +155,7 @@ linters:
           deny:
             - { pkg: github.com/warren/warren/shovel, desc: imports point down }
             - { pkg: github.com/warren/warren/pgoffsets, desc: imports point down }
+            - { pkg: github.com/warren/warren/pgoutbox, desc: imports point down }
             - { pkg: github.com/warren/warren/telemetry, desc: imports point down }
             - { pkg: github.com/warren/warren/topology/grow, desc: imports point down }
             - { pkg: github.com/warren/warren/codec/protobuf, desc: imports point down }

@@ -26,6 +26,18 @@ func TestABatchThatWasStoredAndNotDeletedIsStoredOnce(t *testing.T) {
 	s.Stored("s").Exactly(t, 0, 10_000)
 }
 
+func TestABatchIsStoredOnceThoughTheStreamGrowsBeforeItsReplay(t *testing.T) {
+	s := newShop(t)
+	s.strand(0, 300)
+	s.Must(s.Fake.AddPartition("s", "s-3", "3"))
+	s.add(300, 600)
+	s.drain()
+	s.Stored("s").Exactly(t, 0, 600)
+	if s.Stored("s-3").Len() == 0 {
+		t.Error("the added partition has no message")
+	}
+}
+
 func TestNewMessagesNeverPassForStored(t *testing.T) {
 	for name, sql := range map[string]string{
 		"both tables are made again":        `DROP TABLE warren_outbox, warren_outbox_relays`,
