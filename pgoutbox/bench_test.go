@@ -65,16 +65,15 @@ func (e bench) add(n int) {
 	e.must(pgx.BeginFunc(e.Context(), e.pool, func(tx pgx.Tx) error { return e.outbox.Add(e.Context(), tx, messages...) }))
 }
 
-// run starts a relay and a reader, whose channel has a value for each so many messages.
-func (e bench) run(each int64) <-chan struct{} {
+// read starts a consumer, whose channel has a value for each message from the nth on.
+func (e bench) read(n int64) <-chan struct{} {
 	c, err := consumer.New(e.cluster, consumer.Config{Stream: "s"})
 	e.must(err)
 	var seen atomic.Int64
 	arrived := make(chan struct{}, 1)
-	testutil.Go(e, func(ctx context.Context) error { return e.outbox.Relay(ctx, e.cluster) })
 	testutil.Go(e, func(ctx context.Context) error {
 		return c.Run(ctx, func(context.Context, *superstream.Delivery) error {
-			if seen.Add(1)%each == 0 {
+			if seen.Add(1) >= n {
 				arrived <- struct{}{}
 			}
 			return nil
@@ -83,33 +82,36 @@ func (e bench) run(each int64) <-chan struct{} {
 	return arrived
 }
 
-// BenchmarkBacklog times a relay from its start until a consumer has read all the rows.
-func BenchmarkBacklog(b *testing.B) {
+// BenchmarkRelay times a relay from its start until a consumer has read a backlog. It
+// then times single messages, from their commit to the consumer's handler.
+func BenchmarkRelay(b *testing.B) {
+	const backlog = 300_000
 	e := newBench(b)
-	for left := b.N; left > 0; left -= 1000 {
-		e.add(min(left, 1000))
+	for range backlog / 1000 {
+		e.add(1000)
 	}
-	b.ResetTimer()
-	<-e.run(int64(b.N))
-	b.StopTimer()
-	b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "rows/s")
-}
+	arrived, began := e.read(backlog), time.Now()
+	relay := testutil.Go(b, func(ctx context.Context) error { return e.outbox.Relay(ctx, e.cluster) })
+	await := func() {
+		select {
+		case <-arrived:
+		case <-relay.Done:
+			b.Fatal(relay.Wait())
+		}
+	}
+	await()
+	rate := backlog / time.Since(began).Seconds()
 
-// BenchmarkIdleDelay times single messages from their commit to a consumer's handler.
-func BenchmarkIdleDelay(b *testing.B) {
-	e := newBench(b)
-	arrived := e.run(1)
-	e.add(1)
-	<-arrived
 	var delays []time.Duration
 	for b.Loop() {
 		time.Sleep(10*time.Millisecond + rand.N(20*time.Millisecond)) // Any moment between two polls is as likely.
 		e.add(1)
 		committed := time.Now()
-		<-arrived
+		await()
 		delays = append(delays, time.Since(committed))
 	}
 	slices.Sort(delays)
-	b.ReportMetric(delays[len(delays)/2].Seconds()*1000, "median-ms")
-	b.ReportMetric(delays[len(delays)*99/100].Seconds()*1000, "p99-ms")
+	b.ReportMetric(rate, "rows/s")
+	b.ReportMetric(delays[len(delays)/2].Seconds()*1000, "idle-median-ms")
+	b.ReportMetric(delays[len(delays)*99/100].Seconds()*1000, "idle-p99-ms")
 }
