@@ -98,15 +98,16 @@ func TestASinkStoresAllOffsetsWithItsRowsOnce(t *testing.T) {
 func TestASinkThatIsFencedOutOfOnePartitionKeepsTheOthers(t *testing.T) {
 	b := newSinkBank(t)
 	write := b.store.Handler(credit)
-	fence := sync.OnceValue(func() error {
-		_, err := b.store.Claim(b.Ctx, "g", "s-1")
-		return err
+	fence := sync.OnceFunc(func() {
+		if _, err := b.store.Claim(b.Ctx, "g", "s-1"); err != nil {
+			t.Error(err)
+		}
 	})
 	b.Fill("s", 0, 300)
 	r := b.Go(consumer.Config{Stream: "s", Group: "g", Store: b.store}, func(ctx context.Context, c *consumer.Consumer) error {
 		return c.RunSink(ctx, consumer.Batching{Wait: 200 * time.Millisecond}, func(ctx context.Context, batch []superstream.Delivery) error {
-			if slices.ContainsFunc(batch, func(d superstream.Delivery) bool { return d.Partition == "s-1" }) && fence() != nil {
-				return fence()
+			if slices.ContainsFunc(batch, func(d superstream.Delivery) bool { return d.Partition == "s-1" }) {
+				fence()
 			}
 			return write(ctx, batch)
 		})
