@@ -35,7 +35,10 @@ func (b *bounds) locate(r *run, p *partition) (err error) {
 	span := topology.Range{First: at.First, Last: at.Chunk.End() - 1}
 	b.end, b.mark = fetch.NoEnd, at.Chunk
 	if r.cfg.StopAtEnd {
-		b.end = span.Last
+		b.end, err = r.cfg.StopAt.through(r.alive, r.pool, p.name, span)
+		if err != nil {
+			return err
+		}
 	}
 	if p.position.kind == atTime && p.position.value > time.Now().UnixMilli() {
 		b.notBefore = p.position.value

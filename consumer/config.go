@@ -31,6 +31,10 @@ type Config struct {
 	// StopAtEnd ends the run after the messages that existed at its start. In a
 	// group, that includes waiting for the members that own other partitions.
 	StopAtEnd bool
+	// StopAt is StopAtEnd for an earlier end: [AtOffset] or [AtTime]. The messages at
+	// that offset or time are the last that are read. A partition that has not got
+	// that far is read to the end that it had at the start.
+	StopAt Position
 	// MaxMessages ends the run after this many messages, over all partitions.
 	MaxMessages int64
 
@@ -60,6 +64,10 @@ type Config struct {
 	// FilterValueOf gives a message's filter value, or "" for none. It is needed
 	// for producers that do not put the value in the message as Warren does.
 	FilterValueOf func(*superstream.Delivery) string
+	// Match, if set, picks the messages that the handler gets. The others are still
+	// fetched, and are committed like handled ones, but MaxMessages does not count
+	// them. It is called for several partitions at once.
+	Match func(*superstream.Delivery) bool
 
 	// CommitInterval is how often a group commits what it has handled. Default:
 	// 1 s; negative for never. It also commits at a hand-over and when it stops.
@@ -132,6 +140,7 @@ func (cfg *Config) complete() error {
 			return err
 		}
 	}
+	cfg.StopAtEnd = cfg.StopAtEnd || cfg.StopAt != First()
 	cfg.BufferBytes = cmp.Or(cfg.BufferBytes, 32<<20)
 	cfg.BatchSize = cmp.Or(cfg.BatchSize, 1024)
 	cfg.CommitInterval = cmp.Or(cfg.CommitInterval, time.Second)
@@ -174,7 +183,10 @@ func (cfg *Config) checkGroup() error {
 }
 
 func (cfg *Config) checkPositions() error {
-	for _, p := range append(slices.Collect(maps.Values(cfg.StartAt)), cfg.Start) {
+	if cfg.StopAt.relative() {
+		return invalid("StopAt is %v: use AtOffset or AtTime, or set StopAtEnd", cfg.StopAt)
+	}
+	for _, p := range append(slices.Collect(maps.Values(cfg.StartAt)), cfg.Start, cfg.StopAt) {
 		if err := p.check(); err != nil {
 			return err
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/warren/warren/consumer/internal/fetch"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/sac"
 	"github.com/warren/warren/superstream"
@@ -273,7 +274,7 @@ func (m *member) join() {
 	before, left := m.left, make(chan struct{})
 	m.number, m.leave, m.left = m.number+1, leave, left
 	cfg, p, lease, number, news := m.cfg, m.p, m.lease, m.number, m.news
-	properties := map[string]string{"single-active-consumer": "true", "name": cfg.Group}
+	properties := map[string]string{"single-active-consumer": "true", "name": cfg.Group, note.MemberProperty: memberName(m.pool)}
 	if p.name != cfg.Stream {
 		properties["super-stream"] = cfg.Stream
 	}

@@ -66,7 +66,8 @@ func PlanReset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to
 //
 // A pipeline stores what it reads after a reset again.
 //
-// Stop the group's members first: a running one would write over the reset.
+// Stop the group's members first: a running one would write over the reset, and
+// [HasMembers] says whether there is one.
 // After an error, some partitions may have been reset; it is safe to call again.
 func Reset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to Position) ([]OffsetChange, error) {
 	changes, err := PlanReset(ctx, cluster, cfg, to)

@@ -90,7 +90,7 @@ func (t *term) open(begun bool, previous *term) error {
 	}
 	t.handling, t.cancel = context.WithCancelCause(t.held)
 	t.feed = fetch.New(fetch.Config{
-		Partition: t.p.name, Share: &t.share, Filter: t.filter, End: t.bounds.end, Passed: t.passed,
+		Partition: t.p.name, Share: &t.share, Filter: t.filter, Match: t.cfg.Match, End: t.bounds.end, Passed: t.passed,
 		Reuse: t.inPlace || cfg.ReuseBuffers && cfg.Concurrency <= 1 && !h.Defers(), Spanning: h.Batch != nil && !t.inPlace,
 	}, from)
 	t.dispatcher = dispatch.New(t.handling, t.intake, dispatch.Config{

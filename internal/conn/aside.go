@@ -11,6 +11,9 @@ const perStream = 500 * time.Millisecond
 // VHost is the virtual host that the pool's connections open.
 func (p *Pool) VHost() string { return p.cfg.VHost }
 
+// Name is the label of the pool's connections.
+func (p *Pool) Name() string { return p.cfg.Name }
+
 // Aside calls use with a connection of its own, for a request that creates or
 // deletes so many streams. Until the broker has done all of them, it sends
 // nothing on that connection, not even a heartbeat.

@@ -16,6 +16,10 @@ import (
 // retention has passed.
 const Kept = 1 << 62
 
+// MemberProperty is the subscription property in which a group's member says which
+// process it is. The broker ignores it, and its management API shows it.
+const MemberProperty = "warren-member"
+
 // countName is where a super stream's first partition has the count that it began with.
 const countName = "warren-count"
 

@@ -10,6 +10,7 @@ import (
 	"github.com/warren/warren/internal/bufpool"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/superstream"
 )
 
 // itemCost is what a chunk counts against the buffer beyond its bytes.
@@ -28,6 +29,8 @@ type Config struct {
 	// Spanning lets a batch hold the messages of several chunks.
 	Spanning bool
 	Filter   *Filter
+	// Match, if set, picks messages without the broker's help.
+	Match func(*superstream.Delivery) bool
 	// End is the last offset that is wanted.
 	End int64
 	// Passed, if set, says whether a message with this cut can be given out at once.

@@ -193,7 +193,7 @@ func (r *Reader) fill(batch []superstream.Delivery) []superstream.Delivery {
 		d := &batch[len(batch)-1]
 		d.Partition, d.Offset, d.Timestamp, d.Body, d.Raw = r.cfg.Partition, offset, r.stored, body, raw
 		r.through = offset
-		if r.cfg.Filter != nil && !r.wanted(d) {
+		if r.cfg.Filter != nil && !r.wanted(d) || r.cfg.Match != nil && !r.cfg.Match(d) {
 			*d = superstream.Delivery{}
 			batch = batch[:len(batch)-1]
 		}

@@ -1,0 +1,138 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
+)
+
+// choiceWait is how long the broker gets to tell a subscriber that it is the active
+// one. It sends that as it answers the subscription.
+const choiceWait = 2 * time.Second
+
+var errOccupied = errors.New("the group has a member")
+
+var process = sync.OnceValue(func() string {
+	host, _ := os.Hostname() // The label is still of use without it.
+	return fmt.Sprintf("%s/%d", host, os.Getpid())
+})
+
+// memberName is how an operator's listings show this process.
+func memberName(pool *conn.Pool) string { return pool.Name() + "@" + process() }
+
+// HasMembers reports whether any client is in a group on any partition of its stream,
+// as an owner or a standby, busy or idle. It needs only read permission, stores nothing,
+// and takes no partition from a member. The answer true can take 2 s. The members of a
+// lost node count for as long as the broker waits for them. Of cfg it uses Stream and Group.
+//
+// It asks by joining the group for a moment. Warren's members that start meanwhile wait
+// for that to end, but another client that joins in the same instant can be refused.
+func HasMembers(ctx context.Context, cluster *superstream.Cluster, cfg Config) (bool, error) {
+	if cfg.Group == "" {
+		return false, errNoGroup
+	}
+	if err := cfg.checkNames(); err != nil {
+		return false, err
+	}
+	stream, err := topology.Discover(ctx, cluster, cfg.Stream)
+	if err != nil {
+		return false, err
+	}
+	err = checkVacant(ctx, access.Pool(cluster), stream, cfg.Group)
+	if errors.Is(err, errOccupied) {
+		return true, nil
+	}
+	return false, err
+}
+
+// checkVacant joins the group in every partition, and gives errOccupied if it is not alone.
+//
+// Where there are several partitions, one more member would change whom the broker
+// chooses. So they are joined as plain streams, which the broker either refuses beside
+// a super stream's members, or puts last in line.
+func checkVacant(ctx context.Context, pool *conn.Pool, stream topology.Stream, group string) error {
+	names := slices.Compact(slices.Sorted(slices.Values(stream.Names())))
+	properties := map[string]string{"single-active-consumer": "true", "name": group}
+	if len(names) > 1 {
+		// A member that has the turn may have left every partition. None joins while this has it.
+		turn := map[string]string{"single-active-consumer": "true", "name": note.Name("turn", group)}
+		leave, err := joinAlone(ctx, pool, stream.Partitions[0].Name, turn)
+		if err != nil {
+			return err
+		}
+		defer leave()
+	} else if !stream.Plain {
+		properties["super-stream"] = stream.Name
+	}
+	visits, ctx := errgroup.WithContext(ctx)
+	visits.SetLimit(surveyWidth)
+	for _, name := range names {
+		visits.Go(func() error {
+			leave, err := joinAlone(ctx, pool, name, properties)
+			if err == nil {
+				leave()
+			}
+			return err
+		})
+	}
+	return visits.Wait()
+}
+
+// joinAlone joins a group as its active member, or gives errOccupied.
+func joinAlone(ctx context.Context, pool *conn.Pool, partition string, properties map[string]string) (leave func(), err error) {
+	var sub *conn.Subscription
+	recovery := conn.Recovery{Pool: pool, Stream: partition, Role: conn.Locking}
+	lease, err := recovery.Attach(ctx, func(l *conn.Lease) (err error) {
+		sub, err = awaitChoice(l, properties)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		sub.Leave(context.WithoutCancel(ctx))
+		lease.Release()
+	}, nil
+}
+
+func awaitChoice(l *conn.Lease, properties map[string]string) (*conn.Subscription, error) {
+	ctx, chosen := l.Context(), make(chan struct{})
+	choose := sync.OnceFunc(func() { close(chosen) })
+	sub, err := l.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, conn.Sink{
+		Update: func(sub *conn.Subscription, correlation uint32, active bool) {
+			sub.Answer(correlation)
+			if active {
+				choose()
+			}
+		},
+	})
+	if conn.HasCode(err, wire.PreconditionFailed) {
+		return nil, errOccupied
+	}
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case <-chosen:
+		return sub, nil
+	case <-time.After(choiceWait):
+		err = errOccupied
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	sub.Leave(ctx)
+	return nil, err
+}

@@ -1,0 +1,76 @@
+package consumer
+
+import (
+	"context"
+	"slices"
+
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/topology"
+)
+
+const (
+	// A step back covers this many offsets, which bounds the stretches that are held.
+	minStep, maxStep = 64, 1 << 16
+	// tailCredit is how many chunks may be on their way during a step.
+	tailCredit = 32
+)
+
+// stretch is the offsets from first up to, and without, end.
+type stretch struct{ first, end int64 }
+
+// countBack finds the first of the last n messages in a range. The broker's own
+// entries take up offsets too, so it counts what the chunks' headers say.
+func countBack(ctx context.Context, pool *conn.Pool, partition string, s topology.Range, n int64) (int64, error) {
+	start := max(s.Last+1, s.First)
+	for step := min(max(n, minStep), maxStep); n > 0 && start > s.First; step = min(2*step, maxStep) {
+		window := stretch{max(start-step, s.First), start}
+		var messages []stretch
+		err := pool.AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) (err error) {
+			messages, err = messagesIn(l, window)
+			return err
+		})
+		if err != nil {
+			return 0, err
+		}
+		for _, m := range slices.Backward(messages) {
+			if m.end-m.first >= n {
+				return m.end - n, nil
+			}
+			n -= m.end - m.first
+		}
+		start = window.first
+	}
+	return start, nil
+}
+
+// messagesIn lists the parts of a window that hold messages. The partition must have
+// a message at the window's last offset or after it.
+func messagesIn(l *conn.Lease, window stretch) (messages []stretch, err error) {
+	chunks := make(chan wire.Chunk, tailCredit)
+	sub, err := l.Subscribe(l.Context(), wire.OffsetSpec{Type: wire.OffsetAt, Value: window.first}, nil, conn.Sink{Want: func(c wire.Chunk) bool {
+		select {
+		case chunks <- c:
+		default: // It had no credit.
+		}
+		return false
+	}})
+	if err != nil {
+		return nil, err
+	}
+	defer sub.Close()
+	for sub.Credit(tailCredit); ; sub.Credit(1) {
+		select {
+		case <-l.Context().Done():
+			return nil, context.Cause(l.Context())
+		case c := <-chunks:
+			part := stretch{max(c.First, window.first), min(c.End(), window.end)}
+			if part.first < part.end {
+				messages = append(messages, part)
+			}
+			if c.End() >= window.end {
+				return messages, nil
+			}
+		}
+	}
+}
