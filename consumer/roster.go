@@ -152,25 +152,36 @@ func (r *roster) tellAll(e event) {
 	}
 }
 
-// settle waits until the hand-overs that a join or leave has caused are over.
+// settle waits until the hand-overs that a join or leave has caused are over. On a busy
+// machine they begin late, so a change in any partition starts the wait again.
 func (r *roster) settle(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, sac.SettleLimit)
 	defer cancel()
-	var waits sync.WaitGroup
-	began := time.Now()
-	for _, p := range r.partitions() {
-		if s := p.report().standing; s == unreached || s == departed {
-			continue
+	var before []sac.Beacon
+	for changed := time.Now(); retry.Sleep(ctx, settlePoll); {
+		quiet, beacons := time.Since(changed), r.beacons(ctx)
+		if before != nil && !slices.Equal(beacons, before) {
+			changed = time.Now()
+		} else if !slices.ContainsFunc(beacons, func(b sac.Beacon) bool { return !b.Settled(quiet) }) {
+			return
 		}
-		waits.Go(func() {
-			for retry.Sleep(ctx, settlePoll) {
-				if beacon, err := p.tracker.beacon(ctx); err != nil || beacon.Settled(time.Since(began)) {
-					return
-				}
-			}
-		})
+		before = beacons
 	}
-	waits.Wait()
+}
+
+// beacons reads those of the partitions that can be reached.
+func (r *roster) beacons(ctx context.Context) []sac.Beacon {
+	partitions := slices.DeleteFunc(r.partitions(), func(p *partition) bool {
+		s := p.report().standing
+		return s == unreached || s == departed
+	})
+	beacons := make([]sac.Beacon, len(partitions))
+	var reads sync.WaitGroup
+	for i, p := range partitions {
+		reads.Go(func() { beacons[i], _ = p.tracker.beacon(ctx) }) // One that cannot be read shows no hand-over.
+	}
+	reads.Wait()
+	return beacons
 }
 
 // lock waits for the turn, which is to be the active member of a group of its own

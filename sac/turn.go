@@ -39,8 +39,8 @@ const (
 	successionTime = 300 * time.Millisecond
 )
 
-// Settled reports whether a partition that has this beacon, some time after a join
-// or leave, has no hand-over under way.
+// Settled reports whether a partition that has this beacon, some time after the last
+// join, leave or change of a beacon, has no hand-over under way.
 func (b Beacon) Settled(after time.Duration) bool {
 	return b.is(held) && after >= noticeTime || !b.is(leaving) && after >= successionTime
 }

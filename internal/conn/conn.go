@@ -128,7 +128,7 @@ func (c *Conn) broke(err error) {
 
 // shutdown closes the connection politely, within closeGrace, without waiting.
 func (c *Conn) shutdown() {
-	if c.leaving.Swap(true) {
+	if c.ctx.Err() != nil || c.leaving.Swap(true) { // One that was lost first is reported as lost.
 		return
 	}
 	c.retired.Store(true)

@@ -152,7 +152,7 @@ func init() {
 	pick := func(suite string, s *Scenario) {
 		picked[suite], s.Suites = append(picked[suite], s), append(s.Suites, suite)
 	}
-	for _, name := range []string{"publish/size=1000", "publish/size=10000", "confirm/rate=1000", "end-to-end/rate=20000", "keys/handler=5ms"} {
+	for _, name := range []string{"publish/size=1000", "publish/size=10000", "confirm/rate=1000", "end-to-end/rate=20000", "keys/handler=5ms", "pipeline/3-into-5"} {
 		pick(PageSuite, findScenario(name))
 	}
 	for _, row := range targetRows {

@@ -207,7 +207,8 @@ func (r *Reader) holds(raw []byte) bool {
 	if cut == nil || r.cfg.Passed == nil || bytes.Equal(cut, r.waited) || r.cfg.Passed(cut) {
 		return false
 	}
-	r.waited = bytes.Clone(cut)
+	// Another partition may be waiting for the chunks that the broker has just skipped.
+	r.through, r.waited = r.offset-1, bytes.Clone(cut)
 	r.interlude = &Batch{Through: r.through, Cut: r.waited}
 	return true
 }

@@ -1,0 +1,38 @@
+package pipeline_test
+
+import (
+	"context"
+	"log"
+
+	"github.com/warren/warren/codec"
+	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/pipeline"
+	"github.com/warren/warren/producer"
+	"github.com/warren/warren/superstream"
+)
+
+func Example() {
+	type order struct {
+		Region string
+		Cents  int
+	}
+	ctx := context.Background()
+	cluster, err := superstream.Connect(ctx, superstream.Config{URLs: []string{"rabbitmq-stream://localhost"}})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer cluster.Close()
+
+	p, err := pipeline.New(cluster, pipeline.Config{
+		From: consumer.Config{Stream: "orders", Group: "by-region"},
+		To:   producer.Config{Stream: "orders-by-region"},
+	})
+	if err == nil {
+		err = p.Run(ctx, pipeline.Typed(codec.JSON[order](), codec.JSON[order](),
+			func(ctx context.Context, o order, _ *superstream.Delivery, out pipeline.TypedOutput[order]) error {
+				return out.Send(ctx, o.Region, o)
+			}))
+	}
+	log.Print(err)
+}
