@@ -9,19 +9,28 @@ import (
 	"github.com/warren/warren/consumer/internal/dispatch"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 )
 
-// auditEvery is how often an owner checks that a FencingStore still has what it committed.
-const auditEvery = 2 * time.Second
+const (
+	// auditEvery is how often an owner checks that a FencingStore still has what it committed.
+	auditEvery = 2 * time.Second
+	// commitGrid brings the commits of a consumer's partitions together.
+	commitGrid = 500 * time.Millisecond
+)
 
 // commitRegularly commits by the clock until intake ends.
 func (t *term) commitRegularly() {
 	var commits, audits <-chan time.Time
-	byClock := t.cfg.CommitInterval > 0
-	if t.cfg.Group != "" && byClock {
-		commits = time.Tick(t.cfg.CommitInterval)
-	} else if t.cfg.commits() {
-		commits = time.Tick(time.Second)
+	byClock, interval := t.cfg.CommitInterval > 0, t.cfg.CommitInterval
+	if !byClock {
+		interval = time.Second
+	}
+	next := func() time.Duration { return retry.OnGrid(interval, max(min(interval/2, commitGrid), 1)) }
+	timer := time.NewTimer(next())
+	defer timer.Stop()
+	if t.cfg.Group != "" && byClock || t.cfg.commits() {
+		commits = timer.C
 	}
 	if _, ok := t.cfg.Store.(FencingStore); ok {
 		audits = time.Tick(auditEvery)
@@ -32,6 +41,7 @@ func (t *term) commitRegularly() {
 		case <-t.intake.Done():
 			return
 		case <-commits:
+			timer.Reset(next())
 			if byClock || t.growth.grown.Load() {
 				err = t.commitAutomatically()
 			}

@@ -9,6 +9,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -213,4 +214,25 @@ func (c *Consumer) Status() []PartitionStatus {
 		status[i] = p.status()
 	}
 	return status
+}
+
+// Ready is for a readiness probe. It returns nil if the consumer is running and every
+// partition is connected, whether or not it owns any, and otherwise says why not. A parked
+// partition, or a handler that is being retried, does not count. It does not touch the broker.
+func (c *Consumer) Ready() error {
+	partitions := c.currentPartitions()
+	switch {
+	case !c.running.Load():
+		return errors.New("the consumer is not running")
+	case len(partitions) == 0:
+		return errs.Errorf(superstream.ErrUnavailable, "stream %q has not been reached yet", c.cfg.Stream)
+	}
+	for _, p := range partitions {
+		// A member that is taking its turn leaves and joins again, with nothing wrong.
+		said := p.report()
+		if !said.connected && said.phase != ended && (said.trouble != nil || !said.everJoined) {
+			return errs.Errorf(superstream.ErrUnavailable, "partition %q is not connected: %w", p.name, cmp.Or(said.trouble, errors.New("it has not been reached yet")))
+		}
+	}
+	return nil
 }

@@ -193,6 +193,21 @@ func (p *Pipeline) Status() []consumer.PartitionStatus {
 	return status
 }
 
+// Ready is [consumer.Consumer.Ready] for the source. It also fails while a partition of a
+// destination that is in use is recovering.
+func (p *Pipeline) Ready() error {
+	if r := p.current.Load(); r != nil {
+		for _, s := range p.consumer.Status() {
+			if stage := r.stage(s.Partition); stage != nil && s.Owned {
+				if err := stage.trouble(); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return p.consumer.Ready()
+}
+
 // Pause is [consumer.Consumer.Pause] for the source.
 func (p *Pipeline) Pause(partitions ...string) error { return p.consumer.Pause(partitions...) }
 

@@ -49,10 +49,10 @@ type stretch struct {
 // reserve takes the first of msgs, for as long as they need no user code, no
 // properties and no waiting. It reports whether it took any.
 func (s *stretch) reserve(ctx context.Context, p *Producer, msgs []superstream.Message) bool {
-	if !p.hashes || len(p.cfg.Middleware) > 0 || ctx.Err() != nil || p.callbacks.backlog.Load() > maxBacklog {
+	t := p.layout.Load()
+	if !p.hashes || t.count == 0 || len(p.cfg.Middleware) > 0 || ctx.Err() != nil || p.callbacks.backlog.Load() > maxBacklog {
 		return false
 	}
-	t := p.layout.Load()
 	s.lanes = t.lanes
 	room, cost := p.room.Available(), int64(0)
 	for s.n = 0; s.n < min(len(msgs), stretchSize); s.n++ {

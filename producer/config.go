@@ -62,6 +62,12 @@ type Config struct {
 	// RefreshInterval is how often to look for added partitions, which are then
 	// used. Default: 10 s; negative to keep to those found at the start.
 	RefreshInterval time.Duration
+	// Lazy has New return at once, so that a service can start while the broker or a
+	// partition is down. A send waits until the stream has been found, and messages for a
+	// partition that is down then wait in the buffer. With a Name, a send waits until every
+	// partition has been reached. A failure that New would have returned shows in
+	// [Producer.Err] and in every send.
+	Lazy bool
 	// Middleware sees every message before it is routed, in this order.
 	Middleware []Middleware
 }

@@ -358,6 +358,7 @@ func (l *lane) failWhile(cause error, doomed func(*record) bool) {
 func (l *lane) abort(cause error) {
 	if l.err == nil {
 		l.err = cause
+		l.p.fail(fmt.Errorf("partition %q has failed: %w", l.name, cause))
 	}
 	l.failWhile(cause, func(*record) bool { return true })
 }

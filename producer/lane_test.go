@@ -27,6 +27,7 @@ func unwired(tb testing.TB, cfg Config, partitions int) (*Producer, []*link) {
 		tb.Fatal(err)
 	}
 	p := &Producer{cfg: cfg, hooks: new(superstream.Hooks), started: time.Now(), hashes: true, frameMax: 1 << 20, maxPacked: 1 << 19, runBytes: blockSize}
+	p.health, p.fail = context.WithCancelCause(tb.Context())
 	p.room = room.New(cfg.BufferBytes)
 	p.maxBlock.Store(int64(cfg.BufferBytes / (4 * partitions)))
 	p.scattered.Store(partitions > prefetchedLanes)

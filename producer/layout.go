@@ -18,7 +18,8 @@ const (
 	anySequence = math.MaxUint64
 )
 
-// layout is how a producer routes. It never changes: it is sealed, and then replaced.
+// layout is how a producer routes. It never changes: it is sealed, and then replaced. The
+// first has no partitions, and lasts until the stream has been found.
 type layout struct {
 	p *Producer
 	routing
@@ -92,33 +93,41 @@ func (p *Producer) install(r routing) {
 	p.maxBlock.Store(int64(p.cfg.BufferBytes / (4 * len(r.all) * peers)))
 	p.scattered.Store(len(r.all) > prefetchedLanes)
 	old := p.layout.Load()
-	if old != nil {
-		old.seal()
-		defer close(old.replaced)
-	}
+	old.seal()
+	defer close(old.replaced)
 	p.layout.Store(&layout{p: p, routing: r, replaced: make(chan struct{})})
 }
 
-// awaitNext waits until a sealed layout has been replaced.
+// awaitNext waits until a layout that takes no messages has been replaced.
 func (t *layout) awaitNext(ctx context.Context, wait bool) error {
-	if t.p.layout.Load() != t {
+	p := t.p
+	switch {
+	case p.layout.Load() != t:
 		return nil
-	}
-	if !wait {
+	case p.ctx.Err() != nil:
+		return context.Cause(p.ctx)
+	case !wait && t.count == 0:
+		return errs.Errorf(ErrBufferFull, "%w", p.unopened())
+	case !wait:
 		return ErrBufferFull
 	}
 	select {
 	case <-t.replaced:
 		return nil
+	case <-p.ctx.Done():
+		return context.Cause(p.ctx)
 	case <-ctx.Done():
-		return errs.Interrupted(ctx, errSealed)
 	}
+	if t.count == 0 {
+		return errs.Interrupted(ctx, p.unopened())
+	}
+	return errs.Interrupted(ctx, errSealed)
 }
 
 // extend adds lanes to r for names, which start with those that it has. The channel gets
 // the result of each one's first attempt to attach, and has room for exactly those.
 func (p *Producer) extend(r *routing, names []string) <-chan error {
-	had, persist := len(r.all), r.all != nil
+	had, persist := len(r.all), r.all != nil || p.lazy()
 	r.names, r.lanes, r.all = names, nil, slices.Clone(r.all)
 	for _, name := range names {
 		i := slices.IndexFunc(r.all, func(l *lane) bool { return l.name == name })
@@ -135,25 +144,4 @@ func (p *Producer) extend(r *routing, names []string) <-chan error {
 		l.start(persist, attached)
 	}
 	return attached
-}
-
-// open makes the first layout, and waits until every partition has been reached.
-func (p *Producer) open(ctx context.Context, stream topology.Stream) error {
-	r := routing{plain: stream.Plain, count: len(stream.Partitions), until: anySequence}
-	attached := p.extend(&r, stream.Names())
-	stop := context.AfterFunc(ctx, func() { p.stop(context.Cause(ctx)) }) // The lanes then say what they were waiting for.
-	var err error
-	for i := 0; i < cap(attached) && err == nil; i++ {
-		err = <-attached
-	}
-	if !stop() && err == nil {
-		err = context.Cause(ctx)
-	}
-	if err == nil && !stream.Plain {
-		err = p.catchUp(ctx, &r)
-	}
-	if err == nil {
-		p.install(r)
-	}
-	return err
 }

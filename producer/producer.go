@@ -22,9 +22,7 @@ import (
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/room"
-	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
-	"github.com/warren/warren/topology"
 )
 
 // callbackGrace is how long Close waits for callbacks after its context has ended.
@@ -48,6 +46,8 @@ type Producer struct {
 	noFilters  error // why filter values cannot be sent, if they cannot
 	ctx        context.Context
 	stop       context.CancelCauseFunc
+	health     context.Context // also ends when a partition has failed for good
+	fail       context.CancelCauseFunc
 	goroutines sync.WaitGroup
 
 	outlet     *access.Outlet      // nil unless it is a pipeline's
@@ -66,11 +66,12 @@ type Producer struct {
 	callbacks callbacks
 	failures  failures
 	room      *room.Room
-	waiters   sync.Pool // its own, since a channel cannot leave the synctest bubble that made it
+	opening   atomic.Pointer[error] // why a lazy producer has not found its stream yet
+	waiters   sync.Pool             // its own, since a channel cannot leave the synctest bubble that made it
 }
 
 // New returns a producer that has reached every partition's leader. It fails
-// if that takes longer than the cluster's timeout. The context bounds this
+// if that takes longer than the cluster's timeout; but see [Config.Lazy]. The context bounds this
 // call, not the producer's life.
 func New(ctx context.Context, cluster *superstream.Cluster, cfg Config) (*Producer, error) {
 	if cluster == nil {
@@ -80,25 +81,10 @@ func New(ctx context.Context, cluster *superstream.Cluster, cfg Config) (*Produc
 	if err := cfg.complete(); err != nil {
 		return nil, err
 	}
-	stream, err := topology.Discover(ctx, cluster, cfg.Stream)
-	if err != nil {
-		return nil, err
-	}
 	pool := access.Pool(cluster)
-	node, err := pool.Control(ctx)
-	if err != nil {
-		return nil, err
-	}
 	p := &Producer{
 		cfg: cfg, cluster: cluster, pool: pool, hooks: access.Hooks(cluster), started: time.Now(), hashes: hashes,
-		reference: reference{name: cfg.Name}, outlet: access.OutletOf(ctx), switching: semaphore.NewWeighted(1),
-		frameMax: node.FrameMax(), maxPacked: min(node.FrameMax()/2, wire.MaxInflated),
-		noFilters: node.Require(wire.Publish, 2, "filtering", "3.13"),
-	}
-	p.runBytes = min(p.maxPacked, blockSize)
-	p.room = room.New(cfg.BufferBytes)
-	if cfg.SubEntrySize > 0 {
-		p.noFilters = errs.Errorf(ErrInvalidMessage, "the broker cannot filter sub-entries: drop the FilterValue, or SubEntrySize and Compression")
+		reference: reference{name: cfg.Name}, room: room.New(cfg.BufferBytes), outlet: access.OutletOf(ctx), switching: semaphore.NewWeighted(1),
 	}
 	if p.automatic() {
 		p.reference = borrowReference()
@@ -109,16 +95,19 @@ func New(ctx context.Context, cluster *superstream.Cluster, cfg Config) (*Produc
 		return nil, errs.Invalid("producer.Config.Name %q is in use on %q by another producer of this handle: close that one first", cfg.Name, cfg.Stream)
 	}
 	p.ctx, p.stop = context.WithCancelCause(pool.Context())
-	if err := p.open(ctx, stream); err != nil {
+	p.health, p.fail = context.WithCancelCause(p.ctx)
+	p.layout.Store(&layout{p: p, replaced: make(chan struct{})})
+	if p.lazy() {
+		p.spawn(p.openLazily)
+	} else if err := p.open(ctx); err != nil {
 		p.shutdown(err)
 		return nil, err
 	}
-	p.spawn(p.keepTime)
-	if !stream.Plain && cfg.RefreshInterval >= 0 {
-		p.spawn(p.follow)
-	}
 	return p, nil
 }
+
+// lazy is not for an outlet, which attaches late anyway.
+func (p *Producer) lazy() bool { return p.cfg.Lazy && p.outlet == nil }
 
 func (p *Producer) automatic() bool { return p.cfg.Name == "" && !p.cfg.NoDeduplication }
 
@@ -232,46 +221,11 @@ func (p *Producer) shutdown(cause error) {
 			return
 		}
 		used := p.reference
-		if t := p.layout.Load(); t != nil {
-			for _, l := range t.all {
-				l.mu.Lock()
-				used.lastID = max(used.lastID, l.lastID)
-				l.mu.Unlock()
-			}
+		for _, l := range p.layout.Load().all {
+			l.mu.Lock()
+			used.lastID = max(used.lastID, l.lastID)
+			l.mu.Unlock()
 		}
 		returnReference(used)
 	})
-}
-
-// PartitionStatus is a producer's state on one partition.
-type PartitionStatus struct {
-	Partition string
-	// Buffered counts the messages that have no result yet, and BufferedBytes
-	// what they take of [Config.BufferBytes].
-	Buffered, BufferedBytes int
-	// Sequence is the highest number given to a message, or found stored under
-	// the producer's Name when it started.
-	Sequence uint64
-	// Connected is false while the partition is recovering or has failed, and
-	// Err then says why.
-	Connected bool
-	Err       error
-}
-
-// Status describes each partition, in the broker's order.
-func (p *Producer) Status() []PartitionStatus {
-	lanes := p.layout.Load().all
-	status := make([]PartitionStatus, len(lanes))
-	for i, l := range lanes {
-		l.mu.Lock()
-		status[i] = PartitionStatus{
-			Partition: l.name, Buffered: l.messages, BufferedBytes: l.bytes,
-			Sequence: max(l.lastID, l.resumed), Connected: l.link != nil && l.err == nil, Err: l.trouble,
-		}
-		if l.err != nil {
-			status[i].Err = l.err
-		}
-		l.mu.Unlock()
-	}
-	return status
 }

@@ -138,8 +138,15 @@ func (p *Producer) intercept(ctx context.Context, msg superstream.Message, o out
 
 func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outcome, how sending) error {
 	for {
+		t := p.layout.Load()
+		if t.count == 0 {
+			if err := t.awaitNext(ctx, how.wait); err != nil {
+				return err
+			}
+			continue
+		}
 		err := p.check(msg)
-		switch t := p.layout.Load(); {
+		switch {
 		case err != nil:
 		case msg.Sequence > t.until:
 			err = p.advance(ctx, msg.Sequence)

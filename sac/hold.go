@@ -104,14 +104,18 @@ func (s *Seat) keepHold() {
 		return
 	}
 	urgent := !trusted || s.doubt != noDoubt || s.custody == lapsed || s.reached(s.proof.Add(heardLasts))
-	every := idleEvery
+	routine := together(s.checkedAt.Add(idleEvery))
 	if s.at.Behind {
-		every = behindEvery
+		routine = s.checkedAt.Add(behindEvery)
 	}
-	if s.doubt == unchecked || (urgent || s.reached(s.checkedAt.Add(every))) && s.ready() {
+	if s.doubt == unchecked || (urgent || s.reached(routine)) && s.ready() {
 		s.send(Errand{Routine: !urgent && !s.at.Behind})
 	}
 }
+
+// together moves a time back to when idle seats all run their errands, which then cost
+// the broker and the client one waking between them.
+func together(t time.Time) time.Time { return t.Add(-time.Duration(t.UnixNano()) % idleEvery) }
 
 func (s *Seat) outOfTime() bool {
 	limit := s.proof.Add(abortAfter)

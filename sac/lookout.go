@@ -70,6 +70,9 @@ func (s *Seat) looked(e Errand, r Record) {
 		every = min(every, closeLook)
 	}
 	s.nextAt = s.at.Now.Add(every*3/4 + time.Duration(s.random.Int64N(int64(every/2)+1)))
+	if every > 2*idleEvery {
+		s.nextAt = together(s.nextAt)
+	}
 
 	waited := func(patience time.Duration) bool { return !s.waiting.IsZero() && !s.within(patience, s.waiting) }
 	switch {

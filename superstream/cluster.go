@@ -21,8 +21,8 @@ import (
 type Cluster conn.Handle[Hooks]
 
 // Connect logs in through the first of cfg's nodes that answers. It does not
-// retry: if none does, the error says what was wrong with each. The context
-// bounds this call, not the handle's life.
+// retry: if none does, the error says what was wrong with each. With
+// [Config.Lazy] it only checks cfg. The context bounds this call, not the handle's life.
 func Connect(ctx context.Context, cfg Config) (*Cluster, error) {
 	settings, err := cfg.settings()
 	if err != nil {

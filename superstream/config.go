@@ -66,6 +66,12 @@ type Config struct {
 	// producers can have 128.
 	PartitionsPerConnection int
 
+	// Lazy has Connect return without reaching a node, so that a service can start while
+	// the broker is down. Calls that need the cluster, such as a consumer's Run, then wait
+	// for it for as long as their context allows, and not only for Timeout. A wrong password
+	// shows at the first of them.
+	Lazy bool
+
 	// Logger gets recoveries as warnings, and detail at debug level. By default
 	// nothing is logged.
 	Logger *slog.Logger
@@ -104,9 +110,9 @@ func (cfg *Config) settings() (conn.Config, error) {
 		External: cfg.ExternalAuth, Token: cfg.Token, LoadBalancer: cfg.LoadBalancer, MapAddress: cfg.MapAddress, Dial: cfg.Dial,
 		Name:      cmp.Or(cfg.Name, programName()),
 		Timeout:   cmp.Or(cfg.Timeout, 10*time.Second),
-		Heartbeat: cmp.Or(cfg.Heartbeat, 5*time.Second),
-		PerConn:   cmp.Or(cfg.PartitionsPerConnection, defaultPerConn),
-		Log:       cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
+		Heartbeat: cmp.Or(cfg.Heartbeat, 5*time.Second), Lazy: cfg.Lazy,
+		PerConn: cmp.Or(cfg.PartitionsPerConnection, defaultPerConn),
+		Log:     cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
 	}
 	first, seeds, err := parseURLs(cfg.URLs)
 	if err != nil {

@@ -22,6 +22,7 @@ type Config struct {
 	Name         string
 	Timeout      time.Duration
 	Heartbeat    time.Duration
+	Lazy         bool
 	PerConn      int
 	LoadBalancer bool
 	MapAddress   func(string) string

@@ -174,6 +174,9 @@ func (p *Pool) newLease(c *Conn, stream, node string) *Lease {
 	if c.role != Publishing {
 		room = min(room, consumerShare)
 	}
+	if c.role == Locking { // A lock takes half the ids, and each connection must be asked for signs of life.
+		room *= 2
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.leases) >= room {

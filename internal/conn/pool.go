@@ -53,7 +53,7 @@ type dial struct {
 	err  error
 }
 
-// Connect returns a pool that has logged in through one of the seeds.
+// Connect returns a pool that has logged in through one of the seeds, unless it is lazy.
 func Connect(ctx context.Context, cfg Config) (*Pool, error) {
 	cfg.epoch = time.Now()
 	p := &Pool{cfg: cfg, conns: map[target][]*Conn{}, dials: map[target]*dial{}, redialling: map[string]bool{}}
@@ -62,9 +62,11 @@ func Connect(ctx context.Context, cfg Config) (*Pool, error) {
 	for _, seed := range cfg.Seeds {
 		p.entries = append(p.entries, target{addr: seed, seed: true, role: Control})
 	}
-	if _, err := p.Control(ctx); err != nil {
-		p.Close()
-		return nil, err
+	if !cfg.Lazy {
+		if _, err := p.Control(ctx); err != nil {
+			p.Close()
+			return nil, err
+		}
 	}
 	p.Go(p.watch)
 	return p, nil

@@ -23,13 +23,19 @@ const (
 
 func newBackoff() retry.Backoff { return retry.Backoff{First: firstPause, Max: shortPause} }
 
-// Retry calls try until it succeeds, fails for good, or the timeout has passed.
+// Retry calls try until it succeeds, fails for good, or the timeout has passed. A lazy
+// pool has no such limit.
 func Retry[T any](ctx context.Context, p *Pool, try func() (T, error)) (T, error) {
 	b := newBackoff()
 	for start := time.Now(); ; {
 		v, err := try()
-		if !errs.Retryable(err) || time.Since(start) > p.cfg.Timeout {
+		late := time.Since(start) > p.cfg.Timeout
+		if !errs.Retryable(err) || late && !p.cfg.Lazy {
 			return v, err
+		}
+		if late {
+			p.cfg.Log.Warn("waiting for the cluster", "error", err)
+			start, b.Max = time.Now(), longPause
 		}
 		if !b.Wait(ctx) {
 			return v, errs.Interrupted(ctx, err)
@@ -70,10 +76,10 @@ func (r *Recovery) lost(cause error) {
 
 // Attach gets a lease and has attach set it up, trying again as needed. The
 // first time it gives up within the timeout, so that wrong settings show at
-// once. After that it stops only for a final error, or when ctx ends.
+// once. After that, or in a lazy pool, it stops only for a final error, or when ctx ends.
 func (r *Recovery) Attach(ctx context.Context, attach func(*Lease) error) (*Lease, error) {
 	first := r.attached.IsZero() && !r.Persist
-	if first {
+	if first && !r.Pool.cfg.Lazy {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, r.Pool.cfg.Timeout,
 			errs.Errorf(errs.ErrUnavailable, "stream %q was not reached within %v", r.Stream, r.Pool.cfg.Timeout))

@@ -15,8 +15,9 @@ const (
 	// the cluster is asked whether its node is still there.
 	overdue = 200 * time.Millisecond
 	// quiet is how long a consumer's connection may say nothing before it is
-	// asked something, since an idle stream and a frozen node sound alike.
-	quiet = time.Second
+	// asked something, since an idle stream and a frozen node sound alike. The cluster
+	// takes longer than this to give a node up.
+	quiet = 4 * time.Second
 	// lockQuiet is the same for a connection whose answers show that its locks hold.
 	lockQuiet = 300 * time.Millisecond
 	// unclaimed is how long a connection that nobody waited for is kept.
@@ -28,7 +29,7 @@ const (
 func (p *Pool) watch() {
 	checked := make(chan struct{}, 1)
 	checked <- struct{}{}
-	for retry.Sleep(p.ctx, watchInterval) {
+	for retry.Sleep(p.ctx, retry.OnGrid(watchInterval*3/2, watchInterval)) {
 		suspects := p.sweep()
 		if len(suspects) == 0 {
 			continue

@@ -38,3 +38,9 @@ func (b *Backoff) Wait(ctx context.Context) bool { return Sleep(ctx, b.Next()) }
 
 // Reset makes the next pause the first again.
 func (b *Backoff) Reset() { b.limit = 0 }
+
+// OnGrid shortens a wait so that it ends at a multiple of grid by the clock. Periodic work
+// that waits this way is done together, and waking up is most of what an idle process costs.
+func OnGrid(wait, grid time.Duration) time.Duration {
+	return wait - time.Duration(time.Now().Add(wait).UnixNano())%grid
+}

@@ -61,7 +61,7 @@ func TestEveryKindOfReaderKeepsOrderThroughGrowths(t *testing.T) {
 	var (
 		live  = map[string]*senders{"a live group": {}, "a live reader": {}}
 		stops []func() int
-		all   []*producer.Producer
+		used  sync.Map // by producer and partition
 	)
 	group := consumer.Config{Stream: "s", Group: "live", RefreshInterval: time.Second}
 	readers := []*streamtest.Running{
@@ -71,15 +71,15 @@ func TestEveryKindOfReaderKeepsOrderThroughGrowths(t *testing.T) {
 	for i := range len(senders{}) {
 		label := func(_ context.Context, m *superstream.Message) (func(producer.Result), error) {
 			m.FilterValue = strconv.Itoa(i)
-			return nil, nil
+			return func(r producer.Result) { used.Store(fmt.Sprint(i, " ", r.Partition), true) }, nil
 		}
 		p := e.With(superstream.Config{}).Producer(producer.Config{Stream: "s", RefreshInterval: 20 * time.Millisecond << (2 * i), Middleware: []producer.Middleware{label}})
-		all, stops = append(all, p), append(stops, e.Flow(p, testutil.Scale(1000, 10_000)))
+		stops = append(stops, e.Flow(p, testutil.Scale(1000, 10_000)))
 	}
 	inUse := func(count int) {
-		testutil.Eventually(t, "all producers to use the newest partition", func() bool {
-			return !slices.ContainsFunc(all, func(p *producer.Producer) bool { s := p.Status(); return len(s) != count || s[count-1].Buffered == 0 })
-		})
+		for i := range stops {
+			testutil.Eventually(t, "a producer to use the newest partition", func() bool { _, ok := used.Load(fmt.Sprint(i, " s-", count-1)); return ok })
+		}
 	}
 	live["a live group"][0].Await(t, 300)
 	byHand(e, "s", 3, 4)
@@ -120,7 +120,9 @@ func TestEveryKindOfReaderKeepsOrderThroughGrowths(t *testing.T) {
 		"chunks": {consumer.Config{}, 1, func(c *consumer.Consumer, h consumer.Handler) error {
 			return c.RunChunks(e.Ctx, func(ctx context.Context, chunk *consumer.Chunk) (err error) {
 				for err == nil && chunk.Next() {
-					err = h(ctx, new(chunk.Delivery()))
+					d := chunk.Delivery()
+					d.Body = slices.Clone(d.Body)
+					err = h(ctx, &d)
 				}
 				return err
 			})

@@ -69,7 +69,7 @@ func Command() *cobra.Command {
 		Use:   "chaos",
 		Short: "Account for numbered messages on a 3-node cluster under a seeded schedule of faults",
 		Long: `Account for numbered messages on a 3-node cluster under a seeded schedule of faults.
-It fails if Warren loses, stores twice, reorders or skips a message, or gives a partition two owners or none.
+It fails if Warren loses, stores twice, reorders, skips or handles twice a message, or gives a partition two owners or none.
 Shovels, deduplicating ingestion and pgoffsets run under the same faults. After each, their processes go through a
 crash loop and PostgreSQL crashes. It fails if one of them hangs or breaks its promise.`,
 		Example: "  go run ./benchmarks chaos --faults 50 --messages 5000000 --out results",

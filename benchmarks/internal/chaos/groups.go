@@ -142,7 +142,7 @@ func (t *trial) resumes(ctx context.Context) bool {
 
 func (g *groups) reportAlive(o Outcome, kind string, limit time.Duration) {
 	extra := o.beyondReader(kind)
-	g.report(o.Sound() && o.HandledTwice == 0 && extra <= limit, "%s: the group paused %.2f s longer than a reader (limit %v); %d lost, %d handled twice, %d overlaps, %d without an owner",
+	g.report(o.Sound() && extra <= limit, "%s: the group paused %.2f s longer than a reader (limit %v); %d lost, %d handled twice, %d overlaps, %d without an owner",
 		kind, extra.Seconds(), limit, o.Lost+o.Skipped, o.HandledTwice, o.Overlaps, o.Ownerless)
 }
 

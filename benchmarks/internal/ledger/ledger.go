@@ -84,10 +84,9 @@ type Verdict struct {
 	Pauses []Pause `json:"pauses"`
 }
 
-// Sound reports whether the guarantees held. A member that is cut off for longer than
-// the others can cause repeats, so they do not count.
+// Sound reports whether the guarantees held, for members whose processes all lived.
 func (v Verdict) Sound() bool {
-	return v.Stored > 0 && v.Lost+v.Failed+v.StoredTwice+v.OutOfOrder+v.Skipped+v.Overlaps+v.Ownerless == 0
+	return v.Stored > 0 && v.Lost+v.Failed+v.StoredTwice+v.OutOfOrder+v.Skipped+v.HandledTwice+v.Overlaps+v.Ownerless == 0
 }
 
 // fate is what happened to one message.

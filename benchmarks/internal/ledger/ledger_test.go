@@ -75,13 +75,13 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 			r.add(handled(1, 7, total))
 		}, Verdict{OutOfOrder: 1}, false},
 		"skipped":       {func(r *run) { r.forget(7, Handled) }, Verdict{Skipped: 1}, false},
-		"handled twice": {func(r *run) { r.add(handled(1, 7, 9)) }, Verdict{HandledTwice: 1}, true},
+		"handled twice": {func(r *run) { r.add(handled(1, 7, 9)) }, Verdict{HandledTwice: 1}, false},
 		"old owner goes on": {func(r *run) {
 			r.add(handled(1, 8, total/2+100))
 		}, Verdict{HandledTwice: 1, Overlaps: 1}, false},
 		"old owner comes back": {func(r *run) {
 			r.add(Event{Kind: Assigned, Member: 1, At: ms(total + 2)}, handled(1, 8, total+3))
-		}, Verdict{HandledTwice: 1}, true},
+		}, Verdict{HandledTwice: 1}, false},
 		"no owner": {func(r *run) { r.events = r.events[:len(r.events)-1] }, Verdict{Ownerless: 1}, false},
 	} {
 		r := cleanRun()

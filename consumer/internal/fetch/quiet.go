@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 )
 
@@ -36,6 +37,9 @@ type quietCheck struct {
 func (q *quietCheck) interval() time.Duration {
 	if q.f.cfg.End != NoEnd && q.f.cfg.Filter != nil {
 		return checkToEnd
+	}
+	if q.pause == checkIdle {
+		return max(retry.OnGrid(checkIdle, checkIdle), checkEvery)
 	}
 	return max(q.pause, checkEvery)
 }

@@ -1,0 +1,72 @@
+package producer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/superstream"
+)
+
+// PartitionStatus is a producer's state on one partition.
+type PartitionStatus struct {
+	Partition string
+	// Buffered counts the messages that have no result yet, and BufferedBytes
+	// what they take of [Config.BufferBytes].
+	Buffered, BufferedBytes int
+	// Sequence is the highest number given to a message, or found stored under
+	// the producer's Name when it started.
+	Sequence uint64
+	// Connected is false while the partition is recovering or has failed, and
+	// Err then says why.
+	Connected bool
+	Err       error
+}
+
+// Status describes each partition, in the broker's order. It is empty until a lazy
+// producer has found its stream.
+func (p *Producer) Status() []PartitionStatus {
+	lanes := p.layout.Load().all
+	status := make([]PartitionStatus, len(lanes))
+	for i, l := range lanes {
+		l.mu.Lock()
+		status[i] = PartitionStatus{
+			Partition: l.name, Buffered: l.messages, BufferedBytes: l.bytes,
+			Sequence: max(l.lastID, l.resumed), Connected: l.link != nil && l.err == nil, Err: l.trouble,
+		}
+		if l.err != nil {
+			status[i].Err = l.err
+		}
+		l.mu.Unlock()
+	}
+	return status
+}
+
+// Ready is for a readiness probe. It returns nil if every partition is connected, and
+// otherwise says why one is not. It does not touch the broker.
+func (p *Producer) Ready() error {
+	if err := p.Err(); err != nil {
+		return err
+	}
+	status := p.Status()
+	if len(status) == 0 {
+		return p.unopened()
+	}
+	for _, s := range status {
+		if !s.Connected {
+			return errs.Errorf(superstream.ErrUnavailable, "partition %q is not connected: %w", s.Partition, cmp.Or(s.Err, errNoLink))
+		}
+	}
+	return nil
+}
+
+var errNoLink = errors.New("it has not been reached yet")
+
+// Done returns a channel that is closed when the producer or its cluster handle has been
+// closed, or when it has failed for good in any partition. An outage is not a failure.
+func (p *Producer) Done() <-chan struct{} { return p.health.Done() }
+
+// Err is nil until Done's channel is closed, and then says why. After Close it matches
+// [superstream.ErrClosed], unless the producer had failed before.
+func (p *Producer) Err() error { return context.Cause(p.health) }
