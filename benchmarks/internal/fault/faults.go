@@ -73,10 +73,10 @@ var LinkKinds = []string{"cut", "silence"}
 const outage = 12 * time.Second
 
 var faultKinds = []Kind{
-	{"kill", 18 * time.Second, func(ctx context.Context, v Victim) error {
+	{"kill", 22 * time.Second, func(ctx context.Context, v Victim) error {
 		return errors.Join(v.Node.Kill(ctx), rig.Sleep(ctx, 2*time.Second), v.Node.Start(ctx), v.reviveAt(ctx, v.Node))
 	}},
-	{"pause", outage, func(ctx context.Context, v Victim) error {
+	{"pause", outage + 6*time.Second, func(ctx context.Context, v Victim) error {
 		return errors.Join(v.Node.Pause(ctx), rig.Sleep(ctx, outage), v.Node.Resume(ctx), v.reviveAt(ctx, v.Node))
 	}},
 	{"cut", 0, func(_ context.Context, v Victim) error {
@@ -90,7 +90,7 @@ var faultKinds = []Kind{
 		v.atEachProxy((*brokertest.Proxy).Cut) // the links that lost bytes, as their hosts would reset them
 		return err
 	}},
-	{"rolling", 60 * time.Second, func(ctx context.Context, v Victim) error {
+	{"rolling", 90 * time.Second, func(ctx context.Context, v Victim) error {
 		for _, n := range v.broker.Nodes() {
 			if err := errors.Join(n.Stop(ctx), n.Start(ctx), v.reviveAt(ctx, n)); err != nil {
 				return err
