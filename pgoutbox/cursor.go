@@ -131,6 +131,26 @@ func (c *cursor) read(ctx context.Context) (batch []row, err error) {
 	return batch, err
 }
 
+// horizon is the batch's last sequence, which a former relay may still be sending up to. The
+// producer asks for it once for each growth, and routes only later ones by the new count.
+//
+// A relay that has been replaced must not say where that count begins, since its successor
+// has gone further. The errors are final so that the relay deals with them, not the producer.
+func (c *cursor) horizon(ctx context.Context) (uint64, error) {
+	active := false
+	err := c.run(ctx, "check the relay's lease", func(b *pgx.Batch) {
+		b.Queue(`SELECT EXISTS (SELECT FROM `+c.relays+` r WHERE `+current+`)`, c.cfg.Stream, c.owner, c.base).
+			QueryRow(func(r pgx.Row) error { return r.Scan(&active) })
+	})
+	switch {
+	case err != nil:
+		return 0, errs.Final(err)
+	case !active:
+		return 0, errs.Final(errReplaced)
+	}
+	return uint64(c.base) + uint64(c.rows), nil
+}
+
 // advance deletes the batch, which must have been confirmed, lists the next, and renews the lease.
 //
 // The new sequences are above stored, and above the time in units of 10 ns. A database

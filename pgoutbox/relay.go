@@ -82,7 +82,7 @@ func (r *relay) lead(ctx context.Context) error {
 		defer cancel()
 		_ = r.release(ctx) // Otherwise the lease runs out.
 	}()
-	p, err := producer.New(ctx, r.cluster, producer.Config{Stream: r.cfg.Stream, Name: r.producer, BufferBytes: 2*batchBytes + 2*r.cfg.MaxMessageBytes})
+	p, err := producer.New(access.WithHorizon(ctx, r.horizon), r.cluster, producer.Config{Stream: r.cfg.Stream, Name: r.producer, BufferBytes: 2*batchBytes + 2*r.cfg.MaxMessageBytes})
 	if errors.Is(err, superstream.ErrConfig) { // The name is in use, by a former relay in this process.
 		return asOutage(err)
 	}
@@ -135,6 +135,9 @@ func (r *relay) send(ctx context.Context, p *producer.Producer) error {
 		err = p.Send(ctx, msg)
 		if errors.Is(err, producer.ErrTooLarge) || errors.Is(err, producer.ErrInvalidMessage) || errors.Is(err, superstream.ErrUnsupported) {
 			return r.unsendable(row, err)
+		}
+		if errors.Is(err, errReplaced) {
+			return errReplaced
 		}
 		if err != nil {
 			return asOutage(err)

@@ -5,6 +5,7 @@ package pgoutbox_test
 import (
 	"context"
 	"net"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -12,6 +13,7 @@ import (
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/pgtest"
 	"github.com/warren/warren/internal/testutil/streamtest"
+	"github.com/warren/warren/partition"
 	"github.com/warren/warren/pgoutbox"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
@@ -145,21 +147,26 @@ func (c stalling) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
-func TestAFormerRelaysLateBatchDoesNoHarm(t *testing.T) {
-	s := newShop(t)
-	var (
-		stall   sync.RWMutex
-		written atomic.Int64
-	)
+// stallingRelay runs a relay that cannot write to the broker while stall is locked.
+func (s *shop) stallingRelay(stall *sync.RWMutex, written *atomic.Int64) *testutil.Task {
 	slow := *s
 	slow.Env = s.With(superstream.Config{URLs: s.Fake.URLs(), Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
 		c, err := s.Fake.Dial(ctx, network, address)
 		if err != nil {
 			return nil, err
 		}
-		return stalling{c, &stall, &written}, nil
+		return stalling{c, stall, written}, nil
 	}})
-	former := slow.relay()
+	return slow.relay()
+}
+
+func TestAFormerRelaysLateBatchDoesNoHarm(t *testing.T) {
+	s := newShop(t)
+	var (
+		stall   sync.RWMutex
+		written atomic.Int64
+	)
+	former := s.stallingRelay(&stall, &written)
 	s.add(0, 100)
 	s.awaitEmpty()
 	stall.Lock()
@@ -177,6 +184,42 @@ func TestAFormerRelaysLateBatchDoesNoHarm(t *testing.T) {
 	s.Stored("s").Exactly(t, 0, 1300)
 	if late := written.Load() - before; late < 1100*30 {
 		t.Errorf("the former relay wrote only %d bytes, so its late batch was not among them", late)
+	}
+}
+
+func TestAFormerRelaysLateBatchIsStoredOnceThoughItsSuccessorSawAGrowth(t *testing.T) {
+	// The key leaves its partition, so no later sequence there hides the late batch.
+	moving := superstream.Message{Key: "k"}
+	for partition.Index(moving.Key, 4) != 3 {
+		moving.Key += "k"
+	}
+	for name, earlier := range map[string]int{"its first batch": 0, "a later batch": 1} {
+		t.Run(name, func(t *testing.T) {
+			s := newShop(t)
+			var stall sync.RWMutex
+			former := s.stallingRelay(&stall, new(atomic.Int64))
+			s.Must(s.commit(slices.Repeat([]superstream.Message{moving}, earlier)...))
+			s.awaitEmpty()
+			s.await("the former relay to lead", `EXISTS (SELECT FROM warren_outbox_relays WHERE base > 0)`)
+			stall.Lock()
+			resume := sync.OnceFunc(stall.Unlock)
+			defer resume()
+			s.Must(s.commit(slices.Repeat([]superstream.Message{moving}, 100)...))
+			s.await("the former relay's batch", `SELECT cardinality(ids) > 0 FROM warren_outbox_relays`)
+			s.Must(s.Fake.AddPartition("s", "s-3", "3"))
+			s.drain()
+
+			resume()
+			s.Must(s.commit(moving)) // The former relay takes this one only after its late batch.
+			s.awaitEmpty()
+			s.stop(former)
+			if stored := s.Stored("s").Len(); stored != earlier+101 {
+				t.Errorf("%d messages are stored, want %d", stored, earlier+101)
+			}
+			if s.Stored("s-3").Len() == 0 {
+				t.Error("the added partition has no message")
+			}
+		})
 	}
 }
 

@@ -114,8 +114,8 @@ func (p *Producer) settleEras(l *conn.Lease, r *routing) (eras []era, err error)
 
 // endOf gives the highest sequence that may have been sent in an era.
 func (p *Producer) endOf(ctx context.Context, e era, r *routing) (end uint64, err error) {
-	if p.outlet != nil {
-		end, err = p.outlet.Horizon(ctx)
+	if p.horizon != nil {
+		end, err = p.horizon(ctx)
 	}
 	for i, l := range r.lanes {
 		l.mu.Lock()

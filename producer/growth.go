@@ -38,6 +38,11 @@ var errSealed = errors.New("the producer is switching to added partitions")
 // catchUp completes the first routing. On a stream that has grown, a producer's
 // messages come after those that its predecessors routed by an earlier count.
 func (p *Producer) catchUp(ctx context.Context, r *routing) (err error) {
+	if p.horizon != nil && p.outlet == nil { // Were it frozen before its first send, a successor must know this count.
+		if err := p.keepFirstCount(ctx, r); err != nil {
+			return err
+		}
+	}
 	p.firstCount, err = note.FirstCount(ctx, p.pool, r.names[0], p.noteRole())
 	if errors.Is(err, superstream.ErrAccessRefused) {
 		return nil

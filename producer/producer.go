@@ -51,6 +51,7 @@ type Producer struct {
 	goroutines sync.WaitGroup
 
 	outlet     *access.Outlet      // nil unless it is a pipeline's
+	horizon    access.Horizon      // nil unless the name's holders may overlap
 	switching  *semaphore.Weighted // is held to change the layout
 	sealing    sync.RWMutex        // keeps a message for several lanes on one side of a switch
 	firstCount int                 // of partitions, or 0 if that is not known; guarded by switching
@@ -84,7 +85,8 @@ func New(ctx context.Context, cluster *superstream.Cluster, cfg Config) (*Produc
 	pool := access.Pool(cluster)
 	p := &Producer{
 		cfg: cfg, cluster: cluster, pool: pool, hooks: access.Hooks(cluster), started: time.Now(), hashes: hashes,
-		reference: reference{name: cfg.Name}, room: room.New(cfg.BufferBytes), outlet: access.OutletOf(ctx), switching: semaphore.NewWeighted(1),
+		reference: reference{name: cfg.Name}, room: room.New(cfg.BufferBytes), switching: semaphore.NewWeighted(1),
+		outlet: access.OutletOf(ctx), horizon: access.HorizonOf(ctx),
 	}
 	if p.automatic() {
 		p.reference = borrowReference()

@@ -16,8 +16,8 @@ type Outlet struct {
 	// Room is the buffer that they share, and Peers how many of them use it at once.
 	Room  *room.Room
 	Peers int
-	// Horizon gives the highest sequence that a former holder of the name can have been given.
-	Horizon func(context.Context) (uint64, error)
+	// Horizon is as for [WithHorizon].
+	Horizon Horizon
 
 	// producer.New sets the rest. None may be called during a send.
 
@@ -28,7 +28,29 @@ type Outlet struct {
 	Refresh func(ctx context.Context, recut bool) error
 }
 
-type outletKey struct{}
+// Horizon gives the highest sequence that a former holder of a producer's name can have
+// been given.
+type Horizon func(context.Context) (uint64, error)
+
+type (
+	outletKey  struct{}
+	horizonKey struct{}
+)
+
+// WithHorizon returns a context for producer.New, for a name whose former holder may still
+// be sending. After a growth, sequences up to the horizon keep the routing that it gives them.
+func WithHorizon(ctx context.Context, h Horizon) context.Context {
+	return context.WithValue(ctx, horizonKey{}, h)
+}
+
+// HorizonOf returns the context's own horizon or its outlet's, or nil if it has neither.
+func HorizonOf(ctx context.Context) Horizon {
+	if o := OutletOf(ctx); o != nil {
+		return o.Horizon
+	}
+	h, _ := ctx.Value(horizonKey{}).(Horizon)
+	return h
+}
 
 // WithOutlet returns a context for producer.New.
 func WithOutlet(ctx context.Context, o *Outlet) context.Context {
