@@ -64,6 +64,15 @@ func Retryable(err error) bool {
 // does not decode. When a handler returns one, [Source.OnBadMessage] applies.
 type BadMessageError struct{ Err error }
 
+// BadMessage marks a handler's error as the message's own fault, by wrapping it in a
+// [*BadMessageError]. BadMessage(nil) is nil.
+func BadMessage(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &BadMessageError{err}
+}
+
 // Error returns the cause's text.
 func (e *BadMessageError) Error() string { return "bad message: " + e.Err.Error() }
 

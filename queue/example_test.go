@@ -73,7 +73,7 @@ func ExamplePublisher() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	if err := queue.NewTyped(p, codec.JSON[User]()).Publish(ctx, queue.Message{}, User{ID: 7, Name: "Ada"}); err != nil {
+	if err := queue.NewTyped(p, codec.JSON[User]()).Send(ctx, queue.Message{}, User{ID: 7, Name: "Ada"}); err != nil {
 		log.Fatal(err)
 	}
 	if err := p.Close(ctx); err != nil {

@@ -73,14 +73,22 @@ func NewPublisher(ctx context.Context, cfg PublisherConfig) (*Publisher, error) 
 	return p, nil
 }
 
-// Publish sends a message in the publisher's confirm mode.
+// Publish is another name for [Publisher.Send].
+func (p *Publisher) Publish(ctx context.Context, m Message) error { return p.Send(ctx, m) }
+
+// PublishAsync is another name for [Publisher.SendAsync].
+func (p *Publisher) PublishAsync(ctx context.Context, m Message, done func(error)) error {
+	return p.SendAsync(ctx, m, done)
+}
+
+// Send sends a message in the publisher's confirm mode.
 //
 // With [ConfirmSync], nil means that the message is confirmed. With
 // [ConfirmBatch], the call that completes a batch also does a [Publisher.Flush].
 // With [ConfirmOff], nil means only that the message is on its way.
-func (p *Publisher) Publish(ctx context.Context, m Message) error {
+func (p *Publisher) Send(ctx context.Context, m Message) error {
 	if p.cfg.Confirm != ConfirmSync {
-		if err := p.PublishAsync(ctx, m, nil); err != nil {
+		if err := p.SendAsync(ctx, m, nil); err != nil {
 			return err
 		}
 		if p.cfg.Confirm == ConfirmBatch && p.report.completesBatch(p.cfg.BatchSize) {
@@ -89,7 +97,7 @@ func (p *Publisher) Publish(ctx context.Context, m Message) error {
 		return nil
 	}
 	result := make(chan error, 1)
-	if err := p.PublishAsync(ctx, m, func(err error) { result <- err }); err != nil {
+	if err := p.SendAsync(ctx, m, func(err error) { result <- err }); err != nil {
 		return err
 	}
 	select {
@@ -100,14 +108,14 @@ func (p *Publisher) Publish(ctx context.Context, m Message) error {
 	}
 }
 
-// PublishAsync sends a message without waiting for its confirm. It blocks only while
+// SendAsync sends a message without waiting for its confirm. It blocks only while
 // MaxInFlight messages are unconfirmed or the connection is down or blocked.
 //
 // If it returns an error, nothing was sent. Otherwise done gets the result.
 // Results come in order on one goroutine, so done must return promptly and must
 // not wait for the publisher. Under [ConfirmOff] it is called at once. With a nil
 // done, a failure is reported by the next Flush or Close.
-func (p *Publisher) PublishAsync(ctx context.Context, m Message, done func(error)) error {
+func (p *Publisher) SendAsync(ctx context.Context, m Message, done func(error)) error {
 	p.cfg.fill(&m)
 	if len(p.cfg.Headers) > 0 || len(p.cfg.Middleware) > 0 {
 		merged := Table{}

@@ -12,7 +12,7 @@ import (
 	"github.com/warren/warren/internal/errs"
 )
 
-// A ConfirmMode says what [Publisher.Publish] waits for.
+// A ConfirmMode says what [Publisher.Send] waits for.
 type ConfirmMode string
 
 // The confirm modes.

@@ -50,8 +50,10 @@ const (
 	// go on. Where a quorum queue's delivery limit would in the end drop it, the
 	// reader keeps it between tries instead of handing it back.
 	Requeue BadMessagePolicy = "requeue"
-	// Drop acknowledges the message, and counts it in [ReaderStats.Dropped].
-	Drop BadMessagePolicy = "drop"
+	// Skip acknowledges the message, and counts it in [ReaderStats.Dropped].
+	Skip BadMessagePolicy = "drop"
+	// Drop is another name for Skip.
+	Drop = Skip
 )
 
 // An IDProperty is the property that identifies a message.

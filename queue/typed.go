@@ -13,7 +13,7 @@ func Decode[T any](c codec.Codec[T], handle func(ctx context.Context, v T, d *De
 	return func(ctx context.Context, d *Delivery) error {
 		v, err := c.Decode(d.Body)
 		if err != nil {
-			return &BadMessageError{err}
+			return BadMessage(err)
 		}
 		return handle(ctx, v, d)
 	}
@@ -32,20 +32,28 @@ func NewTyped[T any](p *Publisher, c codec.Codec[T]) *Typed[T] {
 	return &Typed[T]{publisher: p, codec: c}
 }
 
-// Publish is [Publisher.Publish] for m with v as its body.
-func (t *Typed[T]) Publish(ctx context.Context, m Message, v T) error {
+// Send is [Publisher.Send] for m with v as its body.
+func (t *Typed[T]) Send(ctx context.Context, m Message, v T) error {
 	if err := t.encode(&m, v); err != nil {
 		return err
 	}
-	return t.publisher.Publish(ctx, m)
+	return t.publisher.Send(ctx, m)
 }
 
-// PublishAsync is [Publisher.PublishAsync] for m with v as its body.
-func (t *Typed[T]) PublishAsync(ctx context.Context, m Message, v T, done func(error)) error {
+// SendAsync is [Publisher.SendAsync] for m with v as its body.
+func (t *Typed[T]) SendAsync(ctx context.Context, m Message, v T, done func(error)) error {
 	if err := t.encode(&m, v); err != nil {
 		return err
 	}
-	return t.publisher.PublishAsync(ctx, m, done)
+	return t.publisher.SendAsync(ctx, m, done)
+}
+
+// Publish is another name for [Typed.Send].
+func (t *Typed[T]) Publish(ctx context.Context, m Message, v T) error { return t.Send(ctx, m, v) }
+
+// PublishAsync is another name for [Typed.SendAsync].
+func (t *Typed[T]) PublishAsync(ctx context.Context, m Message, v T, done func(error)) error {
+	return t.SendAsync(ctx, m, v, done)
 }
 
 func (t *Typed[T]) encode(m *Message, v T) (err error) {

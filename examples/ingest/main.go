@@ -79,14 +79,14 @@ func publish(ctx context.Context, conn queue.Connection, orders codec.Codec[code
 		return queue.Message{RoutingKey: name, Properties: queue.Properties{MessageID: fmt.Sprint(id)}}
 	}
 	for _, u := range []user{{1, "Ada"}, {2, "Grace"}, {3, "Edsger"}, {1, "Ada"}} {
-		if err := queue.NewTyped(p, codec.JSON[user]()).Publish(ctx, to(usersQueue, u.ID), u); err != nil {
+		if err := queue.NewTyped(p, codec.JSON[user]()).Send(ctx, to(usersQueue, u.ID), u); err != nil {
 			return err
 		}
 	}
 	for i, item := range []string{"gears", "tape", "ink"} {
 		id := int64(100 + i)
 		order := codec.Row{"id": id, "user_id": i + 1, "items": []string{item}}
-		if err := queue.NewTyped(p, orders).Publish(ctx, to(ordersQueue, id), order); err != nil {
+		if err := queue.NewTyped(p, orders).Send(ctx, to(ordersQueue, id), order); err != nil {
 			return err
 		}
 	}
