@@ -1,6 +1,7 @@
 package pipeline_test
 
 import (
+	"bytes"
 	"context"
 	"log"
 
@@ -34,5 +35,28 @@ func Example() {
 				return out.Send(ctx, o.Region, o)
 			}))
 	}
+	log.Print(err)
+}
+
+func ExampleOutput_SendTo() {
+	var cluster, archive *superstream.Cluster // from superstream.Connect
+
+	p, err := pipeline.New(cluster, pipeline.Config{
+		From:   consumer.Config{Stream: "orders", Group: "split"},
+		To:     producer.Config{Stream: "order-lines"},
+		Others: []pipeline.Destination{{Name: "archive", To: producer.Config{Stream: "orders"}, Cluster: archive}},
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	err = p.Run(context.Background(), func(ctx context.Context, d *superstream.Delivery, out *pipeline.Output) error {
+		customer, _ := d.Key()
+		for line := range bytes.Lines(d.Body) {
+			if err := out.Send(ctx, superstream.Message{Key: customer, Body: line}); err != nil {
+				return err
+			}
+		}
+		return out.SendTo(ctx, "archive", superstream.Message{Key: customer, Body: d.Body})
+	})
 	log.Print(err)
 }

@@ -22,12 +22,13 @@ func TestQuickstartStartsItsOwnBroker(t *testing.T) {
 func TestExamples(t *testing.T) {
 	for name, want := range map[string]string{
 		"quickstart": "-2: ", "parallel": "Concurrency 64: every key in order", "filter": "map[region-7:1000]", "grow": "-5\n", "postgres": "add up to 5000",
+		"chain": "each of 300 orders arrived once", "service": "202 Accepted\n1 stored", "state": "600 sales of 5 add up to 3000", "retry": "failed for good: declined\n",
 	} {
 		program := example(t, name)
 		t.Run(name, func(t *testing.T) {
 			e := streamtest.Shared(t)
 			env := []string{"WARREN_URL=" + e.Broker.URL(), "WARREN_AMQP_URL=" + e.Broker.AMQPURL()}
-			if name == "postgres" {
+			if name == "postgres" || name == "chain" {
 				url, stop, err := pgtest.Start(e.Ctx)
 				e.Must(err)
 				defer stop()

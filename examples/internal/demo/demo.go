@@ -62,6 +62,15 @@ func Scratch(run func(ctx context.Context, cluster *superstream.Cluster, stream 
 	})
 }
 
+// Another declares one more super stream, and returns the function that deletes it.
+func Another(ctx context.Context, cluster *superstream.Cluster, stream string, partitions int) (remove func(), err error) {
+	return func() {
+		if err := topology.Delete(context.WithoutCancel(ctx), cluster, stream); err != nil {
+			log.Print(err)
+		}
+	}, topology.Declare(ctx, cluster, topology.Spec{Name: stream, Partitions: partitions})
+}
+
 // Invoice is what the producer, consumer and group examples exchange.
 type Invoice struct {
 	Customer string `json:"customer"`
