@@ -46,13 +46,18 @@ func newRig(t *testing.T, traces trace.TracerProvider) *rig {
 	return r
 }
 
+// page is what Prometheus would fetch.
+func (r *rig) page() string {
+	page := httptest.NewRecorder()
+	promhttp.HandlerFor(r.registry, promhttp.HandlerOpts{}).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+	return page.Body.String()
+}
+
 // scrape sums the series of a metric that have all the labels, or gives -1 if
 // there is none.
 func (r *rig) scrape(name string, labels ...string) float64 {
-	page := httptest.NewRecorder()
-	promhttp.HandlerFor(r.registry, promhttp.HandlerOpts{}).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
 	sum := -1.0
-	for line := range strings.Lines(page.Body.String()) {
+	for line := range strings.Lines(r.page()) {
 		if strings.HasPrefix(line, name+"{") && !slices.ContainsFunc(labels, func(l string) bool { return !strings.Contains(line, l) }) {
 			value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndexByte(line, ' '):]), 64)
 			r.Must(err)

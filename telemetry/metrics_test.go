@@ -42,7 +42,7 @@ func TestAScrapeShowsLagRiseAndFall(t *testing.T) {
 	expect(-1)
 }
 
-// It ends by checking that every metric in the docs has been seen.
+// It ends by checking that every metric in the docs, the dashboard and the alerts has been seen.
 func TestMetricsFollowConfirmsReconnectsAndOwnership(t *testing.T) {
 	r := newRig(t, nil)
 	r.Declare("s", 2)
@@ -104,6 +104,7 @@ func TestMetricsFollowConfirmsReconnectsAndOwnership(t *testing.T) {
 	if len(names) < 10 {
 		t.Errorf("found %d metrics in the docs", len(names))
 	}
+	r.checkDashboardAndAlerts()
 }
 
 func TestAQueueClientsReconnectsAreCounted(t *testing.T) {

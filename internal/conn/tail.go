@@ -16,6 +16,11 @@ func (l *Lease) Peek(ctx context.Context, at wire.OffsetSpec) (chunk wire.Chunk,
 	return l.peek(ctx, at, func() error { return nil })
 }
 
+// PeekCommitted is Peek on the leader, which waits for a chunk that is not committed yet.
+func (l *Lease) PeekCommitted(ctx context.Context, at wire.OffsetSpec) (chunk wire.Chunk, ok bool, err error) {
+	return l.peek(ctx, at, func() error { return l.AwaitCommit(ctx) })
+}
+
 // peek subscribes with credit for one chunk, which the broker sends before it
 // answers the next request. If there is none, it looks again after settle.
 func (l *Lease) peek(ctx context.Context, at wire.OffsetSpec, settle func() error) (chunk wire.Chunk, ok bool, err error) {
@@ -65,7 +70,7 @@ func (p *Pool) Seek(ctx context.Context, stream string, at wire.OffsetSpec) (b B
 		if err != nil || stats.Last < 0 {
 			return err
 		}
-		b.Chunk, b.Found, err = l.peek(l.ctx, at, func() error { return l.AwaitCommit(l.ctx) })
+		b.Chunk, b.Found, err = l.PeekCommitted(l.ctx, at)
 		return err
 	})
 	if err == nil {

@@ -1,0 +1,150 @@
+package admin
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/wire"
+)
+
+// gauge follows one partition. Every message and every stored offset changes the
+// partition's statistics, so while those stay the same a look is one small request.
+type gauge struct {
+	name  string
+	lease *conn.Lease // on the leader; nil before the first look and after a failure
+
+	stats  wire.Stats
+	groups []string // those that now has
+	now    reading
+	before reading
+	err    error
+
+	stored   []string   // the groups that the management API has listed here
+	listedAt time.Time  // when it did
+	listedOn wire.Stats // and the statistics before that
+}
+
+// reading is what a look has found. Its time is zero if it failed.
+type reading struct {
+	at          time.Time
+	first, last int64
+	groups      map[string]Progress
+}
+
+// read looks at the partition, and at the groups' offsets in it.
+func (g *gauge) read(ctx context.Context, pool *conn.Pool, groups []string, ages bool) {
+	g.before = g.now
+	if g.lease != nil {
+		bound, cancel := g.lease.Bind(ctx)
+		g.err = g.readOn(bound, g.lease, groups, ages)
+		cancel()
+		if g.err == nil {
+			return
+		}
+		g.release()
+	}
+	g.now = reading{} // A new leader may have other offsets under the same statistics.
+	recovery := conn.Recovery{Pool: pool, Stream: g.name, Role: conn.Consuming, OnLeader: true}
+	g.lease, g.err = recovery.Attach(ctx, func(l *conn.Lease) error {
+		if err := l.Serving(); err != nil {
+			return err
+		}
+		return g.readOn(l.Context(), l, groups, ages)
+	})
+}
+
+// fail records a look that was not made.
+func (g *gauge) fail(err error) {
+	g.release()
+	g.now, g.err = reading{}, err
+}
+
+func (g *gauge) release() {
+	if g.lease != nil {
+		g.lease.Release()
+		g.lease = nil
+	}
+}
+
+func (g *gauge) readOn(ctx context.Context, l *conn.Lease, groups []string, ages bool) error {
+	stats, err := l.Stats(ctx, g.name)
+	if err != nil {
+		return err
+	}
+	if !g.now.at.IsZero() && stats == g.stats && slices.Equal(groups, g.groups) {
+		g.now.at = time.Now()
+		return nil
+	}
+	// The offsets come before the end, so that none is beyond it.
+	offsets, err := l.QueryOffsets(ctx, g.name, groups...)
+	if err != nil {
+		return err
+	}
+	next := reading{at: time.Now(), first: max(stats.First, 0), last: -1, groups: make(map[string]Progress, len(groups))}
+	if stats.Last >= 0 {
+		chunk, _, err := l.PeekCommitted(ctx, wire.OffsetSpec{Type: wire.OffsetLast})
+		if err != nil {
+			return err
+		}
+		next.last = chunk.End() - 1
+	}
+	for i, group := range groups {
+		p := Progress{Committed: -1, Stored: offsets[i].Found}
+		if p.Stored {
+			p.Committed = offsets[i].Offset
+		}
+		p.Lag = max(next.last-next.done(p), 0)
+		if ages && p.Lag > 0 {
+			p.Oldest, err = g.oldest(ctx, l, group, next.done(p))
+			if err != nil {
+				return err
+			}
+		}
+		next.groups[group] = p
+	}
+	g.stats, g.groups, g.now = stats, groups, next
+	return nil
+}
+
+// done is the last offset that a group will not read. What retention has removed counts.
+func (r reading) done(p Progress) int64 { return max(p.Committed, r.first-1) }
+
+// oldest is when the first message after an offset was stored.
+func (g *gauge) oldest(ctx context.Context, l *conn.Lease, group string, done int64) (time.Time, error) {
+	if was := g.now.groups[group]; !was.Oldest.IsZero() && g.now.done(was) == done {
+		return was.Oldest, nil
+	}
+	chunk, found, err := l.PeekCommitted(ctx, wire.OffsetSpec{Type: wire.OffsetAt, Value: done + 1})
+	if !found {
+		return time.Time{}, err
+	}
+	return time.UnixMilli(chunk.Timestamp), nil
+}
+
+// rate is nil unless the look before this one succeeded too.
+func (g *gauge) rate(from, to int64) *float64 {
+	if g.before.at.IsZero() || !g.now.at.After(g.before.at) {
+		return nil
+	}
+	return new(float64(max(to-from, 0)) / g.now.at.Sub(g.before.at).Seconds())
+}
+
+func (g *gauge) state() PartitionState {
+	if g.err != nil {
+		return PartitionState{Name: g.name, Last: -1, Err: g.err}
+	}
+	return PartitionState{Name: g.name, First: g.now.first, Last: g.now.last, Rate: g.rate(max(g.before.last, g.before.first-1), g.now.last)}
+}
+
+func (g *gauge) progress(group string) Progress {
+	p, ok := g.now.groups[group]
+	if !ok {
+		return Progress{Committed: -1}
+	}
+	if was, ok := g.before.groups[group]; ok { // What retention has removed meanwhile was not handled.
+		p.Rate = g.rate(g.before.done(was), g.before.done(p))
+	}
+	return p
+}
