@@ -26,5 +26,5 @@ func main() {
 }
 
 func commands(a *cli.App) []*cobra.Command {
-	return append(streams.Commands(a), queues.Command(a), shovels.Command(a))
+	return append(streams.Commands(a), queues.Command(a), shovels.Command(a), a.ContextCommand())
 }

@@ -40,6 +40,7 @@ func newShell(t *testing.T, b *brokertest.Broker) *shell {
 	t.Helper()
 	// Without a broker, a port that nothing can listen on stands in for the defaults.
 	sh := &shell{t: t, env: map[string]string{"WARREN_URL": "rabbitmq-stream://127.0.0.1:0", "WARREN_AMQP_URL": "amqp://127.0.0.1:0"}}
+	sh.env["WARREN_CONTEXTS_FILE"] = filepath.Join(t.TempDir(), "contexts.json")
 	if b != nil {
 		sh.env["WARREN_URL"], sh.env["WARREN_AMQP_URL"] = strings.Join(b.URLs(), ","), b.AMQPURL()
 	}

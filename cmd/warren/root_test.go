@@ -27,6 +27,9 @@ func TestEveryCommandHasAnExample(t *testing.T) {
 		cmd := all[0]
 		path := strings.Fields(cmd.CommandPath())
 		help := strings.Join(sh.ok("", append(path, "--help")...), "\n")
+		if listed, pointed := strings.Contains(help, "--tls-ca"), strings.Contains(help, `Run "warren --help"`); listed == pointed || listed != (len(path) == 0) {
+			t.Errorf("%s --help lists the connection flags, or does not point to them:\n%s", cmd.CommandPath(), help)
+		}
 		if !strings.Contains(help, "Examples:") || strings.Contains(help, "s3cret") {
 			t.Errorf("%s --help:\n%s", cmd.CommandPath(), help)
 		}

@@ -131,10 +131,18 @@ func TestTheReleasedFlagsRemain(t *testing.T) {
 	)
 	holds(t, "flags.txt", func(dir string) (lines []string) {
 		program := command(t, dir)
+		var shared string
 		for paths := []string{"warren"}; len(paths) > 0; paths = paths[1:] {
 			help := run(t, dir, nil, slices.Concat([]string{program}, strings.Fields(paths[0])[1:], []string{"--help"})...)
 			lines = append(lines, paths[0])
-			for _, m := range option.FindAllStringSubmatch(help, -1) {
+			if paths[0] == "warren" {
+				shared = help
+			}
+			options := help
+			if strings.Contains(help, `Run "warren --help"`) { // It takes the flags that are listed there.
+				options += shared
+			}
+			for _, m := range option.FindAllStringSubmatch(options, -1) {
 				name := paths[0] + " " + m[2]
 				lines = append(lines, name+map[bool]string{true: " VALUE"}[m[3] != ""])
 				if m[1] != "" {

@@ -97,14 +97,20 @@ func (a *App) root(commands []*cobra.Command) *cobra.Command {
   warren consume invoices --group billing`)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	a.bind(root.PersistentFlags())
+	_ = root.RegisterFlagCompletionFunc("context", a.completeContext)
+	root.SetUsageTemplate(strings.Replace(root.UsageTemplate(), "Global Flags:\n{{.InheritedFlags.FlagUsages | trimTrailingWhitespaces}}",
+		`Run "warren --help" for the connection and log flags, such as --url, --management-url and --context.`, 1))
 	root.AddCommand(commands...)
-	root.AddCommand(&cobra.Command{
+	version := &cobra.Command{
 		Use: "version", Short: "Print the version", Example: "  warren version", Args: Arguments(),
 		RunE: func(*cobra.Command, []string) error {
 			_, err := fmt.Fprintln(a.Stdout, root.Version)
 			return err
 		},
-	})
+	}
+	markOffline(root)
+	markOffline(version)
+	root.AddCommand(version)
 	root.Version = fmt.Sprintf("warren %s %s %s/%s", buildinfo.Version(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.SetIn(a.Stdin)
@@ -113,9 +119,16 @@ func (a *App) root(commands []*cobra.Command) *cobra.Command {
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {
 		completion.Example = "  source <(warren completion bash)"
+		walk(completion, markOffline)
 	}
 	return root
 }
+
+const offline = "offline"
+
+// markOffline is for a command that connects to nothing, so that it works whatever the
+// contexts file holds.
+func markOffline(cmd *cobra.Command) { cmd.Annotations = map[string]string{offline: "true"} }
 
 func walk(cmd *cobra.Command, visit func(*cobra.Command)) {
 	visit(cmd)
@@ -130,6 +143,9 @@ var flagNames = strings.NewReplacer(
 	"superstream.Config.TLS is set", "a --tls flag is given", "superstream.Config.ExternalAuth needs a client certificate in TLS", "--external-auth needs a client certificate in --tls-cert",
 	"superstream.Config.URLs", "--url", "consumer.Config.Group", "--group", "consumer.Config.Filter", "--filter", "consumer.Config.Stream", "NAME",
 	"consumer.Config.Partitions or StartAt", "--partition", "producer.Config.Name", "--name", "producer.Config.SubEntrySize", "--sub-entry-size",
+	"admin.Config.ManagementURL", "--management-url", "admin.Retention.MaxAge", "--max-age", "admin.MonitorConfig.Group", "--group",
+	"at least one of the flags in the group [group all] is required", "give --group or --all",
+	"at least one of the flags in the group [max-age max-bytes] is required", "give --max-age, --max-bytes or both",
 	"producer.Config.Stream", "NAME", "at least one of the flags in the group [partitions binding-keys plain] is required", "give --partitions, --binding-keys or --plain",
 )
 
@@ -147,6 +163,9 @@ func (a *App) Execute(ctx context.Context, commands []*cobra.Command, args []str
 		if run := cmd.RunE; run != nil {
 			cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 				a.Log, err = a.logger()
+				if err == nil && cmd.Annotations[offline] == "" {
+					err = a.loadContext()
+				}
 				if err != nil {
 					return err
 				}

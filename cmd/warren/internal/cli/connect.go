@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/warren/warren/superstream"
 )
@@ -14,11 +15,20 @@ func (a *App) StreamConfig() (superstream.Config, error) {
 		return superstream.Config{}, err
 	}
 	config, err := a.TLSConfig()
+	if a.httpsOnly(urls[0]) {
+		config = nil
+	}
 	cfg := superstream.Config{
 		URLs: urls, TLS: config, ExternalAuth: a.ExternalAuth, LoadBalancer: a.LoadBalancer, Name: "warren", Logger: a.Log,
 	}
 	a.Telemetry.Cluster(&cfg)
 	return cfg, err
+}
+
+// httpsOnly reports whether the TLS flags are for the management API alone.
+func (a *App) httpsOnly(streamURL string) bool {
+	management, _ := a.managementURL() // A command that uses it reports what is wrong with it.
+	return strings.HasPrefix(strings.ToLower(management), "https:") && strings.HasPrefix(strings.ToLower(streamURL), "rabbitmq-stream:")
 }
 
 // WithCluster connects, calls f and disconnects. A setting that the library

@@ -77,7 +77,9 @@ func (a *App) serveMetrics(ctx context.Context, address string) (stop func(), er
 	if err != nil {
 		return nil, err
 	}
-	provider := sdk.NewMeterProvider(sdk.WithReader(reader)) // it has no goroutine to stop
+	// It has no goroutine to stop. Its series are bounded by the partitions and groups, and
+	// those can be more than the default limit.
+	provider := sdk.NewMeterProvider(sdk.WithReader(reader), sdk.WithCardinalityLimit(0))
 	a.Meter = provider.Meter(buildinfo.Module + "/cmd/warren")
 	a.Telemetry, err = telemetry.New(telemetry.Config{MeterProvider: provider, TracerProvider: notraces.NewTracerProvider()})
 	if err != nil {

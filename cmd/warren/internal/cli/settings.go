@@ -31,17 +31,24 @@ const (
 // applied on use, so that --help never shows a password.
 type settings struct {
 	URLFlag, amqpURLFlag   string
+	managementURLFlag      string
+	contextFlag            string
 	passwordFile           string
 	tlsCA, tlsCert, tlsKey string
 	logLevel, logFormat    string
 	ExternalAuth           bool
 	LoadBalancer           bool
 	quiet                  bool
+
+	context      savedContext // the one in use, if any
+	contextNamed bool         // it was asked for, and is not just the current one
 }
 
 func (s *settings) bind(flags *pflag.FlagSet) {
 	flags.StringVar(&s.URLFlag, "url", "", "stream nodes, as comma-separated `URLS` (WARREN_URL; default "+defaultStreamURL+")")
 	flags.StringVar(&s.amqpURLFlag, "amqp-url", "", "AMQP 0-9-1 `URL` (WARREN_AMQP_URL; default "+defaultAMQPURL+")")
+	flags.StringVar(&s.managementURLFlag, "management-url", "", "the management API's `URL`, such as http://guest:guest@localhost:15672, for listings (WARREN_MANAGEMENT_URL)")
+	flags.StringVar(&s.contextFlag, "context", "", "take the connection settings from context `NAME` (WARREN_CONTEXT; default: the current one)")
 	flags.StringVar(&s.passwordFile, "password-file", "", "`FILE` whose password replaces the URL's (WARREN_PASSWORD_FILE, or WARREN_PASSWORD itself)")
 	flags.StringVar(&s.tlsCA, "tls-ca", "", "PEM `FILE` of the authorities to trust (WARREN_TLS_CA; default: the system's)")
 	flags.StringVar(&s.tlsCert, "tls-cert", "", "PEM `FILE` of a client certificate (WARREN_TLS_CERT)")
@@ -72,26 +79,39 @@ func (a *App) logger() (*slog.Logger, error) {
 
 // streamURLs returns the stream nodes' URLs, with the password applied.
 func (a *App) streamURLs() ([]string, error) {
-	return a.resolveURLs("--url (or WARREN_URL)", cmp.Or(a.URLFlag, a.Getenv("WARREN_URL"), defaultStreamURL),
+	return a.resolveURLs("--url (or WARREN_URL)", cmp.Or(a.URLFlag, a.variable("WARREN_URL"), defaultStreamURL),
 		"rabbitmq-stream", "rabbitmq-stream+tls")
 }
 
 // amqpURLs returns the AMQP URLs, with the password applied. A config file's
 // URL, if any, ranks below the flag and above the environment.
 func (a *App) amqpURLs(configured string) ([]string, error) {
-	return a.resolveURLs("--amqp-url (or WARREN_AMQP_URL)", cmp.Or(a.amqpURLFlag, configured, a.Getenv("WARREN_AMQP_URL"), defaultAMQPURL),
+	return a.resolveURLs("--amqp-url (or WARREN_AMQP_URL)", cmp.Or(a.amqpURLFlag, configured, a.variable("WARREN_AMQP_URL"), defaultAMQPURL),
 		"amqp", "amqps")
+}
+
+// AMQPURL returns the first of the AMQP URLs, with the password applied.
+func (a *App) AMQPURL() (string, error) {
+	urls, err := a.amqpURLs("")
+	if err != nil {
+		return "", err
+	}
+	return urls[0], nil
 }
 
 // urlStart finds the commas that separate URLs: a password may hold others.
 var urlStart = regexp.MustCompile(`\s*,\s*([a-zA-Z][a-zA-Z0-9+-]*://)`)
 
+func splitURLs(list string) []string {
+	return strings.Split(urlStart.ReplaceAllString(strings.Trim(list, ", \t\r\n"), "\n$1"), "\n")
+}
+
 func (a *App) resolveURLs(setting, list string, schemes ...string) ([]string, error) {
-	password, replace, err := a.Password()
+	password, replace, err := a.passwordFor(list)
 	if err != nil {
 		return nil, err
 	}
-	urls := strings.Split(urlStart.ReplaceAllString(strings.Trim(list, ", \t\r\n"), "\n$1"), "\n")
+	urls := splitURLs(list)
 	for i, text := range urls {
 		// The parser's own errors quote the URL, password and all.
 		u, err := url.Parse(text)
@@ -110,6 +130,19 @@ func (a *App) resolveURLs(setting, list string, schemes ...string) ([]string, er
 	return urls, nil
 }
 
+// passwordFor is Password for a list of URLs. A context's own password, in a file or in
+// the URL, goes to its own URLs only, and there it ranks above the environment's.
+func (a *App) passwordFor(list string) (password string, given bool, err error) {
+	switch {
+	case a.passwordFile != "" || !a.context.owns(list):
+	case a.context.PasswordFile != "":
+		return readPassword(a.context.PasswordFile)
+	case urlPassword.MatchString(list):
+		return "", false, nil
+	}
+	return a.Password()
+}
+
 // Password returns the one that a file or the environment gives in place of a URL's.
 func (a *App) Password() (password string, given bool, err error) {
 	file := cmp.Or(a.passwordFile, a.Getenv("WARREN_PASSWORD_FILE"))
@@ -117,6 +150,10 @@ func (a *App) Password() (password string, given bool, err error) {
 		password = a.Getenv("WARREN_PASSWORD")
 		return password, password != "", nil
 	}
+	return readPassword(file)
+}
+
+func readPassword(file string) (password string, given bool, err error) {
 	text, err := ReadText(file)
 	if err != nil {
 		return "", false, Usagef("--password-file: %w", err)
@@ -129,11 +166,14 @@ func (a *App) Password() (password string, given bool, err error) {
 	return filled[0], true, nil
 }
 
+func (a *App) tlsFiles() (ca, cert, key string) {
+	cert = cmp.Or(a.tlsCert, a.variable("WARREN_TLS_CERT"))
+	return cmp.Or(a.tlsCA, a.variable("WARREN_TLS_CA")), cert, cmp.Or(a.tlsKey, a.variable("WARREN_TLS_KEY"), cert)
+}
+
 // TLSConfig returns the TLS settings, or nil if none was given.
 func (a *App) TLSConfig() (*tls.Config, error) {
-	ca := cmp.Or(a.tlsCA, a.Getenv("WARREN_TLS_CA"))
-	cert := cmp.Or(a.tlsCert, a.Getenv("WARREN_TLS_CERT"))
-	key := cmp.Or(a.tlsKey, a.Getenv("WARREN_TLS_KEY"), cert)
+	ca, cert, key := a.tlsFiles()
 	if ca == "" && key == "" {
 		return nil, nil
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"regexp"
@@ -41,6 +42,31 @@ func (s *ByteSize) String() string { return strconv.FormatInt(int64(*s), 10) }
 
 // Type names the value in the help.
 func (*ByteSize) Type() string { return "SIZE" }
+
+// Bytes writes a size exactly, in the largest unit that allows it.
+func Bytes(n int64) string {
+	text := strconv.FormatInt(n, 10) + "B"
+	for i, name := range []string{"K", "M", "G", "T"} {
+		if unit := int64(math.Pow(1000, float64(i+1))); n%unit == 0 {
+			text = strconv.FormatInt(n/unit, 10) + name + "B"
+		} else if unit := int64(1) << (10 * (i + 1)); n%unit == 0 {
+			text = strconv.FormatInt(n/unit, 10) + name + "iB"
+		}
+	}
+	return text
+}
+
+// Duration writes whole seconds as a Span reads them, such as 7d or 1h30m.
+func Duration(d time.Duration) string {
+	var text string
+	for i, unit := range []time.Duration{24 * time.Hour, time.Hour, time.Minute, time.Second} {
+		if d >= unit {
+			text += strconv.FormatInt(int64(d/unit), 10) + "dhms"[i:i+1]
+			d %= unit
+		}
+	}
+	return cmp.Or(text, "0s")
+}
 
 // Span is a positive duration, which may start with days: 90s, 24h, 7d, 1d12h.
 type Span time.Duration

@@ -65,7 +65,7 @@ Without --listen it exits once every shovel has ended: with 1 if any was termina
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.config, "config", "", "YAML or JSON `FILE` of static shovels")
+	flags.StringVar(&f.config, "config", "", "YAML or JSON `FILE` of static shovels, or a broker's exported definitions")
 	flags.StringVar(&f.state, "state", "", "`FILE` that keeps the dynamic shovels, with their passwords, across restarts")
 	flags.StringVar(&f.listen, "listen", "", "serve the Shovel plugin's HTTP routes at `ADDR`; any but a loopback one needs a user and a password")
 	flags.StringVar(&f.user, "listen-user", "", "the listener's `USER` (WARREN_LISTEN_USER)")
@@ -166,10 +166,17 @@ func (a *app) readShovels(path string) (map[string]shovel.Definition, error) {
 	if path == "" {
 		return nil, nil
 	}
+	text, err := cli.ReadText(path)
+	if err != nil {
+		return nil, cli.Usage(err)
+	}
+	if isExport(text) {
+		return a.readExport(path, text)
+	}
 	var file struct {
 		Shovels map[string]shovel.Definition `json:"shovels"`
 	}
-	err := a.ReadConfig(path, func(root *config.Node) error {
+	err = a.ReadConfig(path, func(root *config.Node) error {
 		if err := root.Decode(&file); err != nil {
 			return err
 		} else if root.Member("shovels") == nil {
@@ -184,6 +191,25 @@ func (a *app) readShovels(path string) (map[string]shovel.Definition, error) {
 		return nil
 	})
 	return file.Shovels, err
+}
+
+// isExport reports whether a file is a broker's exported definitions. What is wrong with one
+// that does not parse is reported when it is read as a config file.
+func isExport(text []byte) bool {
+	root, err := config.Parse(text, nil)
+	return err == nil && root.Member("shovels") == nil && cmp.Or(root.Member("parameters"), root.Member("rabbit_version")) != nil
+}
+
+func (a *app) readExport(path string, text []byte) (map[string]shovel.Definition, error) {
+	local, err := a.AMQPURL()
+	if err != nil {
+		return nil, err
+	}
+	definitions, err := shovel.ParseExport(text, local)
+	if err != nil {
+		return nil, cli.Usagef("%s: %w", path, err)
+	}
+	return definitions, nil
 }
 
 // shovelOptions gives the global TLS flags to every end whose URI asks for TLS.

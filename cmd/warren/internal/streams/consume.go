@@ -19,6 +19,9 @@ func (a *app) consumeCommand() *cobra.Command {
 	var (
 		cfg    = consumer.Config{ReuseBuffers: true, BatchSize: 4096}
 		asJSON bool
+		tail   int64
+		until  end
+		key    string
 	)
 	cmd := &cobra.Command{
 		Use:   "consume NAME",
@@ -27,7 +30,8 @@ func (a *app) consumeCommand() *cobra.Command {
 In a group, a line is written before its offset is committed, and the next run goes on from there.`,
 		Example: `  warren consume invoices --until-end
   warren consume invoices --group billing --json
-  warren consume invoices --from 15m --max 10`,
+  warren consume invoices --from 1h --until 15m --key acme
+  warren consume invoices --tail 10 --until-end`,
 		Args: cli.Arguments("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch given := cmd.Flags().Changed; {
@@ -35,6 +39,15 @@ In a group, a line is written before its offset is committed, and the next run g
 				return cli.Usagef("--group is empty")
 			case given("max") && cfg.MaxMessages < 1:
 				return cli.Usagef("--max is %d; use 1 or more", cfg.MaxMessages)
+			case tail < 0:
+				return cli.Usagef("--tail is %d; use 0 or more", tail)
+			case until.ahead() && cfg.Group != "":
+				return cli.Usagef("--until is in the future, and a group would commit past it: run this after that time, or without --group")
+			case given("tail"):
+				cfg.Start = consumer.Tail(tail)
+			}
+			if cmd.Flags().Changed("key") {
+				cfg.Match = hasKey(key)
 			}
 			p := &linePrinter{out: a.Output(), format: appendBody}
 			if asJSON {
@@ -42,22 +55,34 @@ In a group, a line is written before its offset is committed, and the next run g
 			}
 			cfg.Stream = args[0]
 			ctx := cmd.Context()
-			return cli.UnlessStopped(ctx, a.WithCluster(ctx, func(cluster *superstream.Cluster) error { return a.consume(ctx, cluster, cfg, p) }))
+			return cli.UnlessStopped(ctx, a.WithCluster(ctx, func(cluster *superstream.Cluster) error { return a.consume(ctx, cluster, cfg, until, p) }))
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&cfg.Group, "group", "", "share the partitions with the members of `GROUP`, and keep its offsets")
 	flags.Var((*position)(&cfg.Start), "from", "first, last, next, an offset, an RFC 3339 time, or a duration ago; a group's stored offset wins")
 	flags.BoolVar(&cfg.StopAtEnd, "until-end", false, "stop after the messages that existed at the start")
+	flags.Int64Var(&tail, "tail", 0, "start at each partition's last `N` messages")
+	flags.Var(&until, "until", "stop after the messages at an offset, an RFC 3339 time, or a duration ago")
+	flags.StringVar(&key, "key", "", "print only messages with this `KEY`")
+	bindBadMessage(cmd, &cfg.OnFailure, "bytes that are not AMQP 1.0")
 	flags.Int64Var(&cfg.MaxMessages, "max", 0, "stop after `N` messages")
 	flags.BoolVar(&asJSON, "json", false, "print a JSON object with the partition, offset, timestamp, key, body and properties")
 	flags.StringArrayVar(&cfg.Partitions, "partition", nil, "read only partition `P`, such as invoices-0 or 0; may be repeated")
 	flags.StringArrayVar(&cfg.Filter, "filter", nil, "print only messages with this filter `VALUE`; may be repeated")
+	cmd.MarkFlagsMutuallyExclusive("from", "tail")
 	_ = cmd.RegisterFlagCompletionFunc("from", cobra.FixedCompletions([]string{"first", "last", "next"}, cobra.ShellCompDirectiveNoFileComp))
 	return a.Monitored(cmd)
 }
 
-func (a *app) consume(ctx context.Context, cluster *superstream.Cluster, cfg consumer.Config, p *linePrinter) error {
+func hasKey(want string) func(*superstream.Delivery) bool {
+	return func(d *superstream.Delivery) bool {
+		key, ok := d.Key()
+		return ok && key == want
+	}
+}
+
+func (a *app) consume(ctx context.Context, cluster *superstream.Cluster, cfg consumer.Config, until end, p *linePrinter) error {
 	if err := completePartitions(ctx, cluster, &cfg); err != nil {
 		return err
 	}
@@ -68,6 +93,7 @@ func (a *app) consume(ctx context.Context, cluster *superstream.Cluster, cfg con
 		cfg.OnRevoked = a.logOwnership("partition revoked")
 		defer a.Telemetry.ObserveLag(cluster, cfg)()
 	}
+	follow := until.limit(&cfg)
 	a.Telemetry.Consumer(&cfg)
 	c, err := consumer.New(cluster, cfg)
 	if err != nil {
@@ -77,7 +103,11 @@ func (a *app) consume(ctx context.Context, cluster *superstream.Cluster, cfg con
 	if !a.Output().Terminal { // where the two would be mixed
 		defer a.Progress("printed", p.printed.Load)()
 	}
-	return c.RunBatch(ctx, p.print)
+	run := func(ctx context.Context) error { return p.run(ctx, c) }
+	if follow {
+		return until.follow(ctx, cluster, c, run)
+	}
+	return run(ctx)
 }
 
 func (a *app) logOwnership(change string) func(context.Context, superstream.PartitionEvent) {
@@ -108,12 +138,32 @@ type linePrinter struct {
 	format  format
 	buffers sync.Pool // of *[]byte
 	printed atomic.Int64
+	failure atomic.Pointer[error] // the first
 
 	mu  sync.Mutex
 	out io.Writer
 }
 
-func (p *linePrinter) print(_ context.Context, batch []superstream.Delivery) error {
+// run prints until the consumer stops. A failure to print is no message's fault, so it
+// is marked as the kind of error that no policy skips.
+func (p *linePrinter) run(ctx context.Context, c *consumer.Consumer) error {
+	err := c.RunBatch(ctx, func(_ context.Context, batch []superstream.Delivery) error {
+		if err := p.print(batch); err != nil {
+			p.failure.CompareAndSwap(nil, &err)
+			return superstream.ErrConfig
+		}
+		return nil
+	})
+	switch failure := p.failure.Load(); {
+	case failure != nil:
+		return *failure
+	case errors.Is(err, superstream.ErrMalformed):
+		return fmt.Errorf("%w; --on-bad-message skip reads past it", err)
+	}
+	return err
+}
+
+func (p *linePrinter) print(batch []superstream.Delivery) error {
 	buf, _ := p.buffers.Get().(*[]byte)
 	if buf == nil {
 		buf = new([]byte)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/warren/warren/admin"
 	"github.com/warren/warren/cmd/warren/internal/cli"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -24,9 +25,10 @@ func (a *app) topologyGrow() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "grow NAME (--partitions N | --binding-keys a,b,c,d)",
 		Short: "Add partitions to a super stream that is in use",
-		Long: `Add partitions to a super stream, and print their names. Give the whole stream as it is to be, with the
-retention that it was created with. Running producers and consumers pick the partitions up. It is safe to
-run again after an interruption. It uses --amqp-url too, since the stream protocol cannot bind.
+		Long: `Add partitions to a super stream, and print their names. Give the whole stream as it is to be. Without
+--management-url, repeat the retention flags that created it. Running producers and consumers pick the
+partitions up. It is safe to run again after an interruption. It uses --amqp-url too, since the
+stream protocol cannot bind.
 
 ` + growthWarning,
 		Example: "  warren topology grow invoices --partitions 6 --max-age 7d",
@@ -40,11 +42,17 @@ run again after an interruption. It uses --amqp-url too, since the stream protoc
 			if err != nil {
 				return cli.Usage(err)
 			}
-			return a.WithCluster(cmd.Context(), func(cluster *superstream.Cluster) error {
+			return a.WithAdmin(cmd.Context(), func(cluster *superstream.Cluster, client *admin.Client) error {
+				if err := a.inheritSettings(cmd.Context(), client, &spec); err != nil {
+					return err
+				}
 				added, err := grow.Partitions(cmd.Context(), cluster, amqp, spec)
+				if err == nil {
+					err = a.extendRetention(cmd.Context(), client, spec.Name)
+				}
 				switch {
 				case errors.Is(err, topology.ErrMismatch):
-					return fmt.Errorf("%w\nGive grow the flags that created the stream, such as --max-age and --max-bytes, with more partitions", err)
+					return fmt.Errorf("%w\nGive grow the flags that created the stream, such as --max-age and --max-bytes, with more partitions; or --management-url, by which it reads them", err)
 				case err != nil:
 					return err
 				case len(added) == 0:

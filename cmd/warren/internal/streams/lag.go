@@ -1,61 +1,66 @@
 package streams
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"math"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/warren/warren/admin"
 	"github.com/warren/warren/cmd/warren/internal/cli"
-	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/superstream"
 )
 
-// lagInfo is a line of lag --json.
-type lagInfo struct {
-	Partition string `json:"partition"`
-	Lag       int64  `json:"lag"`
-	Committed *int64 `json:"committed_offset"`
-	Last      *int64 `json:"last_offset"`
-	// With --watch, from the second look on.
-	Incoming *float64 `json:"incoming_per_second,omitempty"`
-	Outgoing *float64 `json:"outgoing_per_second,omitempty"`
-}
-
-// look is a group's lag at one moment.
-type look struct {
-	at   time.Time
-	lags []consumer.PartitionLag
-}
+const defaultInterval = 2 * time.Second
 
 // lagView is a run of warren lag.
 type lagView struct {
-	cfg           consumer.Config
-	asJSON, watch bool
-	interval      time.Duration
+	cfg                admin.MonitorConfig
+	all, asJSON, watch bool
+	interval           time.Duration
+	maxLag             *int64 // nil for no limit
+	maxAge             time.Duration
 }
 
 func (a *app) lagCommand() *cobra.Command {
-	v := lagView{interval: 2 * time.Second}
+	var (
+		v      = lagView{interval: defaultInterval}
+		maxLag int64
+	)
 	cmd := &cobra.Command{
-		Use:     "lag NAME --group G",
-		Short:   "Show how far a group is behind",
-		Long:    "Show how far a group is behind. One that has handled everything shows 0; other values are upper bounds.",
-		Example: "  warren lag invoices --group billing\n  warren lag invoices --group billing --watch",
-		Args:    cli.Arguments("NAME"),
+		Use:   "lag [NAME] (--group G | --all)",
+		Short: "Show how far a group is behind",
+		Long: `Show how far a group is behind. One that has handled everything shows 0; other values are upper bounds.
+A group with no stored offset is behind by the whole stream.`,
+		Example: `  warren lag invoices --group billing --watch
+  warren lag invoices --group billing --max-age 30s --max-lag 10000   # exits 1 past either
+  warren lag --all --watch --metrics-listen 127.0.0.1:9464            # an exporter for every group`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if v.all {
+				return cli.Arguments("[NAME]")(cmd, args)
+			}
+			return cli.Arguments("NAME")(cmd, args)
+		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch given := cmd.Flags().Changed; {
-			case v.cfg.Group == "":
+			case !v.all && v.cfg.Group == "":
 				return cli.Usagef("--group is empty")
 			case !v.watch && (given("interval") || given("metrics-listen")):
 				return cli.Usagef("--interval and --metrics-listen need --watch")
+			case maxLag < 0:
+				return cli.Usagef("--max-lag is %d; use 0 or more", maxLag)
+			case given("max-lag"):
+				v.maxLag = &maxLag
 			}
-			v.cfg.Stream = args[0]
+			if err := a.NeedManagement("list groups for --all"); v.all && err != nil {
+				return err
+			}
+			v.cfg.Stream, v.cfg.Ages = cmp.Or(args...), v.maxAge > 0
 			ctx := cmd.Context()
-			err := a.WithCluster(ctx, func(cluster *superstream.Cluster) error { return a.lag(ctx, cluster, v) })
+			err := a.WithAdmin(ctx, func(_ *superstream.Cluster, client *admin.Client) error { return a.lag(ctx, client, v) })
 			if v.watch {
 				return cli.UnlessStopped(ctx, err)
 			}
@@ -64,111 +69,68 @@ func (a *app) lagCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&v.cfg.Group, "group", "", "the `GROUP`")
+	flags.BoolVar(&v.all, "all", false, "every group of NAME, or of every stream; needs --management-url")
+	flags.Int64Var(&maxLag, "max-lag", 0, "exit 1 if a group's total lag is over `N`")
+	flags.Var((*cli.Span)(&v.maxAge), "max-age", "exit 1 if an unread message is older than this")
 	flags.BoolVar(&v.asJSON, "json", false, "print a JSON object for each partition")
 	flags.BoolVar(&v.watch, "watch", false, "keep looking, and show rates too")
 	flags.Var((*cli.Span)(&v.interval), "interval", "time between looks")
-	_ = cmd.MarkFlagRequired("group")
+	cmd.MarkFlagsOneRequired("group", "all")
+	cmd.MarkFlagsMutuallyExclusive("group", "all")
 	return a.Monitored(cmd)
 }
 
-func (a *app) lag(ctx context.Context, cluster *superstream.Cluster, v lagView) error {
-	defer a.Telemetry.ObserveLag(cluster, v.cfg)()
-	tick := time.NewTicker(v.interval)
-	defer tick.Stop()
-	for before := (look{}); ; {
-		lags, err := consumer.Lag(ctx, cluster, v.cfg)
-		a.Healthy(func() error { return err })
-		switch {
-		case err == nil:
-			now := look{time.Now(), lags}
-			if before.lags == nil && !slices.ContainsFunc(lags, func(l consumer.PartitionLag) bool { return l.Stored }) {
-				a.Notef("group %s has stored no offset on %s", v.cfg.Group, v.cfg.Stream)
-			}
-			if err := a.showLag(v, before, now); err != nil || !v.watch {
-				return err
-			}
-			before = now
-		case v.watch && ctx.Err() == nil && superstream.Retryable(err):
-			a.Log.Warn("cannot read the lag just now", "error", err)
-		default:
+func (a *app) lag(ctx context.Context, client *admin.Client, v lagView) error {
+	m, err := client.Monitor(v.cfg)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	first := true
+	show := func(l look) error {
+		if first && !v.all && unreadable(l.streams...) == nil && !hasOffsets(l.streams[0].Groups[0]) {
+			a.Notef("group %s has stored no offset on %s", cli.Safe(v.cfg.Group), cli.Safe(v.cfg.Stream))
+		}
+		first = false
+		groups := lagsOf(l, v)
+		if err := a.showLag(v, l.at, groups); err != nil {
 			return err
 		}
-		select {
-		case <-tick.C:
-		case <-ctx.Done():
+		return v.judge(groups)
+	}
+	if !v.watch {
+		streams, err := m.Look(ctx)
+		if err != nil {
+			return err
+		}
+		return errors.Join(show(look{at: time.Now(), streams: streams}), unreadable(streams...))
+	}
+	defer a.Telemetry.ObserveMonitor(m)()
+	return watch(ctx, m, v.interval, func(l look) error {
+		trouble := cmp.Or(l.err, unreadable(l.streams...))
+		a.Healthy(func() error { return trouble })
+		if trouble != nil && !v.all && !superstream.Retryable(trouble) {
+			return trouble
+		}
+		if trouble != nil {
+			a.Log.Warn("cannot read the lag just now", "error", trouble)
+		}
+		if l.err != nil {
 			return nil
 		}
-	}
+		return show(l)
+	})
 }
 
-// since describes each partition, with its rates if the earlier look had it.
-func (now look) since(before look) []lagInfo {
-	rate := func(from, to int64) *float64 {
-		return new(math.Round(10*float64(max(to-from, 0))/now.at.Sub(before.at).Seconds()) / 10)
-	}
-	// What retention has removed was not handled.
-	done := func(l consumer.PartitionLag, first int64) int64 { return max(l.Committed, first-1) }
-	infos := make([]lagInfo, len(now.lags))
-	for i, l := range now.lags {
-		info := lagInfo{Partition: l.Partition, Lag: l.Lag}
-		if l.Stored {
-			info.Committed = &l.Committed
+// judge fails if a group is past a threshold.
+func (v lagView) judge(groups []groupLag) (err error) {
+	for _, g := range groups {
+		if v.maxLag != nil && g.total.Lag > *v.maxLag {
+			err = errors.Join(err, fmt.Errorf("group %q is %s behind on %q, which is over --max-lag %d", g.group, cli.Commas(g.total.Lag), g.stream, *v.maxLag))
 		}
-		if l.Last >= 0 {
-			info.Last = &l.Last
+		if age := g.total.age(); v.maxAge > 0 && age > v.maxAge {
+			err = errors.Join(err, fmt.Errorf("group %q has an unread message on %q that is %v old, which is over --max-age %v", g.group, g.stream, age.Round(time.Millisecond), v.maxAge))
 		}
-		if j := slices.IndexFunc(before.lags, func(b consumer.PartitionLag) bool { return b.Partition == l.Partition }); j >= 0 {
-			was := before.lags[j]
-			info.Incoming, info.Outgoing = rate(max(was.Last, was.First-1), l.Last), rate(done(was, was.First), done(l, was.First))
-		}
-		infos[i] = info
 	}
-	return infos
-}
-
-func (a *app) showLag(v lagView, before, now look) error {
-	infos, out := now.since(before), a.Output()
-	if v.asJSON {
-		return cli.WriteJSONLines(out, infos)
-	}
-	text := cli.Table(lagRows(infos, v.watch))
-	if v.watch {
-		text = fmt.Appendf(nil, "%s on %s at %s\n%s\n", cli.Safe(v.cfg.Group), cli.Safe(v.cfg.Stream), now.at.Format(time.TimeOnly), text)
-		out.Clear()
-	}
-	_, err := out.Write(text)
 	return err
-}
-
-func lagRows(infos []lagInfo, rates bool) [][]string {
-	add := func(sum, rate *float64) *float64 {
-		switch {
-		case rate == nil:
-			return sum
-		case sum == nil:
-			return rate
-		}
-		return new(*sum + *rate)
-	}
-	total := lagInfo{Partition: "total"}
-	for _, info := range infos {
-		total.Lag += info.Lag
-		total.Incoming, total.Outgoing = add(total.Incoming, info.Incoming), add(total.Outgoing, info.Outgoing)
-	}
-	rows := [][]string{{"PARTITION", "COMMITTED", "LAST", "LAG"}}
-	if rates {
-		rows[0] = append(rows[0], "IN/S", "OUT/S")
-	}
-	for _, info := range append(slices.Clip(infos), total) {
-		row := []string{info.Partition, offsetCell(info.Committed), offsetCell(info.Last), offsetCell(&info.Lag), rateCell(info.Incoming), rateCell(info.Outgoing)}
-		rows = append(rows, row[:len(rows[0])])
-	}
-	return rows
-}
-
-func rateCell(rate *float64) string {
-	if rate == nil {
-		return ""
-	}
-	return fmt.Sprintf("%.1f", *rate)
 }

@@ -1,6 +1,9 @@
 package streams
 
 import (
+	"context"
+	"fmt"
+
 	"github.com/spf13/cobra"
 
 	"github.com/warren/warren/cmd/warren/internal/cli"
@@ -22,15 +25,15 @@ type resetInfo struct {
 
 func (a *app) offsetsReset() *cobra.Command {
 	var (
-		cfg            consumer.Config
-		to             consumer.Position
-		dryRun, asJSON bool
+		cfg                   consumer.Config
+		to                    consumer.Position
+		dryRun, force, asJSON bool
 	)
 	cmd := &cobra.Command{
 		Use:   "reset NAME --group G --to POSITION",
 		Short: "Set where a group goes on",
 		Long: `Set where a group goes on: first replays everything, last skips all that is stored, and an offset or
-a time starts at that message. Stop the group's members first, or their next commit undoes it.`,
+a time starts at that message. It refuses while the group has members, whose next commit would undo it.`,
 		Example: `  warren offsets reset invoices --group billing --to 2026-01-31T09:00:00Z --dry-run
   warren offsets reset invoices --group billing --to 1200 --partition invoices-0`,
 		Args: cli.Arguments("NAME"),
@@ -47,6 +50,11 @@ a time starts at that message. Stop the group's members first, or their next com
 				if err := completePartitions(ctx, cluster, &cfg); err != nil {
 					return err
 				}
+				if !force && !dryRun {
+					if err := checkStopped(ctx, cluster, cfg); err != nil {
+						return err
+					}
+				}
 				changes, err := reset(ctx, cluster, cfg, to)
 				if err != nil {
 					return err
@@ -62,10 +70,19 @@ a time starts at that message. Stop the group's members first, or their next com
 	flags.Lookup("to").DefValue = "" // it has none
 	flags.StringArrayVar(&cfg.Partitions, "partition", nil, "reset only partition `P`, such as invoices-0 or 0; may be repeated")
 	flags.BoolVar(&dryRun, "dry-run", false, "print what would change, and change nothing")
+	flags.BoolVar(&force, "force", false, "reset even if the group has members")
 	flags.BoolVar(&asJSON, "json", false, "print a JSON object for each partition")
 	_, _ = cmd.MarkFlagRequired("group"), cmd.MarkFlagRequired("to")
 	_ = cmd.RegisterFlagCompletionFunc("to", cobra.FixedCompletions([]string{"first", "last"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
+}
+
+func checkStopped(ctx context.Context, cluster *superstream.Cluster, cfg consumer.Config) error {
+	running, err := consumer.HasMembers(ctx, cluster, cfg)
+	if running {
+		return fmt.Errorf("group %q has members on %q, whose next commit would undo a reset, so nothing is changed: stop them first, or give --force", cfg.Group, cfg.Stream)
+	}
+	return err
 }
 
 func (a *app) showChanges(changes []consumer.OffsetChange, asJSON bool) error {

@@ -26,6 +26,8 @@ type printedMessage struct {
 	Body       *string            `json:"body,omitempty"`
 	BodyBase64 []byte             `json:"body_base64,omitempty"`
 	Properties *printedProperties `json:"properties,omitempty"`
+	// ExactProperties are the properties in AMQP 1.0, where JSON has no way to say their types.
+	ExactProperties []byte `json:"properties_base64,omitempty"`
 	// If the properties do not decode, these stand in, so that nothing stops or is lost.
 	PropertiesError string `json:"properties_error,omitempty"`
 	Raw             []byte `json:"raw_base64,omitempty"`
@@ -40,9 +42,21 @@ func appendJSON(dst []byte, d *superstream.Delivery) ([]byte, error) {
 	if p, err := d.Properties(); err != nil {
 		m.PropertiesError, m.Raw = err.Error(), d.Raw
 	} else if !reflect.ValueOf(p).Elem().IsZero() {
-		m.Properties = printable(p)
+		m.Properties, m.ExactProperties = printable(p), exactForm(p)
 	}
 	return codec.JSON[*printedMessage]().Append(dst, m)
+}
+
+// exactForm encodes properties that would not be read back from JSON as they are.
+func exactForm(p *superstream.Properties) []byte {
+	if survivesJSON(p) {
+		return nil
+	}
+	d, err := superstream.NewDelivery("", 0, superstream.Message{Properties: p})
+	if err != nil { // What cannot be sent cannot be restored either, but is still printed.
+		return nil
+	}
+	return d.Raw
 }
 
 func textOrBytes(data []byte) (*string, []byte) {

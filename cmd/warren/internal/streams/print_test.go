@@ -3,12 +3,15 @@ package streams
 import (
 	"encoding/json"
 	"math"
+	"regexp"
 	"testing"
 	"time"
 
 	"github.com/warren/warren/internal/amqp10"
 	"github.com/warren/warren/superstream"
 )
+
+var exactField = regexp.MustCompile(`,"properties_base64":"[^"]*"`)
 
 func TestJSONLine(t *testing.T) {
 	at := time.Date(2026, 12, 25, 11, 0, 0, 123e6, time.FixedZone("", 3600))
@@ -42,6 +45,7 @@ func TestJSONLine(t *testing.T) {
 			t.Fatal(err)
 		}
 		got, err := appendJSON(nil, &superstream.Delivery{Partition: "s-0", Offset: 7, Timestamp: at, Body: []byte(c.body), Raw: raw})
+		got = exactField.ReplaceAll(got, nil)
 		if string(got) != start+c.want || !json.Valid(got) {
 			t.Errorf("got %s, %v\nwant %s", got, err, start+c.want)
 		}

@@ -2,9 +2,12 @@ package streams
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"strings"
 	"sync/atomic"
 	"time"
 	"unicode/utf8"
@@ -21,6 +24,8 @@ import (
 type production struct {
 	cfg         producer.Config
 	keyer       cli.Keyer // nil: no keys
+	fromJSON    bool      // the lines are those of consume --json
+	headers     map[string]any
 	filterValue string
 	skipped     atomic.Int64
 }
@@ -29,6 +34,7 @@ func (a *app) produceCommand() *cobra.Command {
 	var (
 		p                              production
 		separator, field, key, routing string
+		headers                        []string
 	)
 	cmd := &cobra.Command{
 		Use:   "produce NAME [FILE]",
@@ -37,7 +43,8 @@ func (a *app) produceCommand() *cobra.Command {
 It exits 0 only when all are confirmed. Messages without a key are spread evenly.`,
 		Example: `  warren produce invoices invoices.jsonl --key-field customer.id
   echo 'acme:hello' | warren produce invoices --key-separator :
-  warren produce invoices export.jsonl --key-field id --name nightly   # safe to run again`,
+  warren produce invoices export.jsonl --key-field id --name nightly   # safe to run again
+  warren produce invoices backup.jsonl --json   # what consume --json printed`,
 		Args: cli.Arguments("NAME", "[FILE]"),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			switch given := cmd.Flags().Changed; {
@@ -48,6 +55,14 @@ It exits 0 only when all are confirmed. Messages without a key are spread evenly
 			case given("key"):
 				p.keyer = func(line []byte) (string, []byte, error) { return key, line, nil }
 			}
+			if err != nil {
+				return err
+			}
+			p.headers, err = parseHeaders(headers)
+			if err != nil {
+				return err
+			}
+			p.cfg.Routing, err = parseRouting(routing)
 			switch {
 			case err != nil:
 				return err
@@ -55,12 +70,8 @@ It exits 0 only when all are confirmed. Messages without a key are spread evenly
 				return cli.Usagef("--name is empty")
 			case p.filterValue != "" && (p.cfg.SubEntrySize > 0 || p.cfg.Compression != producer.NoCompression):
 				return cli.Usagef("--filter-value cannot be used with --compression or --sub-entry-size: the broker does not filter sub-entries")
-			case routing == "key" && p.keyer == nil:
+			case routing == "key" && !p.keyed():
 				return cli.Usagef("--routing key needs a key: --key-separator, --key-field or --key")
-			case routing == "key":
-				p.cfg.Routing = partition.BindingKey()
-			case routing != "hash":
-				return cli.Usagef("--routing is %q; use hash or key", routing)
 			}
 			p.cfg.Stream = args[0]
 			return a.produce(cmd.Context(), &p, args[1:])
@@ -70,16 +81,51 @@ It exits 0 only when all are confirmed. Messages without a key are spread evenly
 	flags.StringVar(&separator, "key-separator", "", "the key is the text before the first `SEP`, and the body the text after it; \\t is a tab")
 	flags.StringVar(&field, "key-field", "", "the line is JSON, and the key is at `PATH`, such as customer.id")
 	flags.StringVar(&key, "key", "", "give every message this `KEY`")
-	flags.StringVar(&routing, "routing", "hash", "`HOW` a key picks a partition: hash, or key for those bound with it")
+	flags.BoolVar(&p.fromJSON, "json", false, "the lines are what consume --json prints: keep each key, body, filter value and property")
+	flags.StringArrayVar(&headers, "header", nil, "give every message the header `NAME=VALUE`; may be repeated")
+	flags.BoolVar(&p.cfg.NoDeduplication, "no-deduplication", false, "send under no name, so that short runs do not push others' names out; a resend may be stored twice")
+	bindRouting(cmd, &routing)
 	flags.StringVar(&p.cfg.Name, "name", "", "as `PRODUCER`, skip the lines that an earlier run with this name stored")
 	flags.TextVar(&p.cfg.Compression, "compression", producer.NoCompression, "`CODEC`: none, gzip, snappy, lz4 or zstd; AMQP consumers skip compressed messages")
 	flags.IntVar(&p.cfg.SubEntrySize, "sub-entry-size", 0, "pack up to `N` messages into an entry, which is much faster (default 100 with --compression)")
 	flags.StringVar(&p.filterValue, "filter-value", "", "give every message this `VALUE`, for consume --filter")
 	flags.Var((*cli.Span)(&p.cfg.DeliveryTimeout), "delivery-timeout", "fail if a message is not confirmed within this (default 2m)")
-	cmd.MarkFlagsMutuallyExclusive("key-separator", "key-field", "key")
-	_ = cmd.RegisterFlagCompletionFunc("routing", cobra.FixedCompletions([]string{"hash", "key"}, cobra.ShellCompDirectiveNoFileComp))
+	cmd.MarkFlagsMutuallyExclusive("key-separator", "key-field", "key", "json")
+	cmd.MarkFlagsMutuallyExclusive("name", "no-deduplication")
 	_ = cmd.RegisterFlagCompletionFunc("compression", cobra.FixedCompletions([]string{"none", "gzip", "snappy", "lz4", "zstd"}, cobra.ShellCompDirectiveNoFileComp))
 	return a.Monitored(cmd)
+}
+
+func (p *production) keyed() bool { return p.keyer != nil || p.fromJSON }
+
+func bindRouting(cmd *cobra.Command, routing *string) {
+	cmd.Flags().StringVar(routing, "routing", "hash", "`HOW` a key picks a partition: hash, or key for those bound with it")
+	_ = cmd.RegisterFlagCompletionFunc("routing", cobra.FixedCompletions([]string{"hash", "key"}, cobra.ShellCompDirectiveNoFileComp))
+}
+
+func parseRouting(routing string) (partition.Strategy, error) {
+	switch routing {
+	case "hash":
+		return nil, nil // The default, which the producer does faster than one that it is given.
+	case "key":
+		return partition.BindingKey(), nil
+	}
+	return nil, cli.Usagef("--routing is %q; use hash or key", routing)
+}
+
+func parseHeaders(flags []string) (map[string]any, error) {
+	headers := map[string]any{}
+	for _, flag := range flags {
+		name, value, found := strings.Cut(flag, "=")
+		switch {
+		case !found || name == "" || !utf8.ValidString(flag):
+			return nil, cli.Usagef("--header is %q; use NAME=VALUE, in UTF-8", flag)
+		case headers[name] != nil:
+			return nil, cli.Usagef("--header gives %q twice, and a message has one value for each name", name)
+		}
+		headers[name] = value
+	}
+	return headers, nil
 }
 
 func keyBefore(separator string) (cli.Keyer, error) {
@@ -115,7 +161,7 @@ func (a *app) produce(ctx context.Context, p *production, file []string) error {
 		}
 		// What has been read is delivered, signal or not.
 		sending := context.WithoutCancel(ctx)
-		if n := len(out.Status()); p.cfg.Name != "" && p.keyer == nil && n > 1 {
+		if n := len(out.Status()); p.cfg.Name != "" && !p.keyed() && n > 1 {
 			_ = out.Close(sending) // nothing was sent
 			return cli.Usagef("--name needs a key, so that a line goes to the same one of the %d partitions each time: use --key-separator, --key-field or --key", n)
 		}
@@ -157,6 +203,9 @@ func (p *production) sendLines(ctx context.Context, in *cli.Input, out *producer
 		}
 	}
 	msg := superstream.Message{HasKey: p.keyer != nil, FilterValue: p.filterValue}
+	if len(p.headers) > 0 {
+		msg.Properties = &superstream.Properties{Headers: p.headers}
+	}
 	return in.Each(func(line []byte, _ int) (err error) {
 		// Messages are counted, not lines, so that blank ones change nothing.
 		msg.Body = line
@@ -165,10 +214,26 @@ func (p *production) sendLines(ctx context.Context, in *cli.Input, out *producer
 		}
 		if p.keyer != nil {
 			msg.Key, msg.Body, err = p.keyer(line)
+		} else if p.fromJSON {
+			msg, err = p.restore(line, msg.Sequence)
 		}
 		if err == nil {
 			err = out.SendAsync(ctx, msg, settle)
 		}
 		return err
 	})
+}
+
+// restore reads a line of consume --json. The flags' headers and filter value replace its own.
+func (p *production) restore(line []byte, sequence uint64) (superstream.Message, error) {
+	msg, err := parseLine(line)
+	msg.Sequence, msg.FilterValue = sequence, cmp.Or(p.filterValue, msg.FilterValue)
+	if len(p.headers) > 0 {
+		msg.Properties = cmp.Or(msg.Properties, new(superstream.Properties))
+		headers := map[string]any{}
+		maps.Copy(headers, msg.Properties.Headers)
+		maps.Copy(headers, p.headers)
+		msg.Properties.Headers = headers
+	}
+	return msg, err
 }

@@ -9,8 +9,13 @@ import (
 
 type app struct{ *cli.App }
 
-// Commands returns warren topology, produce, consume, lag, offsets and doctor.
+// Commands returns warren topology, produce, consume, copy, redrive, group, lag, offsets, top and doctor.
 func Commands(shared *cli.App) []*cobra.Command {
 	a := &app{shared}
-	return []*cobra.Command{a.topologyCommand(), a.produceCommand(), a.consumeCommand(), a.lagCommand(), a.offsetsCommand(), a.doctorCommand()}
+	commands := []*cobra.Command{
+		a.topologyCommand(), a.produceCommand(), a.consumeCommand(), a.copyCommand(), a.redriveCommand(),
+		a.groupCommand(), a.lagCommand(), a.offsetsCommand(), a.topCommand(), a.doctorCommand(),
+	}
+	a.addCompletions(commands)
+	return commands
 }

@@ -4,23 +4,23 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warren/warren/admin"
 	"github.com/warren/warren/cmd/warren/internal/cli"
-	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/topology"
 )
 
-func TestLagRates(t *testing.T) {
-	before := look{time.Unix(10, 0), []consumer.PartitionLag{{Partition: "a", First: 100, Last: 199, Committed: -1}}}
-	now := look{time.Unix(12, 0), []consumer.PartitionLag{
-		{Partition: "a", First: 100, Last: 299, Committed: 124, Stored: true, Lag: 175},
-		{Partition: "new", Last: 4, Committed: -1, Lag: 5},
-	}}
+func TestLagTable(t *testing.T) {
+	now := look{streams: []admin.StreamState{{
+		Partitions: []admin.PartitionState{{Name: "a", First: 100, Last: 299, Rate: new(50.0)}, {Name: "new", Last: 4}},
+		Groups:     []admin.GroupState{{Partitions: []admin.Progress{{Committed: 124, Stored: true, Lag: 175, Rate: new(12.5)}, {Committed: -1, Lag: 5}}}},
+	}}}
+	v := lagView{watch: true}
 	const want = `PARTITION  COMMITTED  LAST  LAG  IN/S  OUT/S
 a          124        299   175  50.0  12.5
 new        -          4     5    -     -
 total      -          -     180  50.0  12.5
 `
-	if got := string(cli.Table(lagRows(now.since(before), true))); got != want {
+	if got := string(cli.Table(lagRows(v, lagsOf(now, v)))); got != want {
 		t.Errorf("got:\n%s", got)
 	}
 }

@@ -8,15 +8,16 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/warren/warren/admin"
 	"github.com/warren/warren/cmd/warren/internal/cli"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
 
 func (a *app) topologyCommand() *cobra.Command {
-	return cli.Group("topology", "Create, show, grow and delete super streams",
+	return cli.Group("topology", "Create, list, show, alter, grow and delete super streams",
 		"  warren topology create invoices --partitions 3\n  warren topology show invoices",
-		a.topologyCreate(), a.topologyShow(), a.topologyGrow(), a.topologyDelete())
+		a.topologyCreate(), a.topologyList(), a.topologyShow(), a.topologyAlter(), a.topologyGrow(), a.topologyDelete())
 }
 
 func (a *app) topologyCreate() *cobra.Command {
@@ -54,8 +55,7 @@ func bindSpec(cmd *cobra.Command, spec *topology.Spec) {
 	flags := cmd.Flags()
 	flags.IntVar(&spec.Partitions, "partitions", 0, "have `N` partitions, NAME-0 and so on")
 	flags.StringSliceVar(&spec.BindingKeys, "binding-keys", nil, "have a partition NAME-KEY for each of the comma-separated `KEYS`")
-	flags.Var((*cli.Span)(&spec.MaxAge), "max-age", "remove segments older than this, such as 24h or 7d")
-	flags.Var((*cli.ByteSize)(&spec.MaxBytes), "max-bytes", "keep about this much in each partition, such as 10GB")
+	bindRetention(cmd, &spec.MaxAge, &spec.MaxBytes)
 	flags.Var((*cli.ByteSize)(&spec.SegmentBytes), "segment-bytes", "size of a segment, the unit that retention removes (default 500MB)")
 	flags.IntVar(&spec.Replicas, "replicas", 0, "keep each partition on `N` nodes (default: all)")
 }
@@ -79,11 +79,12 @@ func completeSpec(cmd *cobra.Command, spec *topology.Spec, name string) (partiti
 // partitionInfo is a line of topology show --json. The offsets are null when
 // there is no message, or no leader to ask.
 type partitionInfo struct {
-	Partition   string   `json:"partition"`
-	Leader      string   `json:"leader"`
-	Replicas    []string `json:"replicas"`
-	FirstOffset *int64   `json:"first_offset"`
-	LastOffset  *int64   `json:"last_offset"`
+	Partition      string   `json:"partition"`
+	Leader         string   `json:"leader"`
+	Replicas       []string `json:"replicas"`
+	FirstOffset    *int64   `json:"first_offset"`
+	LastOffset     *int64   `json:"last_offset"`
+	*retentionInfo          // with a management URL
 }
 
 func offsetCell(offset *int64) string {
@@ -97,17 +98,24 @@ func (a *app) topologyShow() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:     "show NAME",
-		Short:   "List a super stream's partitions, with their nodes and offsets",
+		Short:   "List a super stream's partitions, with their nodes, offsets and retention",
+		Long:    "List a super stream's partitions, with their nodes and offsets. With --management-url it shows the retention in force too.",
 		Example: "  warren topology show invoices --json",
 		Args:    cli.Arguments("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.WithCluster(cmd.Context(), func(cluster *superstream.Cluster) error {
+			return a.WithAdmin(cmd.Context(), func(cluster *superstream.Cluster, client *admin.Client) error {
 				infos, err := a.describe(cmd.Context(), cluster, args[0])
 				if err != nil {
 					return err
 				}
-				return cli.Show(a.Output(), asJSON, infos, []string{"PARTITION", "LEADER", "REPLICAS", "FIRST", "LAST"}, func(p partitionInfo) []string {
-					return []string{p.Partition, p.Leader, strings.Join(p.Replicas, ","), offsetCell(p.FirstOffset), offsetCell(p.LastOffset)}
+				header := []string{"PARTITION", "LEADER", "REPLICAS", "FIRST", "LAST"}
+				if a.HasManagement() {
+					a.addRetention(cmd.Context(), client, args[0], infos)
+					header = append(header, retentionHeader...)
+				}
+				return cli.Show(a.Output(), asJSON, infos, header, func(p partitionInfo) []string {
+					row := []string{p.Partition, p.Leader, strings.Join(p.Replicas, ","), offsetCell(p.FirstOffset), offsetCell(p.LastOffset)}
+					return append(row, p.cells()...)[:len(header)]
 				})
 			})
 		},
@@ -147,10 +155,11 @@ func (a *app) topologyDelete() *cobra.Command {
 		Example: "  warren topology delete invoices",
 		Args:    cli.Arguments("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.WithCluster(cmd.Context(), func(cluster *superstream.Cluster) error {
+			return a.WithAdmin(cmd.Context(), func(cluster *superstream.Cluster, client *admin.Client) error {
 				if err := topology.Delete(cmd.Context(), cluster, args[0]); err != nil {
 					return err
 				}
+				a.removePolicy(cmd.Context(), client, args[0])
 				a.Notef("%s is deleted", args[0])
 				return nil
 			})

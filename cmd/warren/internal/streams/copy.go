@@ -1,0 +1,235 @@
+package streams
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warren/warren/cmd/warren/internal/cli"
+	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/pipeline"
+	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
+)
+
+// transfer is a run of warren copy or warren redrive.
+type transfer struct {
+	cfg           pipeline.Config
+	routing       string
+	asJSON        bool
+	sent, skipped atomic.Int64
+}
+
+// transferInfo is the line of copy --json and redrive --json.
+type transferInfo struct {
+	Source      string `json:"source"`
+	Destination string `json:"destination"`
+	Group       string `json:"group"`
+	Messages    int64  `json:"messages"`
+	Skipped     int64  `json:"skipped"`
+}
+
+func (t *transfer) bind(cmd *cobra.Command, defaultGroup string) {
+	cmd.Flags().StringVar(&t.cfg.From.Group, "group", "", "keep the place in the source under `GROUP`, whose members share the work (default "+defaultGroup+")")
+	cmd.Flags().BoolVar(&t.asJSON, "json", false, "print a JSON object with the counts at the end")
+	bindRouting(cmd, &t.routing)
+	bindBadMessage(cmd, &t.cfg.From.OnFailure, "a message that cannot be read or sent")
+}
+
+func (t *transfer) check(cmd *cobra.Command) (err error) {
+	if cmd.Flags().Changed("group") && t.cfg.From.Group == "" {
+		return cli.Usagef("--group is empty")
+	}
+	t.cfg.To.Routing, err = parseRouting(t.routing)
+	return err
+}
+
+func (a *app) copyCommand() *cobra.Command {
+	var (
+		t                                         transfer
+		field, destURL, destContext, destPassword string
+	)
+	cmd := &cobra.Command{
+		Use:   "copy SRC DEST",
+		Short: "Copy a stream into another, exactly once",
+		Long: `Copy each message of SRC into DEST, which must exist, with its key and properties. Each is stored exactly once,
+even if the command is killed and run again. The next run with the same group goes on where this one stopped.`,
+		Example: `  warren copy invoices invoices-by-customer --key-field customer.id
+  warren copy invoices invoices --dest-url rabbitmq-stream://ops@other-cluster --dest-password-file other.txt --until-end`,
+		Args: cli.Arguments("SRC", "DEST"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := t.check(cmd); err != nil {
+				return err
+			}
+			handle := pipeline.Handler(pipeline.Copy)
+			if cmd.Flags().Changed("key-field") {
+				keyer, err := cli.KeyInJSON(field)
+				if err != nil {
+					return err
+				}
+				handle = rekey(keyer)
+			}
+			t.cfg.From.Stream, t.cfg.To.Stream = args[0], args[1]
+			ctx, group := cmd.Context(), "copy-to-"+args[1]
+			if destURL == "" && destContext == "" {
+				if destPassword != "" {
+					return cli.Usagef("--dest-password-file needs --dest-url or --dest-context")
+				}
+				return a.transfer(ctx, &t, group, handle)
+			}
+			dest, err := a.Elsewhere(destContext, destURL, destPassword)
+			if err != nil {
+				return err
+			}
+			there, err := placeOf(dest)
+			if err != nil {
+				return fmt.Errorf("the destination: %w", err)
+			}
+			here, err := placeOf(a.App)
+			if err != nil {
+				return err
+			}
+			if here == there {
+				return a.transfer(ctx, &t, group, handle)
+			}
+			return cli.UnlessStopped(ctx, dest.WithCluster(ctx, func(cluster *superstream.Cluster) error {
+				t.cfg.ToCluster = cluster
+				return a.transfer(ctx, &t, group+"@"+there, handle)
+			}))
+		},
+	}
+	t.bind(cmd, "copy-to-DEST")
+	flags := cmd.Flags()
+	flags.StringVar(&field, "key-field", "", "the body is JSON, and the new key is at `PATH`, such as customer.id")
+	flags.StringVar(&destURL, "dest-url", "", "DEST is on the cluster with these stream `URLS`")
+	flags.StringVar(&destContext, "dest-context", "", "DEST is on the cluster of context `NAME`")
+	flags.StringVar(&destPassword, "dest-password-file", "", "`FILE` whose password replaces the one in --dest-url")
+	flags.BoolVar(&t.cfg.From.StopAtEnd, "until-end", false, "stop after the messages that existed at the start")
+	return a.Monitored(cmd)
+}
+
+// placeOf names a cluster and virtual host by the first URL, as HOST:PORT/VHOST.
+func placeOf(a *cli.App) (string, error) {
+	cfg, err := a.StreamConfig()
+	if err != nil {
+		return "", err
+	}
+	u, _ := url.Parse(cfg.URLs[0]) // StreamConfig has checked it.
+	return strings.ToLower(u.Host) + strings.TrimRight(u.Path, "/"), nil
+}
+
+// rekey is pipeline.Copy with a key from the body.
+func rekey(keyer cli.Keyer) pipeline.Handler {
+	return func(ctx context.Context, d *superstream.Delivery, out *pipeline.Output) error {
+		msg, err := d.Message()
+		if err == nil {
+			msg.Key, _, err = keyer(d.Body)
+		}
+		if err != nil {
+			return consumer.BadMessage(err)
+		}
+		msg.HasKey = true
+		return out.Send(ctx, msg)
+	}
+}
+
+func (a *app) redriveCommand() *cobra.Command {
+	var t transfer
+	cmd := &cobra.Command{
+		Use:   "redrive DEAD-LETTERS --to NAME",
+		Short: "Send dead letters back, once each",
+		Long: `Send the messages of a dead-letter stream to NAME with their own keys, and without their x-failed headers.
+It stops after those that existed at its start. Each is sent exactly once, so the next run sends only newer ones.`,
+		Example: "  warren redrive invoices-dead --to invoices",
+		Args:    cli.Arguments("DEAD-LETTERS"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := t.check(cmd); err != nil {
+				return err
+			}
+			if t.cfg.To.Stream == "" {
+				return cli.Usagef("--to is empty")
+			}
+			t.cfg.From.Stream, t.cfg.From.StopAtEnd = args[0], true
+			return a.transfer(cmd.Context(), &t, "redrive-to-"+t.cfg.To.Stream, pipeline.Redrive)
+		},
+	}
+	t.bind(cmd, "redrive-to-NAME")
+	cmd.Flags().StringVar(&t.cfg.To.Stream, "to", "", "the stream `NAME` that gets them")
+	_ = cmd.MarkFlagRequired("to")
+	_ = cmd.RegisterFlagCompletionFunc("to", a.Complete(streamNames))
+	return a.Monitored(cmd)
+}
+
+func (a *app) transfer(ctx context.Context, t *transfer, defaultGroup string, handle pipeline.Handler) error {
+	from := &t.cfg.From
+	from.Group, from.ReuseBuffers = cmp.Or(from.Group, defaultGroup), true
+	from.OnFailure.Report = func(context.Context, *consumer.HandlerError) { t.skipped.Add(1) }
+	return cli.UnlessStopped(ctx, a.WithCluster(ctx, func(cluster *superstream.Cluster) error {
+		if err := t.checkApart(ctx, cluster); err != nil {
+			return err
+		}
+		defer a.Telemetry.ObserveLag(cluster, *from)()
+		p, err := pipeline.New(cluster, t.cfg)
+		if err != nil {
+			return err
+		}
+		a.Healthy(func() error { return reached(p.Status()) })
+		stopProgress := a.Progress("sent", t.sent.Load)
+		err = p.Run(ctx, a.counting(t, handle))
+		stopProgress()
+		if _, stuck := errors.AsType[*consumer.HandlerError](err); stuck {
+			return fmt.Errorf("%w; --on-bad-message skip goes past it", err)
+		}
+		if cli.UnlessStopped(ctx, err) != nil {
+			return err
+		}
+		info := transferInfo{from.Stream, t.cfg.To.Stream, from.Group, t.sent.Load(), t.skipped.Load()}
+		a.Notef("%s sent to %s, and %s skipped, as group %s", cli.Counted(info.Messages, "message"), cli.Safe(info.Destination), cli.Commas(info.Skipped), cli.Safe(info.Group))
+		if t.asJSON {
+			return cli.WriteJSONLines(a.Output(), []transferInfo{info})
+		}
+		return nil
+	}))
+}
+
+// checkApart refuses a destination whose messages the source would read again.
+func (t *transfer) checkApart(ctx context.Context, cluster *superstream.Cluster) error {
+	if t.cfg.ToCluster != nil {
+		return nil
+	}
+	source, sourceErr := topology.Discover(ctx, cluster, t.cfg.From.Stream)
+	dest, destErr := topology.Discover(ctx, cluster, t.cfg.To.Stream)
+	if err := cmp.Or(sourceErr, destErr); err != nil {
+		return err
+	}
+	read := source.Names()
+	for _, name := range dest.Names() {
+		if slices.Contains(read, name) {
+			return cli.Usagef("the source and the destination both have the partition %q, so each message would be sent again and again: name another stream", name)
+		}
+	}
+	return nil
+}
+
+// counting also goes past a dead letter that has no message, which no run could send.
+func (a *app) counting(t *transfer, handle pipeline.Handler) pipeline.Handler {
+	return func(ctx context.Context, d *superstream.Delivery, out *pipeline.Output) error {
+		err := handle(ctx, d, out)
+		switch {
+		case err == nil:
+			t.sent.Add(1)
+		case errors.Is(err, pipeline.ErrOmitted):
+			t.skipped.Add(1)
+			a.Log.WarnContext(ctx, "message skipped", "partition", d.Partition, "offset", d.Offset, "error", err)
+			return nil
+		}
+		return err
+	}
+}

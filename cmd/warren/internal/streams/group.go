@@ -1,0 +1,132 @@
+package streams
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warren/warren/admin"
+	"github.com/warren/warren/cmd/warren/internal/cli"
+	"github.com/warren/warren/superstream"
+)
+
+func (a *app) groupCommand() *cobra.Command {
+	return cli.Group("group", "List a stream's groups, and see who owns each partition",
+		"  warren group list invoices\n  warren group describe invoices billing", a.groupList(), a.groupDescribe())
+}
+
+// groupInfo is a line of group list --json.
+type groupInfo struct {
+	Group   string `json:"group"`
+	Members int    `json:"members"`
+	Owned   int    `json:"owned_partitions"`
+	// Lag is null if a partition cannot be asked.
+	Lag *int64 `json:"lag"`
+}
+
+func (a *app) groupList() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "list NAME",
+		Short:   "List the groups that are running or have stored offsets",
+		Long:    "List the groups that are running on a stream or have stored offsets in it. It needs --management-url.",
+		Example: "  warren group list invoices",
+		Args:    cli.Arguments("NAME"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.withGroups(cmd, "list groups", admin.MonitorConfig{Stream: args[0], Owners: true}, func(s admin.StreamState) error {
+				infos := make([]groupInfo, len(s.Groups))
+				for i, g := range s.Groups {
+					infos[i] = groupInfo{Group: g.Name, Members: g.Members, Owned: len(g.Partitions) - ownersOf(g)[""]}
+					if unreadable(s) == nil {
+						infos[i].Lag = new(g.Lag())
+					}
+				}
+				return cli.Show(a.Output(), asJSON, infos, []string{"GROUP", "MEMBERS", "OWNED", "LAG"}, func(g groupInfo) []string {
+					return []string{g.Group, fmt.Sprint(g.Members), fmt.Sprintf("%d/%d", g.Owned, len(s.Partitions)), offsetCell(g.Lag)}
+				})
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object for each group")
+	return cmd
+}
+
+// ownersOf counts each owner's partitions. Those that have none are under "".
+func ownersOf(g admin.GroupState) map[string]int {
+	owners := map[string]int{}
+	for _, p := range g.Partitions {
+		owners[p.Owner]++
+	}
+	return owners
+}
+
+// seatInfo is a line of group describe --json.
+type seatInfo struct {
+	Partition string  `json:"partition"`
+	Owner     *string `json:"owner"`
+	Lag       *int64  `json:"lag"`
+	Committed *int64  `json:"committed_offset"`
+	Last      *int64  `json:"last_offset"`
+	*ageInfo
+}
+
+func (a *app) groupDescribe() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "describe NAME GROUP",
+		Short:   "Show each partition's owner, lag and oldest unread message",
+		Long:    "Show each partition's owner and lag, and the age of its oldest unread message. It needs --management-url.",
+		Example: "  warren group describe invoices billing",
+		Args:    cli.Arguments("NAME", "GROUP"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			cfg := admin.MonitorConfig{Stream: args[0], Group: args[1], Owners: true, Ages: true}
+			return a.withGroups(cmd, "find a partition's owner (warren lag shows the rest without it)", cfg, func(s admin.StreamState) error {
+				g := s.Groups[0]
+				if g.Members == 0 && !hasOffsets(g) {
+					a.Notef("group %s has no member and no stored offset on %s", cli.Safe(g.Name), cli.Safe(s.Name))
+				}
+				header := []string{"PARTITION", "OWNER", "COMMITTED", "LAST", "LAG", "AGE"}
+				return cli.Show(a.Output(), asJSON, seatsOf(s, g, time.Now()), header, func(p seatInfo) []string {
+					return []string{p.Partition, orZero(p.Owner), offsetCell(p.Committed), offsetCell(p.Last), offsetCell(p.Lag), p.cell()}
+				})
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object for each partition")
+	return cmd
+}
+
+func hasOffsets(g admin.GroupState) bool {
+	return slices.ContainsFunc(g.Partitions, func(p admin.Progress) bool { return p.Stored })
+}
+
+func seatsOf(s admin.StreamState, g admin.GroupState, now time.Time) []seatInfo {
+	infos := make([]seatInfo, len(s.Partitions))
+	for i, p := range s.Partitions {
+		l := lagOf(p, g.Partitions[i])
+		infos[i] = seatInfo{p.Name, orNull(g.Partitions[i].Owner), nil, l.Committed, l.Last, ageOf(g.Partitions[i], now)}
+		if p.Err == nil {
+			infos[i].Lag = &l.Lag
+		}
+	}
+	return infos
+}
+
+// withGroups shows what can be read of one stream, and then fails if that was not all.
+func (a *app) withGroups(cmd *cobra.Command, purpose string, cfg admin.MonitorConfig, show func(admin.StreamState) error) error {
+	if err := a.NeedManagement(purpose); err != nil {
+		return err
+	}
+	return a.WithAdmin(cmd.Context(), func(_ *superstream.Cluster, client *admin.Client) error {
+		streams, err := lookOnce(cmd.Context(), client, cfg)
+		if err != nil {
+			return err
+		}
+		if err := show(streams[0]); err != nil {
+			return err
+		}
+		return unreadable(streams...)
+	})
+}
