@@ -88,7 +88,7 @@ linters:
       tb: { begin: false }
 
     # Imports point down this list only: programs; shovel; the optional parts;
-    # queue; consumer; producer; sac; topology; partition; codec; superstream;
+    # admin and pipeline; queue; consumer; producer; sac; topology; partition; codec; superstream;
     # internal/conn; internal/wire and internal/amqp10. Tests may import any of
     # them. A trailing $ matches a package without those below it.
     depguard:
@@ -121,7 +121,7 @@ linters:
         # What a program that uses only streams links.
         core:
           list-mode: strict
-          files: ["**/consumer/*.go", "**/consumer/internal/**", "**/producer/*.go", "**/sac/*.go", "**/topology/*.go", "**/partition/*.go", "**/superstream/*.go", "**/internal/{access,amqp10,bufpool,conn,errs,retry,wire}/*.go", "!$test", "!**/examples/**"]
+          files: ["**/consumer/*.go", "**/consumer/internal/**", "**/producer/*.go", "**/sac/*.go", "**/topology/*.go", "**/partition/*.go", "**/superstream/*.go", "**/internal/{access,amqp10,bufpool,conn,cut,errs,note,retry,room,wire}/*.go", "!$test", "!**/examples/**"]
           allow:
             - $gostd
             - github.com/klauspost/compress
@@ -140,6 +140,20 @@ linters:
             - { pkg: github.com/warren/warren/internal/amqpconn, desc: it links amqp091-go }
             - { pkg: github.com/warren/warren/internal/config, desc: it links a YAML parser }
             - { pkg: github.com/warren/warren/internal/pg, desc: it links pgx }
+        # These link nothing that the core does not.
+        on-the-core:
+          list-mode: strict
+          files: ["**/admin/*.go", "**/pipeline/*.go", "!$test"]
+          allow:
+            - $gostd
+            - golang.org/x/sync
+            - github.com/warren/warren/consumer$
+            - github.com/warren/warren/producer$
+            - github.com/warren/warren/topology$
+            - github.com/warren/warren/partition$
+            - github.com/warren/warren/codec$
+            - github.com/warren/warren/superstream$
+            - github.com/warren/warren/internal/
         codec:
           list-mode: strict
           files: ["**/codec/*.go", "!$test"]
@@ -159,6 +173,8 @@ linters:
             - { pkg: github.com/warren/warren/telemetry, desc: imports point down }
             - { pkg: github.com/warren/warren/topology/grow, desc: imports point down }
             - { pkg: github.com/warren/warren/codec/protobuf, desc: imports point down }
+            - { pkg: github.com/warren/warren/admin, desc: imports point down }
+            - { pkg: github.com/warren/warren/pipeline, desc: imports point down }
         # The consumer's parts know nothing of the layers above them.
         dispatch:
           list-mode: strict

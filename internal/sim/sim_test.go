@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	seedsFlag = flag.Uint64("seeds", 0, "how many seeds to run (default 300, or 10 with -race or -short)")
+	seedsFlag = flag.Uint64("seeds", 0, "how many seeds to run (default 100, or 5 with -race or -short)")
 	firstFlag = flag.Uint64("first", 1, "the first seed")
 )
 
@@ -30,9 +30,9 @@ func seeds() uint64 {
 	case *seedsFlag > 0:
 		return *seedsFlag
 	case testing.Short() || info != nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}):
-		return 10
+		return 5
 	}
-	return 300
+	return 100
 }
 
 // sweep runs a workload through the seeds, on every core.

@@ -35,6 +35,7 @@ var sections = []section{
 	{"Sub-entries and compression", []string{"compression"}},
 	{"Groups, and keys in parallel", []string{"groups", "keys"}},
 	{"A service's work", []string{"service"}},
+	{"A pipeline", []string{"pipeline"}},
 	{"Latency", []string{"latency"}},
 	{"TLS, a slow link and three nodes", []string{"tls", "rtt", "cluster"}},
 	{"Memory", []string{"memory"}},
