@@ -95,7 +95,7 @@ func (p *Producer) settleEras(l *conn.Lease, r *routing) (eras []era, err error)
 	}
 	// A pipeline's names store their first era too, since their horizon does not show that
 	// they have sent nothing yet.
-	next := era{count: count}
+	var after uint64
 	if len(eras) > 0 && eras[0].after > 0 || len(eras) == 0 && p.outlet == nil {
 		eras = slices.Insert(eras, 0, era{count: first})
 	}
@@ -104,11 +104,11 @@ func (p *Producer) settleEras(l *conn.Lease, r *routing) (eras []era, err error)
 		if last.count == count {
 			return eras, l.AwaitCommit(l.Context())
 		}
-		if next.after, err = p.endOf(l.Context(), last, r); err != nil {
+		if after, err = p.endOf(l.Context(), last, r); err != nil {
 			return nil, err
 		}
 	}
-	value, err := note.Once(l, p.eraName(count), int64(next.after)|math.MinInt64)
+	value, err := note.Once(l, p.eraName(count), int64(after)|math.MinInt64)
 	return append(eras, era{count, uint64(value & math.MaxInt64)}), err
 }
 
