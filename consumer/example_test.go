@@ -158,3 +158,24 @@ func ExampleConsumer_RunSink() {
 	})
 	log.Print(err)
 }
+
+func ExampleTail() {
+	c, err := consumer.New(cluster, consumer.Config{
+		Stream: "invoices", Start: consumer.Tail(1000), StopAtEnd: true,
+		Match: func(d *superstream.Delivery) bool {
+			customer, _ := d.Key()
+			return customer == "acme"
+		},
+	})
+	fmt.Println(c, err)
+}
+
+func ExampleConfig_stopAt() {
+	now := time.Now()
+	c, err := consumer.New(cluster, consumer.Config{
+		Stream: "invoices",
+		Start:  consumer.AtTime(now.Add(-2 * time.Hour)),
+		StopAt: consumer.AtTime(now.Add(-time.Hour)),
+	})
+	fmt.Println(c, err)
+}
