@@ -43,3 +43,15 @@ func TestTheNamesOfStreamsWorkOnQueuesBesideTheirOwn(t *testing.T) {
 		t.Errorf("%d were skipped, want 1", dropped)
 	}
 }
+
+func TestProducersAndConsumersArePublishersAndReaders(t *testing.T) {
+	if _, err := queue.NewConsumer(queue.ReaderConfig{Sources: []queue.Source{{Queue: "q"}}}); err != nil {
+		t.Error(err)
+	}
+	if _, err := queue.NewConsumer(queue.ConsumerConfig{}); !errors.Is(err, queue.ErrConfig) {
+		t.Errorf("a consumer without a source gave %v", err)
+	}
+	if _, err := queue.NewProducer(t.Context(), queue.ProducerConfig{Confirm: "never"}); !errors.Is(err, queue.ErrConfig) {
+		t.Errorf("a producer with an unknown confirm mode gave %v", err)
+	}
+}

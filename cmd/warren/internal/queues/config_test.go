@@ -108,3 +108,16 @@ func TestQueueIngestKeysReachTheirOptions(t *testing.T) {
 		Arguments: queue.Table{"x-a": "b"}, OnBadMessage: queue.Requeue, RequeueDelay: 6 * time.Second,
 	})
 }
+
+func TestSkipAndDropNameOnePolicy(t *testing.T) {
+	for _, name := range []string{"skip", "SKIP", "drop"} {
+		a, file := parseQueueFile(t, `{url: "amqp://127.0.0.1:1", sources: [{queue: q, on_bad_message: `+name+`}]}`)
+		var in ingestion
+		if err := a.configureIngestion(&in, file); err != nil {
+			t.Fatal(err)
+		}
+		if policy := in.reader.Sources[0].OnBadMessage; policy != queue.Skip {
+			t.Errorf("%s gave the policy %q", name, policy)
+		}
+	}
+}

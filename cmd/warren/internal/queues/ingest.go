@@ -47,7 +47,7 @@ type sourceKeys struct {
 	ConsumerTag    string      `json:"consumer_tag"`
 	Arguments      queue.Table `json:"consumer_arguments"`
 
-	OnBadMessage queue.BadMessagePolicy `json:"on_bad_message" enum:"stop,dead-letter,requeue,drop"`
+	OnBadMessage queue.BadMessagePolicy `json:"on_bad_message" enum:"stop,dead-letter,requeue,skip,drop"`
 	RequeueDelay config.Seconds         `json:"requeue_delay"`
 }
 
@@ -128,6 +128,9 @@ func (a *app) configureIngestion(in *ingestion, file queueFile) (err error) {
 			return fmt.Errorf("sources[%d]: %w", i, err)
 		}
 		in.formats = append(in.formats, f)
+		if s.OnBadMessage == "skip" { // The policy's value is its other name, "drop".
+			s.OnBadMessage = queue.Skip
+		}
 		in.reader.Sources = append(in.reader.Sources, queue.Source{
 			Queue: s.Queue, Table: cmp.Or(s.Table, f.table), Declare: s.Declare.topology(s.Queue),
 			Prefetch: s.Prefetch, GlobalPrefetch: s.GlobalPrefetch, Priority: s.Priority, Exclusive: s.Exclusive,
