@@ -8,12 +8,14 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
 
+	"github.com/warren/warren/internal/jsonscan"
 	"github.com/warren/warren/superstream"
 )
 
@@ -80,6 +82,31 @@ func decodeLine(line []byte, m *printedMessage) error {
 	}
 	if err != nil {
 		return fmt.Errorf("%w; --json takes one object on each line, as consume --json and jq -c print them", err)
+	}
+	return checkUnambiguous(bytes.TrimSpace(line))
+}
+
+// escape matches each escape in JSON, and captures one that is half of a surrogate pair.
+var escape = regexp.MustCompile(`(?i)\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)`)
+
+// checkUnambiguous refuses valid JSON from which encoding/json drops something without a word.
+func checkUnambiguous(object []byte) error {
+	if bytes.Contains(object, []byte(`\ud`)) || bytes.Contains(object, []byte(`\uD`)) {
+		for _, match := range escape.FindAllSubmatch(object, -1) {
+			if match[1] != nil {
+				return fmt.Errorf("%s is half of a character; give bytes that are not text as body_base64 or key_base64", match[0])
+			}
+		}
+	}
+	if object[0] != '{' {
+		return nil
+	}
+	var seen [][]byte // few, since each is a known field
+	for name := range jsonscan.Members(object) {
+		if slices.ContainsFunc(seen, func(other []byte) bool { return bytes.EqualFold(other, name) }) {
+			return fmt.Errorf("it has %s twice: keep one of them", name)
+		}
+		seen = append(seen, name)
 	}
 	return nil
 }

@@ -79,6 +79,7 @@ func TestALineThatCouldBeMisreadIsRefused(t *testing.T) {
 		`{"body":"a","body_base64":"YQ=="}`: "both", `{"body":"a"}{"body":"b"}`: "more after", `{`: "jq -c", "{\"body\":\"\xe9\"}": "UTF-8",
 		`{"body":"a","properties":{"subject":1}}`: "subject", `{"body":"a","properties":{"headers":{"n":99999999999999999999}}}`: "64 bits",
 		`{"body":"a","properties":{"creation_time":"2026-01-31"}}`: "zone", `{"body":"a","raw_base64":"AA=="}`: "raw_base64",
+		`{"body":"a","Body":"b"}`: "twice", `{"body":"\\ud800\ud83d\ude00\udcff"}`: `\udcff is half`, `null`: "no body",
 		strings.Replace(string(typed), `"h":1`, `"h":2`, 1): "remove properties_base64",
 	} {
 		_, err := parseLine([]byte(line))
