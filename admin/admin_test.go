@@ -121,6 +121,30 @@ func TestALookAtAThousandIdlePartitionsIsOneAnswerEach(t *testing.T) {
 	})
 }
 
+func TestFindingGroupsOnAThousandPartitionsAsksEachOnce(t *testing.T) {
+	e := streamtest.OnFake(t, fakecluster.New(t, fakecluster.Config{}))
+	e.Declare("s", 1000)
+	var lists, offsets atomic.Int64
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasSuffix(r.URL.Path, "/tracking") {
+			offsets.Add(1)
+			_, _ = io.WriteString(w, `{"offsets":{"g":0}}`)
+			return
+		}
+		lists.Add(1)
+		_, _ = io.WriteString(w, "[]")
+	}))
+	defer server.Close()
+	look := watch(e, newClient(e, server.URL), admin.MonitorConfig{Stream: "s", Owners: true})
+	if groups := look().Groups; len(groups) != 1 || offsets.Load() != 1000 {
+		t.Fatalf("the first look found %d groups with %d requests", len(groups), offsets.Load())
+	}
+	testutil.Eventually(t, "a second listing", func() bool { return len(look().Groups) == 1 && lists.Load() == 2 })
+	if again := offsets.Load() - 1000; again > 16 {
+		t.Errorf("%d partitions were asked again", again)
+	}
+}
+
 func TestTheManagementAPIsFailuresAreExplainedWithoutThePassword(t *testing.T) {
 	e := streamtest.OnFake(t, fakecluster.New(t, fakecluster.Config{}))
 	var status atomic.Int64

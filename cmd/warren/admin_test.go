@@ -51,7 +51,7 @@ func TestListAlterAndGrow(t *testing.T) {
 	sh.ok("", "topology", "alter", "k", "--max-bytes", "1GiB")
 	sh.ok("", "topology", "alter", "p/\x1b[2J?", "--max-age", "90m")
 	sh.fails(exitDone, "max age 2d, max bytes 10GB", "", "topology", "grow", "s", "--partitions", "3")
-	sh.ok("", "topology", "grow", "k", "--binding-keys", "eu,us")
+	sh.expectLines(sh.ok("", "topology", "grow", "k", "--binding-keys", "eu,us", "--json"), `{"partition":"k-us"}`)
 	sh.expectLines(words(sh.ok("", "topology", "list")),
 		"NAME KIND PARTITIONS MESSAGES MAX AGE MAX BYTES", "k super 2 0 - 1GiB", `p/\u001b[2J? plain 1 0 1h30m -`, "s super 3 40 2d 10GB")
 	if got := decode[streamInfo](sh, "topology", "show", "s"); len(got) != 3 || got[2].MaxAge != 2*86400 {
@@ -132,6 +132,23 @@ func TestGroupsAreListedDescribedAndWatched(t *testing.T) {
 
 	for _, args := range [][]string{{"group", "list", "nope"}, {"group", "describe", "nope", "g"}, {"lag", "nope", "--all"}, {"top", "nope"}} {
 		sh.fails(exitFailed, "nope", "", args...)
+	}
+}
+
+func TestEveryTableShowsControlCharactersAsText(t *testing.T) {
+	sh, _ := managedShell(t)
+	const name, shown = "a\x1b[2J\t\u202e", `a\u001b[2J\u0009\u202e`
+	sh.ok("", "topology", "create", name, "--partitions", "1")
+	sh.ok("x\n", "produce", name)
+	for _, args := range [][]string{
+		{"offsets", "reset", name, "--group", name, "--to", "first"}, {"topology", "list"}, {"topology", "show", name},
+		{"topology", "alter", name, "--max-age", "1h"}, {"group", "list", name}, {"group", "describe", name, name},
+		{"lag", name, "--group", name}, {"lag", "--all"}, {"top", "--once"}, {"doctor", name},
+	} {
+		j := sh.start(nil, args...).wait(exitDone)
+		if out := j.stdout.String(); !strings.Contains(out, shown) || strings.ContainsAny(out, "\x1b\t\u202e") || strings.ContainsAny(j.stderr.String(), "\x1b\u202e") {
+			t.Errorf("warren %q printed %q and said %q", args, out, &j.stderr)
+		}
 	}
 }
 

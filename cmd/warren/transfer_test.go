@@ -176,8 +176,13 @@ func TestContexts(t *testing.T) {
 	}
 	sh.ok("", "context", "add", "admin", "--url", url, "--management-url", management)
 	sh.ok("", "context", "add", "reader", "--url", strings.Replace(u.URL, ":"+u.Password+"@", "@", 1), "--password-file", sh.file("password", u.Password))
-	sh.ok("", "context", "add", "secret", "--url", "rabbitmq-stream://me:s3cret@127.0.0.1:0", "--amqp-url", "amqp://me:s3cret@127.0.0.1:0")
-	sh.ok("", "context", "use", "reader")
+	sh.expectLines(sh.ok("", "context", "add", "secret", "--url", "rabbitmq-stream://me:s3cret@127.0.0.1:0", "--amqp-url", "amqp://me:s3cret@127.0.0.1:0", "--json"),
+		`{"name":"secret","url":"rabbitmq-stream://me:xxxxx@127.0.0.1:0","amqp_url":"amqp://me:xxxxx@127.0.0.1:0","current":false}`)
+	type named struct {
+		Name    string
+		Current bool
+	}
+	testutil.Equal(t, decode[named](sh, "context", "use", "reader"), named{"reader", true})
 	path := sh.env["WARREN_CONTEXTS_FILE"]
 	if info, err := os.Stat(path); err != nil || info.Mode().Perm() != 0o600 {
 		t.Errorf("the file is %v, %v", info, err)
@@ -197,10 +202,8 @@ func TestContexts(t *testing.T) {
 	sh.fails(exitUsage, "no context", "", "consume", "s", "--context", "nope")
 	sh.fails(exitFailed, "no context", "", "context", "use", "nope")
 	sh.fails(exitUsage, "--url", "", "context", "add", "empty")
-	sh.ok("", "context", "delete", "reader")
-	if got := decode[struct{ Current bool }](sh, "context", "list"); len(got) != 2 || got[0].Current || got[1].Current {
-		t.Errorf("got %v", got)
-	}
+	testutil.Equal(t, decode[named](sh, "context", "delete", "reader"), named{"reader", false})
+	testutil.Equal(t, decode[named](sh, "context", "list"), named{"admin", false}, named{"secret", false})
 	sh.env["WARREN_CONTEXTS_FILE"] = sh.file("broken.json", `{"contexts":[{"name":"a","uri":"x"}]}`)
 	sh.fails(exitUsage, `nearest known one is "url"`, "", "context", "list")
 	sh.ok("", "version")

@@ -25,7 +25,8 @@ func main() {
 			return err
 		}
 		log.Printf("RabbitMQ %s is up until Ctrl-C. In other terminals:", broker.Version())
-		fmt.Printf("export WARREN_URL=%s\nexport WARREN_AMQP_URL=%s\n", strings.Join(broker.URLs(), ","), broker.AMQPURL())
+		fmt.Printf("export WARREN_URL=%s\nexport WARREN_AMQP_URL=%s\nexport WARREN_MANAGEMENT_URL=%s\n",
+			strings.Join(broker.URLs(), ","), broker.AMQPURL(), broker.ManagementURL())
 		<-ctx.Done()
 		return broker.Close()
 	})

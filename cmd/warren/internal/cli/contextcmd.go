@@ -20,34 +20,51 @@ func (a *App) ContextCommand() *cobra.Command {
 	return cmd
 }
 
+// changingContext completes a command that changes the context NAME. With --json it prints
+// that context, as context list does.
+func (a *App) changingContext(cmd *cobra.Command, change func(file *contextsFile, name string) (contextInfo, error), note func(name string)) *cobra.Command {
+	asJSON := cmd.Flags().Bool("json", false, "print the context as a JSON object, without its passwords")
+	cmd.Args = Arguments("NAME")
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		var info contextInfo
+		err := a.changeContexts(func(file *contextsFile) (err error) {
+			info, err = change(file, args[0])
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		note(args[0])
+		if !*asJSON {
+			return nil
+		}
+		return WriteJSONLines(a.Output(), []contextInfo{info})
+	}
+	return cmd
+}
+
 func (a *App) contextAdd() *cobra.Command {
-	return &cobra.Command{
+	outcome := "added"
+	return a.changingContext(&cobra.Command{
 		Use:   "add NAME",
 		Short: "Save the connection flags that are given, under a name",
 		Long: `Save the connection flags that are given, under a name. They replace a context of that name.
 The file is WARREN_CONTEXTS_FILE, or warren/contexts.json in your configuration directory. Only you can read it.`,
 		Example: "  warren context add prod --url rabbitmq-stream://ops@rabbit-1 --management-url http://ops@rabbit-1:15672 --password-file ~/.rabbit-password",
-		Args:    Arguments("NAME"),
-		RunE: func(_ *cobra.Command, args []string) error {
-			saved, err := a.flagsAsContext(args[0])
-			if err != nil {
-				return err
-			}
-			outcome := "added"
-			err = a.changeContexts(func(file *contextsFile) error {
-				if i := file.index(saved.Name); i >= 0 {
-					file.Contexts[i], outcome = saved, "replaced"
-				} else {
-					file.Contexts = append(file.Contexts, saved)
-				}
-				return nil
-			})
-			if err == nil {
-				a.Notef("context %s is %s; pick it with --context %[1]s, or for good with warren context use %[1]s", saved.Name, outcome)
-			}
-			return err
-		},
-	}
+	}, func(file *contextsFile, name string) (contextInfo, error) {
+		saved, err := a.flagsAsContext(name)
+		if err != nil {
+			return contextInfo{}, err
+		}
+		if i := file.index(name); i >= 0 {
+			file.Contexts[i], outcome = saved, "replaced"
+		} else {
+			file.Contexts = append(file.Contexts, saved)
+		}
+		return file.info(saved), nil
+	}, func(name string) {
+		a.Notef("context %s is %s; pick it with --context %[1]s, or for good with warren context use %[1]s", name, outcome)
+	})
 }
 
 // flagsAsContext checks the connection flags, and makes their files' paths absolute.
@@ -77,57 +94,53 @@ func (a *App) flagsAsContext(name string) (savedContext, error) {
 }
 
 func (a *App) contextUse() *cobra.Command {
-	return &cobra.Command{
+	return a.changingContext(&cobra.Command{
 		Use: "use NAME", Short: "Make a context the one that commands use when they are given no URL", Example: "  warren context use prod",
-		Args: Arguments("NAME"), ValidArgsFunction: a.completeContext,
-		RunE: func(_ *cobra.Command, args []string) error {
-			err := a.changeContexts(func(file *contextsFile) error {
-				file.Current = args[0]
-				_, err := file.find(args[0])
-				return err
-			})
-			if err != nil {
-				return err
+		ValidArgsFunction: a.completeContext,
+	}, func(file *contextsFile, name string) (contextInfo, error) {
+		i, err := file.find(name)
+		if err != nil {
+			return contextInfo{}, err
+		}
+		file.Current = name
+		return file.info(file.Contexts[i]), nil
+	}, func(name string) {
+		a.Notef("the current context is %s", name)
+		for _, variable := range []string{"WARREN_CONTEXT", "WARREN_URL", "WARREN_AMQP_URL"} {
+			if a.Getenv(variable) != "" {
+				a.Notef("%s is set, and the current context is not used while it is", variable)
 			}
-			a.Notef("the current context is %s", args[0])
-			for _, name := range []string{"WARREN_CONTEXT", "WARREN_URL", "WARREN_AMQP_URL"} {
-				if a.Getenv(name) != "" {
-					a.Notef("%s is set, and the current context is not used while it is", name)
-				}
-			}
-			return nil
-		},
-	}
+		}
+	})
 }
 
 func (a *App) contextDelete() *cobra.Command {
-	return &cobra.Command{
-		Use: "delete NAME", Short: "Delete a context", Example: "  warren context delete prod",
-		Args: Arguments("NAME"), ValidArgsFunction: a.completeContext,
-		RunE: func(_ *cobra.Command, args []string) error {
-			err := a.changeContexts(func(file *contextsFile) error {
-				i, err := file.find(args[0])
-				if err != nil {
-					return err
-				}
-				file.Contexts = slices.Delete(file.Contexts, i, i+1)
-				if file.Current == args[0] {
-					file.Current = ""
-				}
-				return nil
-			})
-			if err == nil {
-				a.Notef("context %s is deleted", args[0])
-			}
-			return err
-		},
-	}
+	return a.changingContext(&cobra.Command{
+		Use: "delete NAME", Short: "Delete a context", Example: "  warren context delete prod", ValidArgsFunction: a.completeContext,
+	}, func(file *contextsFile, name string) (contextInfo, error) {
+		i, err := file.find(name)
+		if err != nil {
+			return contextInfo{}, err
+		}
+		if file.Current == name {
+			file.Current = ""
+		}
+		info := file.info(file.Contexts[i])
+		file.Contexts = slices.Delete(file.Contexts, i, i+1)
+		return info, nil
+	}, func(name string) { a.Notef("context %s is deleted", name) })
 }
 
 // contextInfo is a line of context list --json.
 type contextInfo struct {
 	savedContext
 	Current bool `json:"current"`
+}
+
+// info is a context as it may be shown.
+func (f *contextsFile) info(c savedContext) contextInfo {
+	c.URL, c.AMQPURL, c.ManagementURL = withoutPasswords(c.URL), withoutPasswords(c.AMQPURL), withoutPasswords(c.ManagementURL)
+	return contextInfo{c, c.Name == f.Current}
 }
 
 func (a *App) contextList() *cobra.Command {
@@ -141,8 +154,7 @@ func (a *App) contextList() *cobra.Command {
 			}
 			var infos []contextInfo
 			for _, c := range file.Contexts {
-				c.URL, c.AMQPURL, c.ManagementURL = withoutPasswords(c.URL), withoutPasswords(c.AMQPURL), withoutPasswords(c.ManagementURL)
-				infos = append(infos, contextInfo{c, c.Name == file.Current})
+				infos = append(infos, file.info(c))
 			}
 			return Show(a.Output(), asJSON, infos, []string{"NAME", "CURRENT", "URL", "MANAGEMENT URL"}, func(c contextInfo) []string {
 				return []string{c.Name, map[bool]string{true: "yes"}[c.Current], c.URL, c.ManagementURL}

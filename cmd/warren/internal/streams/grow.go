@@ -20,8 +20,16 @@ const growthWarning = `With routing by hash, growing moves half of the keys or m
 To keep both promises: stop the producers, wait until every group's lag is 0, grow, and start the
 producers on new input only, which for produce --name means a new name.`
 
+// addedInfo is a line of topology grow --json.
+type addedInfo struct {
+	Partition string `json:"partition"`
+}
+
 func (a *app) topologyGrow() *cobra.Command {
-	var spec topology.Spec
+	var (
+		spec   topology.Spec
+		asJSON bool
+	)
 	cmd := &cobra.Command{
 		Use:   "grow NAME (--partitions N | --binding-keys a,b,c,d)",
 		Short: "Add partitions to a super stream that is in use",
@@ -60,13 +68,25 @@ stream protocol cannot bind.
 					return nil
 				}
 				a.Notef("%s now has %s.\n%s", spec.Name, cli.Counted(total, "partition"), growthWarning)
-				_, err = fmt.Fprintln(a.Output(), strings.Join(added, "\n"))
-				return err
+				return a.showAdded(added, asJSON)
 			})
 		},
 	}
 	bindSpec(cmd, &spec)
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object for each new partition")
 	cmd.MarkFlagsOneRequired("partitions", "binding-keys")
 	cmd.MarkFlagsMutuallyExclusive("partitions", "binding-keys")
 	return cmd
+}
+
+func (a *app) showAdded(names []string, asJSON bool) error {
+	if !asJSON {
+		_, err := fmt.Fprintln(a.Output(), strings.Join(names, "\n"))
+		return err
+	}
+	infos := make([]addedInfo, len(names))
+	for i, name := range names {
+		infos[i].Partition = name
+	}
+	return cli.WriteJSONLines(a.Output(), infos)
 }
