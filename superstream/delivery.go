@@ -12,7 +12,8 @@ import (
 // is zero until the caller sets it.
 func NewDelivery(partition string, offset int64, msg Message) (*Delivery, error) {
 	labels := amqp10.Labels{Key: msg.Key, HasKey: msg.Keyed(), Filter: msg.FilterValue}
-	raw, err := amqp10.Append(nil, labels, (*amqp10.Properties)(cmp.Or(msg.Properties, new(Properties))), msg.Body)
+	encoder := amqp10.Encoder{Sorted: true}
+	raw, err := encoder.Append(nil, labels, (*amqp10.Properties)(cmp.Or(msg.Properties, new(Properties))), msg.Body)
 	if err != nil {
 		return nil, fmt.Errorf("the message's properties cannot be sent: %w", err)
 	}

@@ -110,6 +110,8 @@ func (l *Labels) appendSection(dst []byte) []byte {
 
 // Encoder encodes one message. Its zero value is ready.
 type Encoder struct {
+	// Sorted writes each map in the order of its names, so that equal messages have equal bytes.
+	Sorted bool
 	// Hazard says what in the message makes the broker fail when it converts it for
 	// an AMQP 0-9-1 consumer. It is empty if nothing does.
 	Hazard string

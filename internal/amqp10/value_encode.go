@@ -5,8 +5,10 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"reflect"
+	"slices"
 	"time"
 	"unicode/utf8"
 )
@@ -216,18 +218,35 @@ func (c *Encoder) appendCompound(dst []byte, v any, depth int) (_ []byte, err er
 }
 
 func (c *Encoder) appendPairs(dst []byte, m map[string]any, keyCode byte, depth int) (_ []byte, err error) {
+	if c.Sorted && len(m) > 1 {
+		return c.appendSortedPairs(dst, m, keyCode, depth)
+	}
 	for k, v := range m {
-		if !c.isText(k) {
-			return nil, fmt.Errorf("the name %q is not UTF-8", k)
-		}
-		if dst, err = c.appendValue(appendSized(dst, keyCode, k), v, depth); err != nil {
-			if errors.Is(err, errTooDeep) {
-				return nil, err
-			}
-			return nil, fmt.Errorf("%q: %w", k, err)
+		if dst, err = c.appendPair(dst, k, v, keyCode, depth); err != nil {
+			return nil, err
 		}
 	}
 	return dst, nil
+}
+
+func (c *Encoder) appendSortedPairs(dst []byte, m map[string]any, keyCode byte, depth int) (_ []byte, err error) {
+	for _, k := range slices.Sorted(maps.Keys(m)) {
+		if dst, err = c.appendPair(dst, k, m[k], keyCode, depth); err != nil {
+			return nil, err
+		}
+	}
+	return dst, nil
+}
+
+func (c *Encoder) appendPair(dst []byte, k string, v any, keyCode byte, depth int) ([]byte, error) {
+	if !c.isText(k) {
+		return nil, fmt.Errorf("the name %q is not UTF-8", k)
+	}
+	dst, err := c.appendValue(appendSized(dst, keyCode, k), v, depth)
+	if err != nil && !errors.Is(err, errTooDeep) {
+		return nil, fmt.Errorf("%q: %w", k, err)
+	}
+	return dst, err
 }
 
 // appendArray writes the first element whole, and the others without the

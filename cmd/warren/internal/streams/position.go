@@ -35,8 +35,7 @@ func parsePosition(text string, now time.Time) (consumer.Position, error) {
 	if offset, err := strconv.ParseUint(text, 10, 63); err == nil {
 		return consumer.AtOffset(int64(offset)), nil
 	}
-	// RFC 3339 allows a space for the T, as date --rfc-3339 writes it.
-	if t, err := time.Parse(time.RFC3339, strings.ToUpper(strings.Replace(text, " ", "T", 1))); err == nil {
+	if t, err := parseTime(text); err == nil {
 		return consumer.AtTime(t), nil
 	}
 	var ago cli.Span
@@ -44,6 +43,11 @@ func parsePosition(text string, now time.Time) (consumer.Position, error) {
 		return consumer.AtTime(now.Add(-time.Duration(ago))), nil
 	}
 	return consumer.Position{}, errors.New("use first, last, next, an offset, a time with its zone such as 2026-01-31T09:00:00Z, or a duration ago such as 15m")
+}
+
+// parseTime reads RFC 3339, which allows a space for the T, as date --rfc-3339 writes it.
+func parseTime(text string) (time.Time, error) {
+	return time.Parse(time.RFC3339, strings.ToUpper(strings.Replace(text, " ", "T", 1)))
 }
 
 // completePartitions lets --partition leave out the stream's name: "0" for

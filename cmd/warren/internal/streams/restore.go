@@ -75,13 +75,13 @@ func decodeLine(line []byte, m *printedMessage) error {
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(m)
 	if mistyped, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mistyped.Field != "" {
-		return fmt.Errorf("%s cannot be this JSON %s; a key or body is a string, as consume --json prints it", mistyped.Field, mistyped.Value)
+		return fmt.Errorf("%s cannot be this JSON %s; write it as consume --json does, where a key or body is a string and a count is a whole number", mistyped.Field, mistyped.Value)
 	}
 	if err == nil && len(bytes.TrimSpace(line[decoder.InputOffset():])) > 0 {
 		err = errors.New("there is more after the object")
 	}
 	if err != nil {
-		return fmt.Errorf("%w; --json takes one object on each line, as consume --json and jq -c print them", err)
+		return fmt.Errorf("%w; --json takes one object on each line, as consume --json prints them, or jq -c '.[]' from an array", err)
 	}
 	return checkUnambiguous(bytes.TrimSpace(line))
 }
@@ -178,7 +178,7 @@ func (r *fieldReader) time(field string, v any) time.Time {
 	if v == nil {
 		return time.Time{}
 	}
-	t, err := time.Parse(time.RFC3339, r.text(field, v))
+	t, err := parseTime(r.text(field, v))
 	if err != nil {
 		r.fail(field, "a time with its zone, such as 2026-01-31T09:00:00Z")
 	}

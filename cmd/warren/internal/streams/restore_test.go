@@ -48,6 +48,7 @@ func sampleMessages() map[bool][]superstream.Message {
 		true: {
 			header(int32(1)), header(uint64(1)), header(2.0), header(float32(0.1)), header(at), header(math.Inf(1)), header(superstream.Symbol("s")),
 			header(map[string]any{"base64": "AQ=="}), header(superstream.Array{int8(1)}), header(superstream.Map{{Key: int8(1), Value: "v"}}),
+			header(map[string]any{"a": int8(1), "b": "2", "c": "3", "d": "4", "e": "5", "f": "6", "g": "7", "h": "8", "i": "9"}),
 			{Properties: &superstream.Properties{MessageID: superstream.UUID{1}}},
 			{Properties: &superstream.Properties{Subject: "\xff", Verbatim: true}},
 			{Properties: &superstream.Properties{Lists: [][]any{{int64(1)}, {}}}},
@@ -80,6 +81,7 @@ func TestALineThatCouldBeMisreadIsRefused(t *testing.T) {
 		`{"body":"a","properties":{"subject":1}}`: "subject", `{"body":"a","properties":{"headers":{"n":99999999999999999999}}}`: "64 bits",
 		`{"body":"a","properties":{"creation_time":"2026-01-31"}}`: "zone", `{"body":"a","raw_base64":"AA=="}`: "raw_base64",
 		`{"body":"a","Body":"b"}`: "twice", `{"body":"\\ud800\ud83d\ude00\udcff"}`: `\udcff is half`, `null`: "no body",
+		`{"offset":"1","body":"a"}`: "offset cannot be", `[`: "'.[]'",
 		strings.Replace(string(typed), `"h":1`, `"h":2`, 1): "remove properties_base64",
 	} {
 		_, err := parseLine([]byte(line))
@@ -106,7 +108,7 @@ func FuzzRestore(f *testing.F) {
 		}
 		line, again := restored(t, d)
 		second, _ := restored(t, again)
-		if !bytes.Equal(exactField.ReplaceAll(line, nil), exactField.ReplaceAll(second, nil)) {
+		if !bytes.Equal(line, second) {
 			t.Errorf("%s\nbecomes\n%s", line, second)
 		}
 	})
