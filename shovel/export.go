@@ -37,9 +37,15 @@ func parseExport(data []byte, local string) (map[string]Definition, error) {
 	var shovels []*config.Node
 	uses := map[string]int{}
 	for _, n := range parameters {
-		if n != nil && textOf(n, "component") == "shovel" {
+		if n == nil {
+			continue
+		}
+		switch component, value := textOf(n, "component"), n.Member("value"); {
+		case component == "shovel":
 			shovels = append(shovels, n)
 			uses[textOf(n, "name")]++
+		case value != nil && value.Member("src-uri") != nil:
+			return nil, n.Errorf(`this has a shovel's src-uri, but its component is %q: make that "shovel", or remove the entry`, component)
 		}
 	}
 	if len(shovels) == 0 {

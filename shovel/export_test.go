@@ -22,6 +22,7 @@ func TestAnExportGivesItsShovels(t *testing.T) {
 	testutil.Equal(t, append(got["a@/"].SrcURI, got["a@v"].SrcURI[0], got["a@v"].DestURI[0]), "amqps://me:s3cret@near:5671", "amqps://me:s3cret@near:5671/v%2F1", "amqp://far")
 	for text, mention := range map[string]string{
 		`{"parameters":[]}`: "no shovel",
+		strings.Replace(export, `"shovel"`, `"Shovel"`, 1):                   `component is "Shovel"`,
 		strings.Replace(export, `"dest-queue":"r"`, `"dest-address":"r"`, 1): "line 4",
 		strings.Replace(export, `"vhost":"v"`, `"vhost":"/"`, 1):             "twice",
 	} {

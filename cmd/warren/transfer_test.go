@@ -204,6 +204,8 @@ func TestContexts(t *testing.T) {
 	sh.fails(exitUsage, "--url", "", "context", "add", "empty")
 	testutil.Equal(t, decode[named](sh, "context", "delete", "reader"), named{"reader", false})
 	testutil.Equal(t, decode[named](sh, "context", "list"), named{"admin", false}, named{"secret", false})
+	sh.env["WARREN_CONTEXTS_FILE"] = sh.file("edited.json", `{"current":"A","contexts":[{"name":"a"}]}`)
+	sh.fails(exitDone, "does not exist", "", "context", "list")
 	sh.env["WARREN_CONTEXTS_FILE"] = sh.file("broken.json", `{"contexts":[{"name":"a","uri":"x"}]}`)
 	sh.fails(exitUsage, `nearest known one is "url"`, "", "context", "list")
 	sh.ok("", "version")

@@ -152,6 +152,9 @@ func (a *App) contextList() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if file.Current != "" && file.index(file.Current) < 0 {
+				a.Log.Warn("the current context does not exist: pick one with warren context use", "current", file.Current)
+			}
 			var infos []contextInfo
 			for _, c := range file.Contexts {
 				infos = append(infos, file.info(c))
