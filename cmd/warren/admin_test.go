@@ -114,7 +114,7 @@ func TestGroupsAreListedDescribedAndWatched(t *testing.T) {
 	if got := decode[seatInfo](sh, "top", "s", "--once"); len(got) != 3 || got[1].Members != 1 || got[2].Lag != 2 {
 		t.Errorf("top gave %+v", got)
 	}
-	if got := strings.Join(sh.ok("", "top", "--once"), "\n"); !strings.Contains(got, "1 member: warren@") || strings.Contains(got, "\x1b") {
+	if got := strings.Join(sh.ok("", "top", "--once"), "\n"); !strings.Contains(got, "1 member: warren@") || !strings.Contains(got, "not running") || strings.Contains(got, "\x1b") {
 		t.Errorf("top printed %q", got)
 	}
 

@@ -78,7 +78,7 @@ func (a *app) printTop(ctx context.Context, m *admin.Monitor, t topRun) error {
 		if l.err != nil {
 			return nil
 		}
-		err := a.printLook(l, t.asJSON)
+		err := a.printLook(l, t)
 		if err == nil && t.once {
 			return errOnce
 		}
@@ -90,9 +90,9 @@ func (a *app) printTop(ctx context.Context, m *admin.Monitor, t topRun) error {
 	return err
 }
 
-func (a *app) printLook(l look, asJSON bool) error {
-	infos := summarize(l)
-	if asJSON {
+func (a *app) printLook(l look, t topRun) error {
+	infos := summarize(l, t.cfg.Owners)
+	if t.asJSON {
 		return cli.WriteJSONLines(a.Output(), infos)
 	}
 	rows := [][]string{overviewHeader}
@@ -106,7 +106,7 @@ func (a *app) printLook(l look, asJSON bool) error {
 func (a *app) drawTop(ctx context.Context, m *admin.Monitor, t topRun) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	screen := tea.NewProgram(&topScreen{}, tea.WithInput(a.Stdin), tea.WithOutput(a.Stdout), tea.WithoutSignalHandler(), tea.WithFPS(20))
+	screen := tea.NewProgram(&topScreen{owners: t.cfg.Owners}, tea.WithInput(a.Stdin), tea.WithOutput(a.Stdout), tea.WithoutSignalHandler(), tea.WithFPS(20))
 	var (
 		looking sync.WaitGroup
 		failure error

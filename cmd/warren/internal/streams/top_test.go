@@ -26,7 +26,7 @@ func wideLook() look {
 
 func TestTopFitsItsScreenAndShowsControlCharactersAsText(t *testing.T) {
 	for _, size := range []tea.WindowSizeMsg{{Width: 80, Height: 24}, {Width: 200, Height: 50}} {
-		s := &topScreen{}
+		s := &topScreen{owners: true}
 		expect := func(msg tea.Msg, mentions ...string) {
 			t.Helper()
 			s.Update(msg)

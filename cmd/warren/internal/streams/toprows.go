@@ -25,15 +25,16 @@ type topInfo struct {
 	Members  int            `json:"members,omitempty"`
 	Owners   map[string]int `json:"owners,omitempty"` // each one's count of partitions
 
-	stream *admin.StreamState
-	group  *admin.GroupState
+	counted bool // the members were asked for
+	stream  *admin.StreamState
+	group   *admin.GroupState
 }
 
-// summarize lists each stream, and after it its groups.
-func summarize(l look) (infos []topInfo) {
+// summarize lists each stream, and after it its groups. counted says that the look has the members.
+func summarize(l look, counted bool) (infos []topInfo) {
 	for i := range l.streams {
 		s := &l.streams[i]
-		info := topInfo{Time: l.at.UTC().Format(cli.TimeLayout), Stream: s.Name, Partitions: len(s.Partitions), Messages: messagesIn(*s), stream: s}
+		info := topInfo{Time: l.at.UTC().Format(cli.TimeLayout), Stream: s.Name, Partitions: len(s.Partitions), Messages: messagesIn(*s), counted: counted, stream: s}
 		for _, p := range s.Partitions {
 			info.Incoming = addRates(info.Incoming, p.Rate)
 			if p.Err != nil {
@@ -77,8 +78,11 @@ func (t topInfo) row() []string {
 
 // ownersCell has the counts first, since a narrow screen cuts the names.
 func (t topInfo) ownersCell() string {
-	if t.Members == 0 {
+	switch {
+	case !t.counted:
 		return ""
+	case t.Members == 0:
+		return "not running"
 	}
 	text, unowned := cli.Counted(int64(t.Members), "member"), t.Partitions
 	var owners []string

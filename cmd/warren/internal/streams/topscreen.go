@@ -33,6 +33,7 @@ var (
 // Only the rows that fit are formatted.
 type topScreen struct {
 	width, height int
+	owners        bool // the looks have them
 
 	at      time.Time // of the last look that succeeded
 	infos   []topInfo
@@ -98,7 +99,7 @@ func (s *topScreen) take(l look) {
 		return
 	}
 	before := s.infos
-	s.at, s.infos = l.at, summarize(l)
+	s.at, s.infos = l.at, summarize(l, s.owners)
 	if len(before) == 0 {
 		return
 	}
