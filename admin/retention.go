@@ -58,7 +58,7 @@ func parseAge(text string) time.Duration {
 	if err != nil || unit == 0 {
 		return 0
 	}
-	return min(time.Duration(n), math.MaxInt64/unit) * unit
+	return time.Duration(min(n, uint64(math.MaxInt64/unit))) * unit
 }
 
 // policy is a RabbitMQ policy. Of those that match a stream, the one with the highest

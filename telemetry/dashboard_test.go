@@ -27,10 +27,11 @@ func (r *rig) checkDashboardAndAlerts() {
 	}
 	queries := append(r.dashboardQueries(), r.alertQueries()...)
 	for _, q := range queries {
-		var labels string
+		var all strings.Builder
 		for _, name := range ownName.FindAllString(q.expr, -1) {
-			labels += labelsOf[name]
+			all.WriteString(labelsOf[name])
 		}
+		labels := all.String()
 		for _, m := range selector.FindAllStringSubmatch(q.expr, -1) {
 			if labelsOf[m[1]] == "" {
 				r.T.Errorf("%s is not served: %s", m[1], q.expr)

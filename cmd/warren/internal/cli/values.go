@@ -58,14 +58,14 @@ func Bytes(n int64) string {
 
 // Duration writes whole seconds as a Span reads them, such as 7d or 1h30m.
 func Duration(d time.Duration) string {
-	var text string
+	var text []byte
 	for i, unit := range []time.Duration{24 * time.Hour, time.Hour, time.Minute, time.Second} {
 		if d >= unit {
-			text += strconv.FormatInt(int64(d/unit), 10) + "dhms"[i:i+1]
+			text = append(strconv.AppendInt(text, int64(d/unit), 10), "dhms"[i])
 			d %= unit
 		}
 	}
-	return cmp.Or(text, "0s")
+	return cmp.Or(string(text), "0s")
 }
 
 // Span is a positive duration, which may start with days: 90s, 24h, 7d, 1d12h.
