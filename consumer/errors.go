@@ -52,6 +52,7 @@ type HandlerError struct {
 	Err error
 }
 
+// Error says which message failed, and why.
 func (e *HandlerError) Error() string { return (*dispatch.Failure)(e).Error() }
 
 // Unwrap gives the cause.

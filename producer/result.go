@@ -46,6 +46,7 @@ type SendError struct {
 	Err error
 }
 
+// Error gives the cause, and says whether the message may be stored.
 func (e *SendError) Error() string {
 	fate := "was not stored"
 	if e.MaybeStored {
