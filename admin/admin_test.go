@@ -135,13 +135,16 @@ func TestFindingGroupsOnAThousandPartitionsAsksEachOnce(t *testing.T) {
 		_, _ = io.WriteString(w, "[]")
 	}))
 	defer server.Close()
-	look := watch(e, newClient(e, server.URL), admin.MonitorConfig{Stream: "s", Owners: true})
-	if groups := look().Groups; len(groups) != 1 || offsets.Load() != 1000 {
-		t.Fatalf("the first look found %d groups with %d requests", len(groups), offsets.Load())
-	}
-	testutil.Eventually(t, "a second listing", func() bool { return len(look().Groups) == 1 && lists.Load() == 2 })
-	if again := offsets.Load() - 1000; again > 16 {
-		t.Errorf("%d partitions were asked again", again)
+	m, err := newClient(e, server.URL).Monitor(admin.MonitorConfig{Stream: "s", Owners: true})
+	e.Must(err)
+	defer m.Close()
+	for i, most := range []int64{1000, 16} {
+		m.ExpireLists()
+		streams, err := m.Look(e.Ctx)
+		e.Must(err)
+		if listed, asked := lists.Swap(0), offsets.Swap(0); len(streams[0].Groups) != 1 || listed != 1 || asked > most {
+			t.Errorf("look %d found %d groups, with %d lists and %d requests for offsets", i+1, len(streams[0].Groups), listed, asked)
+		}
 	}
 }
 

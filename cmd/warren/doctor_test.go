@@ -26,6 +26,7 @@ func (sh *shell) diagnose(status int, args ...string) (verdicts []string, output
 }
 
 func TestDoctor(t *testing.T) {
+	t.Parallel() // It then comes after the private broker, and the shared one starts only once.
 	b := brokertest.Shared(t)
 	sh := newShell(t, b)
 	sh.ok("", "topology", "create", "s", "--partitions", "2")

@@ -1,0 +1,6 @@
+package admin
+
+import "time"
+
+// ExpireLists makes the next look ask for the lists again.
+func (m *Monitor) ExpireLists() { m.due = time.Time{} }
