@@ -75,7 +75,8 @@ type Config struct {
 	// CommitEvery also commits after this many messages of a partition.
 	CommitEvery int
 	// ManualCommit leaves commits to Commit and CommitOffset. The consumer only
-	// moves one on over the skipped or dead-lettered messages straight after it.
+	// moves one on over the messages straight after it that were skipped,
+	// dead-lettered, or left out by Filter or Match.
 	ManualCommit bool
 	// BeforeCommit is called before an offset is stored, to flush whatever the
 	// handler has buffered. It can run beside the handler, and after OnRevoked;

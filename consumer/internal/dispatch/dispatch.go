@@ -113,7 +113,7 @@ type Dispatcher struct {
 	err    error
 }
 
-// discards is a run of skipped or dead-lettered messages, with no other between them.
+// discards is a run of skipped, dead-lettered or unselected messages, with no other between them.
 type discards struct{ after, through int64 }
 
 // New returns a dispatcher whose handler gets ctx. It stops when ctx or intake ends.
@@ -180,6 +180,13 @@ func (d *Dispatcher) pass(offset int64, discarded bool) {
 		d.accepted = offset
 	}
 	d.handled.Store(offset)
+}
+
+// reach moves handled on to an offset, over messages that the handler was not given.
+func (d *Dispatcher) reach(offset int64) {
+	if offset > d.Handled() {
+		d.pass(offset, true)
+	}
 }
 
 // count reports whether a commit is due after n more messages.

@@ -35,7 +35,7 @@ func (s serial) offer(b fetch.Batch) error {
 			return err
 		}
 	}
-	s.handled.Store(b.Through)
+	s.reach(b.Through)
 	s.cfg.Source.Release(b.Cost)
 	return nil
 }

@@ -139,7 +139,7 @@ func (w *window) offer(b fetch.Batch) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.tail == nil {
-		w.handled.Store(b.Through)
+		w.reach(b.Through)
 		w.cfg.Source.Release(b.Cost)
 	} else { // The newest task carries the rest of the batch.
 		w.tail.through = b.Through
@@ -174,7 +174,7 @@ func (w *window) finish(t *task, how verdict) {
 	w.cfg.Quota.settle(1, 0)
 	for t = w.head; t != nil && t.state != unfinished; t = w.head {
 		w.pass(t.one[0].Offset, t.state == discarded)
-		w.handled.Store(t.through)
+		w.reach(t.through)
 		w.cfg.Source.Release(t.cost)
 		w.commitDue = w.count(1) || w.commitDue
 		w.head, t.next, t.one = t.next, nil, nil
