@@ -147,6 +147,9 @@ func (t *term) awaitPartition(ctx context.Context, q *partition, next int64) err
 				at = next
 			}
 		}
+		if stop := t.cfg.StopAt; t.cfg.Group == "" && stop.kind == atOffset && at > stop.value { // No run will follow with the rest.
+			at = next
+		}
 		q.pass(at)
 		switch {
 		case at >= next:

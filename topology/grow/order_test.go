@@ -375,3 +375,59 @@ func BenchmarkSwitchPause(b *testing.B) {
 	}
 	b.ReportMetric(longest.Seconds()*1000, "ms-longest-send")
 }
+
+// grown has 600 messages in a stream that went from 2 partitions to 4 after the first 300.
+func grown(e *streamtest.Env) {
+	e.Declare("s", 2)
+	p := e.Producer(producer.Config{Stream: "s", Middleware: []producer.Middleware{func(_ context.Context, m *superstream.Message) (func(producer.Result), error) {
+		m.FilterValue = m.Key
+		return nil, nil
+	}}})
+	e.Send(p, 0, 300)
+	byHand(e, "s", 2, 4)
+	time.Sleep(time.Minute)
+	e.Send(p, 300, 600)
+	e.Must(p.Close(e.Ctx))
+}
+
+func TestManualCommitsPassWhatTheHandlerWasNotGiven(t *testing.T) {
+	wanted := []string{"k1", "k2", "k3", "k4", "k5"}
+	match := func(d *delivery) bool { return slices.Contains(wanted, d.FilterValue()) }
+	for name, cfg := range map[string]consumer.Config{
+		"Match":              {Match: match},
+		"Filter":             {Filter: wanted},
+		"parallelism by key": {Match: match, Concurrency: 4, KeyOf: func(*delivery) string { return "" }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			streamtest.Fake(t, 1, func(e *streamtest.Env) {
+				grown(e)
+				cfg.Stream, cfg.Group, cfg.ManualCommit = "s", "g", true
+				var log streamtest.Log
+				r := e.Go(cfg, func(ctx context.Context, c *consumer.Consumer) error {
+					return c.Run(ctx, func(ctx context.Context, d *delivery) error {
+						return errors.Join(c.CommitOffset(ctx, d.Partition, d.Offset), log.Handle(ctx, d))
+					})
+				})
+				log.Await(e.T, 6*len(wanted))
+				r.Stop()
+			})
+		})
+	}
+}
+
+func TestStopAtAnOffsetBeforeTheGrowth(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		grown(e)
+		cfg := consumer.Config{Stream: "s", StopAt: consumer.AtOffset(9)}
+		if n := e.Read(cfg).Len(); n != 40 {
+			e.T.Errorf("a reader got %d messages, and not 10 from each partition", n)
+		}
+
+		// A group leaves the added partitions for the run that has read the others.
+		var log streamtest.Log
+		cfg.Group = "g"
+		e.Must(e.Consumer(cfg).Run(e.Ctx, log.Handle))
+		e.Must(e.Consumer(consumer.Config{Stream: "s", Group: "g", StopAtEnd: true}).Run(e.Ctx, log.Handle))
+		log.Exactly(e.T, 0, 600)
+	})
+}
