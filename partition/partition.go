@@ -42,12 +42,23 @@ func Hash() Strategy {
 	}
 }
 
+// turnGiver is a layout that may have a fixed turn for each sequence.
+type turnGiver interface {
+	Turn(sequence uint64) (turn uint64, fixed bool)
+}
+
 // RoundRobin deals out messages in turn, whatever their keys. It refuses one with
-// a Sequence, which must always go to the same partition.
+// a Sequence, which must always go to the same partition. A pipeline's outputs take
+// their turns from their inputs' offsets.
 func RoundRobin() Strategy {
 	var turn atomic.Uint64
 	turn.Store(uint64(rand.Uint32())) // Short-lived producers must not all favour the first partition.
 	return func(_ context.Context, msg superstream.Message, layout Layout) ([]int, error) {
+		if l, ok := layout.(turnGiver); ok {
+			if turn, fixed := l.Turn(msg.Sequence); fixed {
+				return Only(int(turn % uint64(len(layout.Partitions())))), nil
+			}
+		}
 		if msg.Sequence != 0 && len(layout.Partitions()) > 1 {
 			return nil, fmt.Errorf("%w: it has a Sequence and no key to route by, so a second run would send it to another partition: give it a key", ErrUnroutable)
 		}

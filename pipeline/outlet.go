@@ -89,6 +89,12 @@ func (o *outlet) send(ctx context.Context, epoch int64, msg *superstream.Message
 	return err
 }
 
+// failed reports whether the producer has given up, as it does at its DeliveryTimeout.
+func (o *outlet) failed() bool {
+	p := o.producer.Load()
+	return p != nil && p.Err() != nil
+}
+
 // prepare gets a producer that is up to date, and a turn. The lock is held.
 func (o *outlet) prepare(ctx context.Context, epoch int64) error {
 	if o.closed {

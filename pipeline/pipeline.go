@@ -62,6 +62,7 @@ func New(cluster *superstream.Cluster, cfg Config) (*Pipeline, error) {
 	}
 	p := &Pipeline{cluster: cluster, from: cfg.From, destinations: destinations}
 	cfg.From.OnAssigned, cfg.From.BeforeCommit, cfg.From.OnRevoked, cfg.From.OnLost = p.assigned, p.beforeCommit, p.revoked, p.lost
+	cfg.From.Match = func(d *superstream.Delivery) bool { return p.current.Load().stage(d.Partition).pick(d) }
 	if p.consumer, err = consumer.New(cluster, cfg.From); err != nil {
 		return nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/fnv"
+	"slices"
 	"sync"
 	"time"
 
@@ -36,7 +37,9 @@ type stage struct {
 	epoch    int64
 	stored   time.Time // of the latest input
 	lastSeen time.Time // when that changed
-	cut      []byte    // the latest that an input has carried
+	cut      []byte    // the latest that a message has carried
+	unmet    bool      // no input has been picked since then
+	afterCut []int64   // the inputs that are the first after a cut, and are yet to be handled
 	out      Output
 	scratch  []byte // for encoding values
 
@@ -51,6 +54,21 @@ func newStage(r *run, partition string) *stage {
 		s.outlets = append(s.outlets, &outlet{target: t, horizon: s.horizon})
 	}
 	return s
+}
+
+// pick is the consumer's Match, and so sees the cuts of messages that are left out too. It
+// runs on the handler's goroutine, a batch ahead of it.
+func (s *stage) pick(d *superstream.Delivery) bool {
+	if cut := amqp10.Cut(d.Raw); cut != nil && !bytes.Equal(cut, s.cut) {
+		s.cut, s.unmet = bytes.Clone(cut), true
+	}
+	if s.from.Match != nil && !s.from.Match(d) {
+		return false
+	}
+	if s.unmet {
+		s.afterCut, s.unmet = append(s.afterCut, d.Offset), false
+	}
+	return true
 }
 
 func (s *stage) handle(ctx context.Context, d *superstream.Delivery, handle Handler) error {
@@ -82,6 +100,9 @@ func (s *stage) excuse(ctx context.Context, err error) error {
 	if !errs.Retryable(err) && ctx.Err() == nil && !errors.Is(err, context.Canceled) && !errors.Is(err, context.DeadlineExceeded) {
 		s.fail(fmt.Errorf("partition %q: %w", s.partition, err))
 	}
+	if errs.Retryable(err) && slices.ContainsFunc(s.outlets, (*outlet).failed) { // Only a new stage can send its messages again.
+		return errs.Errorf(consumer.ErrOwnershipLost, "outputs have failed, so their inputs are read again: %v", err)
+	}
 	return consumer.Outage(err)
 }
 
@@ -93,8 +114,10 @@ func (s *stage) meet(ctx context.Context, d *superstream.Delivery) error {
 		}
 	}
 	// A key that has moved in the source came through another stage until now.
-	cut := amqp10.Cut(d.Raw)
-	moved := cut != nil && !bytes.Equal(cut, s.cut)
+	moved := false
+	for len(s.afterCut) > 0 && s.afterCut[0] <= d.Offset {
+		s.afterCut, moved = s.afterCut[1:], true
+	}
 	if !moved && d.Timestamp.Equal(s.stored) {
 		return nil
 	}
@@ -102,9 +125,6 @@ func (s *stage) meet(ctx context.Context, d *superstream.Delivery) error {
 		for _, o := range s.outlets {
 			o.stale, o.recut = true, o.recut || moved
 		}
-	}
-	if moved {
-		s.cut = bytes.Clone(cut)
 	}
 	s.stored, s.lastSeen = d.Timestamp, time.Now()
 	return nil

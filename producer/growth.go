@@ -53,9 +53,13 @@ func (p *Producer) catchUp(ctx context.Context, r *routing) (err error) {
 	if err != nil || !p.grown(r) {
 		return err
 	}
+	at := wire.OffsetSpec{Type: wire.OffsetLast}
+	if p.outlet != nil { // Its peers route a backlog by the old count, however long after the growth.
+		r.herald, err = p.takeCut(ctx, r, at)
+		return err
+	}
 	// The newest partition's oldest message is from after the growth.
 	oldest, err := p.pool.Seek(ctx, r.names[r.count-1], wire.OffsetSpec{Type: wire.OffsetFirst})
-	at := wire.OffsetSpec{Type: wire.OffsetLast}
 	if noticed := oldest.Chunk.Timestamp + noticedWithin.Milliseconds(); oldest.Found && noticed < time.Now().UnixMilli() {
 		at = wire.OffsetSpec{Type: wire.OffsetTimestamp, Value: noticed}
 	}
@@ -93,20 +97,19 @@ func (p *Producer) follow() {
 	}
 }
 
-// refresh is Outlet.Refresh.
+// refresh is Outlet.Refresh. It looks whatever the RefreshInterval, since a peer or a successor
+// that began later routes by the partitions that it found.
 func (p *Producer) refresh(ctx context.Context, recut bool) error {
-	if p.layout.Load().plain || p.cfg.RefreshInterval < 0 && !recut {
+	if p.layout.Load().plain {
 		return nil
 	}
 	return p.exclusively(ctx, func(ctx context.Context) error {
-		if p.cfg.RefreshInterval >= 0 {
-			names, err := conn.Query(ctx, p.pool, func(ctx context.Context, c *conn.Conn) ([]string, error) { return c.Partitions(ctx, p.cfg.Stream) })
-			if err != nil {
-				return err
-			}
-			if err := p.grow(ctx, names, maxSwitch); err != nil {
-				return err
-			}
+		names, err := conn.Query(ctx, p.pool, func(ctx context.Context, c *conn.Conn) ([]string, error) { return c.Partitions(ctx, p.cfg.Stream) })
+		if err != nil {
+			return err
+		}
+		if err := p.grow(ctx, names, maxSwitch); err != nil {
+			return err
 		}
 		if r := p.layout.Load().routing; recut && p.grown(&r) {
 			return p.switchTo(ctx, r)

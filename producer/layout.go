@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/topology"
 )
@@ -45,6 +46,11 @@ type routing struct {
 
 // Partitions implements partition.Layout.
 func (t *layout) Partitions() []string { return t.names[:t.count:t.count] }
+
+// Turn gives partition.RoundRobin the turn of a pipeline's output, which is the same for every owner.
+func (t *layout) Turn(sequence uint64) (turn uint64, fixed bool) {
+	return sequence>>access.IndexBits + sequence%(1<<access.IndexBits), t.p.outlet != nil
+}
 
 // Bound implements partition.Layout. A plain stream takes every key.
 func (t *layout) Bound(ctx context.Context, key string) ([]int, error) {

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/amqp10"
 	"github.com/warren/warren/internal/bufpool"
 	"github.com/warren/warren/internal/errs"
@@ -233,9 +232,6 @@ func (p *Producer) check(msg *superstream.Message) error {
 func (p *Producer) route(ctx context.Context, msg *superstream.Message, t *layout) ([]int, error) {
 	if p.hashes && msg.Key != "" { // What the strategy would do, without copying the message for it.
 		return partition.Only(partition.Index(msg.Key, t.count)), nil
-	}
-	if p.hashes && p.outlet != nil && !msg.HasKey { // Every owner must choose the same partition.
-		return partition.Only(int((msg.Sequence>>access.IndexBits + msg.Sequence%(1<<access.IndexBits)) % uint64(t.count))), nil
 	}
 	indexes, err := p.cfg.Routing(ctx, *msg, t)
 	if err != nil {
