@@ -30,13 +30,13 @@ var doomed = testutil.NewRole("doomed", func(args []string) error {
 	after, _ := strconv.ParseInt(args[1], 10, 64)
 	var seen atomic.Int64
 	s, err := shovel.New("test", def, shovel.Options{Consumer: func(cfg *consumer.Config) {
-		cfg.Middleware = append(cfg.Middleware, func(next consumer.Handler) consumer.Handler {
-			return func(ctx context.Context, d *superstream.Delivery) error {
+		cfg.Middleware = append(cfg.Middleware, func(next consumer.BatchHandler) consumer.BatchHandler {
+			return func(ctx context.Context, batch []superstream.Delivery) error {
 				if seen.Add(1) == after {
 					self, _ := os.FindProcess(os.Getpid())
 					_ = self.Kill()
 				}
-				return next(ctx, d)
+				return next(ctx, batch)
 			}
 		})
 	}})
