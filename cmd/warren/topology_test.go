@@ -147,12 +147,15 @@ func TestTopologyGrow(t *testing.T) {
 	sh.ok("", "topology", "create", "s", "--partitions", "2", "--max-age", "1d")
 	want := sh.fill(0, 100)
 	sh.fails(exitFailed, "--max-age", "", "topology", "grow", "s", "--partitions", "4")
-	sh.fails(exitFailed, "shrink", "", "topology", "grow", "s", "--partitions", "1", "--max-age", "1d")
+	shrink := sh.start(nil, "topology", "grow", "s", "--partitions", "1", "--max-age", "1d").wait(exitFailed)
+	if said := shrink.stderr.String(); !strings.Contains(said, "shrink") || strings.Contains(said, "--max-age") {
+		t.Errorf("a refusal to shrink should not blame the retention flags: %q", said)
+	}
 
 	grow := []string{"topology", "grow", "s", "--partitions", "4", "--max-age", "1d"}
 	j := sh.start(nil, grow...).wait(exitDone)
 	sh.expectLines(j.stdout.Lines(), "s-2", "s-3")
-	if said := j.stderr.String(); !strings.Contains(said, "before its older ones") || !strings.Contains(said, "named producer") {
+	if said := j.stderr.String(); !strings.Contains(said, "before its older ones") || !strings.Contains(said, "still stores each message once") {
 		t.Errorf("no warning in %q", said)
 	}
 	sh.fails(exitDone, "already", "", grow...)

@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -14,11 +15,10 @@ import (
 	"github.com/warren/warren/topology/grow"
 )
 
-const growthWarning = `With routing by hash, growing moves half of the keys or more to other partitions:
-  - a key's newer messages can be handled before its older ones;
-  - a named producer (produce --name) that replays its input can store messages twice, or skip some.
-To keep both promises: stop the producers, wait until every group's lag is 0, grow, and start the
-producers on new input only, which for produce --name means a new name.`
+const growthWarning = `With routing by hash, growing moves half of the keys or more to other partitions. Warren keeps each
+key's order through that, and a named producer (produce --name) still stores each message once.
+With another client or an older Warren, a key's newer messages can be handled before its older ones.
+For those, stop the producers and wait until every group's lag is 0 before you grow.`
 
 // addedInfo is a line of topology grow --json.
 type addedInfo struct {
@@ -59,7 +59,7 @@ stream protocol cannot bind.
 					err = a.extendRetention(cmd.Context(), client, spec.Name)
 				}
 				switch {
-				case errors.Is(err, topology.ErrMismatch):
+				case errors.Is(err, topology.ErrMismatch) && !a.HasManagement() && canGrow(cmd.Context(), cluster, spec.Name, total):
 					return fmt.Errorf("%w\nGive grow the flags that created the stream, such as --max-age and --max-bytes, with more partitions; or --management-url, by which it reads them", err)
 				case err != nil:
 					return err
@@ -77,6 +77,12 @@ stream protocol cannot bind.
 	cmd.MarkFlagsOneRequired("partitions", "binding-keys")
 	cmd.MarkFlagsMutuallyExclusive("partitions", "binding-keys")
 	return cmd
+}
+
+// canGrow is false if no retention flags would let the stream grow to total partitions.
+func canGrow(ctx context.Context, cluster *superstream.Cluster, name string, total int64) bool {
+	stream, err := topology.Discover(ctx, cluster, name)
+	return err == nil && !stream.Plain && int64(len(stream.Partitions)) <= total
 }
 
 func (a *app) showAdded(names []string, asJSON bool) error {
