@@ -31,8 +31,19 @@ type claimant struct {
 	waitedAt time.Time
 }
 
+// silence is how long a holder has left a seat's claims unanswered, over all of them. The
+// broker can choose the seat, or drop it, in the middle of a wait, which then begins again.
+type silence struct {
+	beacon Beacon
+	offset int64
+	lasted time.Duration
+}
+
 // startClaim goes on from a record that has just been read.
 func (s *Seat) startClaim(p purpose, r Record) {
+	if r.Beacon != s.silence.beacon || p == challenge && r.Offset != s.silence.offset {
+		s.silence = silence{beacon: r.Beacon, offset: r.Offset}
+	}
 	s.claimant = claimant{purpose: p, before: r}
 	if p == ask && !r.Beacon.hasHolder() {
 		s.enter(taking)
@@ -98,7 +109,8 @@ func (s *Seat) claimed(e Errand, r Record) {
 // await counts the time for which the holder could have answered.
 func (s *Seat) await(justClaimed bool) {
 	if !justClaimed {
-		s.waited += min(s.at.Now.Sub(s.waitedAt), maxWaitStep)
+		step := min(s.at.Now.Sub(s.waitedAt), maxWaitStep)
+		s.waited, s.silence.lasted = s.waited+step, s.silence.lasted+step
 	}
 	s.waitedAt, s.nextAt = s.at.Now, s.at.Now.Add(askEvery)
 	patience := shortPatience
@@ -108,7 +120,7 @@ func (s *Seat) await(justClaimed bool) {
 	if s.purpose == challenge || s.within(troubleLasts, s.troubleAt) {
 		patience = longPatience
 	}
-	if s.waited >= patience {
+	if s.waited >= patience || s.silence.lasted >= longPatience {
 		s.enter(taking)
 	}
 }
@@ -116,6 +128,7 @@ func (s *Seat) await(justClaimed bool) {
 // claimFailed goes back to a step that rests on nothing read before the failure. A
 // wait starts again, since the holder may have been cut off too.
 func (s *Seat) claimFailed() {
+	s.silence = silence{}
 	switch {
 	case s.custody < asking || s.custody > marking:
 	case s.purpose == ask && !s.before.Beacon.hasHolder():

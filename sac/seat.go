@@ -131,6 +131,7 @@ type Seat struct {
 	outdated bool      // custody has changed since it left
 	nextAt   time.Time // no errand leaves sooner
 
+	silence silence
 	lookout
 	claimant
 	holder

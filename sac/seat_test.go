@@ -226,6 +226,16 @@ func TestAnOwnerThatDiedWithItsNodeIsReplacedWithoutTheLock(t *testing.T) {
 	w.run(time.Minute, nil)
 }
 
+func TestAWaitForADeadOwnerGoesOnWhenTheBrokerChoosesTheClaimant(t *testing.T) {
+	w, s := owned(t, 2)
+	s[0].dead, w.record.Last = true, 10
+	s[1].step(sac.Event{Kind: sac.LeaderMoved})
+	before := w.record.Claim
+	w.run(time.Minute, func() bool { return w.record.Claim != before })
+	w.after(5*time.Second, func() { s[1].update(true) })
+	w.takesOver(s[1], 7*time.Second, 8*time.Second)
+}
+
 func TestAnOwnerThatIsCutOffStopsBeforeItsSuccessorStarts(t *testing.T) {
 	w, s := owned(t, 2)
 	s[0].busy, s[0].cut = true, true

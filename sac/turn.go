@@ -100,7 +100,9 @@ func (t *Turns) Due(now time.Time, s Signs) (due, ownerless bool, wake time.Time
 	}
 	if !slices.Equal(s.Chosen, t.chosen) {
 		t.chosen, t.skewedAt = s.Chosen, time.Time{}
-		if skewed(s.Chosen) && t.skews < maxSkews {
+		// One that has nothing is a spare, or out of order. A spare's turn moves no partition.
+		idle := len(s.Chosen) > 1 && !slices.Contains(s.Chosen, true)
+		if skewed(s.Chosen) && t.skews < maxSkews || idle && t.skews == 0 {
 			t.skewedAt = now.Add(skewedAfter)
 		}
 	}

@@ -70,3 +70,22 @@ func TestPartitionsThatNoOrderExplainsTakeATurn(t *testing.T) {
 		}
 	}
 }
+
+func TestAMemberThatHasNoPartitionTakesOneMoreTurn(t *testing.T) {
+	var (
+		turns sac.Turns
+		taken int
+	)
+	now := time.Unix(1e9, 0)
+	for range 600 {
+		now = now.Add(time.Second)
+		if due, _, _ := turns.Due(now, sac.Signs{Chosen: []bool{false, false}}); due {
+			taken++
+			turns.Due(now, sac.Signs{})
+			turns.Taken(now, true, true, false)
+		}
+	}
+	if taken != 1 {
+		t.Errorf("it took %d turns", taken)
+	}
+}

@@ -90,7 +90,7 @@ func (l *Ledger) Check(s Schedule, confirmed []time.Duration, failf func(string,
 		wait := Span{max(confirmed[c.Number], free[c.Partition]), c.From}
 		before[c.Number], free[c.Partition] = c, c.To
 		switch key := c.Number % Keys; {
-		case repeat && !l.mayRepeat(s, earlier, c):
+		case repeat && !l.mayRepeat(s, earlier, c) && !lateWrite(s, earlier, c):
 			failf("handled twice: %s offset %d by member %d at %v, and by member %d at %v", c.Partition, c.Offset, earlier.Member, earlier.From, c.Member, c.From)
 		case repeat:
 		case c.Number < latest[key]:
@@ -138,5 +138,13 @@ func (l *Ledger) mayRepeat(s Schedule, first, second Call) bool {
 		return struck && involved && !slices.ContainsFunc(l.commits, func(c commit) bool {
 			return c.member == step.Target && c.partition == first.Partition && c.at < step.At && c.offset >= first.Offset
 		})
+	})
+}
+
+// lateWrite reports whether a member woke between two calls for a message. The commit or the
+// claim that it was sending when it was paused lands then, and can undo another's commit.
+func lateWrite(s Schedule, first, second Call) bool {
+	return slices.ContainsFunc(s.Steps, func(step Step) bool {
+		return step.Action == Pause && first.From <= step.Until+wakingUp && step.Until <= second.From
 	})
 }

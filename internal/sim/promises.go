@@ -104,6 +104,11 @@ func (s Schedule) Allowances() (spans []Span) {
 			allow(step.Until, afterFreeze)
 		case gone && s.Troubled(step.At):
 			allow(step.At, afterBoth)
+			for _, alarm := range s.Steps { // A standby asks nothing of an owner until messages wait.
+				if alarm.Action == Alarm && alarm.At < step.At+afterBoth && step.At < alarm.Until {
+					allow(alarm.Until, afterBoth)
+				}
+			}
 		case step.Action == Die:
 			allow(step.At, afterDeath)
 		case step.Action == Join || step.Action == Leave:
