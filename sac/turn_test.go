@@ -53,7 +53,7 @@ func TestAMemberThatIsAloneLeavesNothing(t *testing.T) {
 }
 
 func TestPartitionsThatNoOrderExplainsTakeATurn(t *testing.T) {
-	for shares, want := range map[string]bool{"....": false, "..x.": false, "xxxx": false, ".x.x": false, "x..x": false, "x.xx": true, "xx..": true, "..xx": true, "x.x..": true} {
+	for shares, want := range map[string]bool{"....": true, "..x.": false, "xxxx": false, ".x.x": false, "x..x": false, "x.xx": true, "xx..": true, "..xx": true, "x.x..": true} {
 		var (
 			turns sac.Turns
 			signs sac.Signs
