@@ -38,7 +38,7 @@ var (
 	contests = []struct{ scenario, ours, theirs, sentence string }{
 		{"keys/handler=5ms", "warren-64", "warren-1", "With a handler that takes 5 ms, `Concurrency: 64` handles %s, which is %.0fx the rate of one handler for each partition.\n"},
 		{"pipeline/3-into-5", rig.NameWarren, "plain-publishing", "A pipeline from 3 partitions into 5 stores %s, which is %.2fx the rate of plain publishing.\n"},
-		{"pipeline/3-into-5", rig.NameWarren, "one-in-flight", "Its %s is %.0fx the rate of storing each output once by waiting for its confirm.\n"},
+		{"pipeline/3-into-5", rig.NameWarren, "one-in-flight", "That %s is %.0fx the rate of storing each output once with one message in flight.\n"},
 		{"shovel/queue-to-queue", rig.NameWarren, "plugin", "A shovel from queue to queue moves %s, which is %.2fx the rate of the broker's own plugin.\n"},
 	}
 )
