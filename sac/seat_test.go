@@ -285,6 +285,22 @@ func TestAStandbyReportsAPartitionThatNobodyTakes(t *testing.T) {
 	}
 }
 
+func TestAStandbyTakesAPartitionThatNobodyIsGivenAfterAFault(t *testing.T) {
+	for _, fault := range []bool{false, true} { // Without one, the owner is likely another client's slow member.
+		w, s := owned(t, 1)
+		s[0].update(false)
+		w.run(time.Second, nil)
+		if fault {
+			s[0].step(sac.Event{Kind: sac.Disconnected})
+			s[0].step(sac.Event{Kind: sac.Called})
+		}
+		w.record.Last = 5
+		if took := w.run(time.Minute, s[0].handling); fault != (took < 16*time.Second) || !fault && took < time.Minute {
+			t.Errorf("with a fault: %t, it started after %v", fault, took)
+		}
+	}
+}
+
 func TestAHandOverIsAnsweredBeforeTheBrokerGivesUp(t *testing.T) {
 	w, s := owned(t, 1)
 	s[0].slow = true
