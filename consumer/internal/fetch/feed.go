@@ -85,6 +85,7 @@ type Feed struct {
 	queue      []item
 	head       int
 	records    int64 // messages in the queue
+	unread     int   // bytes in the queue
 	held       Cost  // queued, or with the handler
 	compressed bool  // it has had a sub-entry to inflate
 	lately     lately
@@ -166,7 +167,7 @@ func (f *Feed) jumpTo(offset int64) {
 }
 
 func (f *Feed) push(it item) {
-	f.held.chunks += it.cost()
+	f.held.chunks, f.unread = f.held.chunks+it.cost(), f.unread+it.cost()
 	f.at.Next, f.at.ReportGap = it.chunk.End(), true
 	if it.buf != nil {
 		f.records += it.chunk.Records
@@ -226,7 +227,7 @@ func (f *Feed) receive(fl *flow, c wire.Chunk, buf *bufpool.Buffer) {
 	f.push(it)
 	f.mark, f.at.NotBefore = c, 0
 	if !f.cfg.Reuse {
-		f.lately.add(buf, time.Now(), int(f.cfg.Share.Load())*2/3)
+		f.lately.add(buf, time.Now(), f.ahead())
 	}
 	fl.arrived(it.cost())
 	f.grant()
@@ -234,9 +235,13 @@ func (f *Feed) receive(fl *flow, c wire.Chunk, buf *bufpool.Buffer) {
 
 func (f *Feed) room() int { return int(f.cfg.Share.Load()) - f.held.chunks - f.held.inflated }
 
+// ahead is how much may be unread or on its way. The rest of the share is for what the handler
+// holds. The collector lets the heap grow to twice what is live, so more costs twice its size.
+func (f *Feed) ahead() int { return max(int(f.cfg.Share.Load())/2, 1) }
+
 func (f *Feed) grant() {
 	if f.flow != nil {
-		f.flow.grant(f.roomForChunks())
+		f.flow.grant(min(f.roomForChunks(), f.ahead()-f.unread))
 	}
 }
 
@@ -315,7 +320,8 @@ func (f *Feed) pop() (it item) {
 	it, f.queue[f.head] = f.queue[f.head], item{}
 	f.head++
 	if it.buf != nil {
-		f.records -= it.chunk.Records
+		f.records, f.unread = f.records-it.chunk.Records, f.unread-it.cost()
+		f.grant()
 	}
 	return it
 }
@@ -361,7 +367,7 @@ func (f *Feed) Discard() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.halt()
-	f.queue, f.head, f.records, f.held = nil, 0, 0, Cost{}
+	f.queue, f.head, f.records, f.unread, f.held = nil, 0, 0, 0, Cost{}
 }
 
 // Buffered is how many bytes are fetched and not yet released.
