@@ -39,16 +39,17 @@ type Conn struct {
 	frameMax int
 	renewAt  time.Time // when the token needs renewing; zero for never
 
-	ctx     context.Context // ends with the connection, which gives the cause
-	cancel  context.CancelCauseFunc
-	wake    chan struct{} // the writer has work
-	tuned   chan tune
-	beat    chan time.Duration // starts the writer's heartbeats
-	silence atomic.Int64       // how long the reader waits for a byte; 0 for ever
-	extra   atomic.Int64       // how much longer than the timeout an answer may take
-	heard   atomic.Int64       // clock reading when bytes last came
-	retired atomic.Bool        // takes no more leases
-	leaving atomic.Bool        // is being closed on purpose
+	ctx       context.Context // ends with the connection, which gives the cause
+	cancel    context.CancelCauseFunc
+	wake      chan struct{} // the writer has work
+	tuned     chan tune
+	beat      chan time.Duration // starts the writer's heartbeats
+	silence   atomic.Int64       // how long the reader waits for a byte; 0 for ever
+	extra     atomic.Int64       // how much longer than the timeout an answer may take
+	heard     atomic.Int64       // clock reading when bytes last came
+	roundTrip atomic.Int64
+	retired   atomic.Bool // takes no more leases
+	leaving   atomic.Bool // is being closed on purpose
 
 	// unconfirmed counts entries against the broker's allowance. Those that a
 	// dead leader never confirms stay in it, as they do on the broker.
@@ -99,6 +100,9 @@ func (c *Conn) Version() string { return c.version }
 
 // Heard is when bytes last came from the broker.
 func (c *Conn) Heard() time.Time { return c.cfg.epoch.Add(time.Duration(c.heard.Load())) }
+
+// RoundTrip is the shortest time in which the broker has answered a request.
+func (c *Conn) RoundTrip() time.Duration { return time.Duration(c.roundTrip.Load()) }
 
 // FrameMax is the largest frame that may be sent.
 func (c *Conn) FrameMax() int { return c.frameMax }
@@ -203,7 +207,13 @@ type pending struct {
 
 func (c *Conn) begin(o op, f wire.Frame) pending {
 	answer := make(chan wire.Reader, 1)
-	id, err := c.request(f, func(r wire.Reader) { answer <- r.Clone() })
+	asked := time.Now()
+	id, err := c.request(f, func(r wire.Reader) {
+		if took, least := time.Since(asked), c.RoundTrip(); least == 0 || took < least {
+			c.roundTrip.Store(int64(took))
+		}
+		answer <- r.Clone()
+	})
 	return pending{c, o, id, answer, err}
 }
 

@@ -1,10 +1,14 @@
 package fetch
 
+import "time"
+
 const (
 	// maxCredit is the most chunks that are asked for ahead, however small.
 	maxCredit = 4096
 	// growth is how many more may be asked for with each that has come.
 	growth = 7
+	// longLink is the round trip from which the whole share is read ahead.
+	longLink = 30 * time.Millisecond
 )
 
 // flow is the credit of one subscription.
@@ -12,11 +16,18 @@ type flow struct {
 	sub               Subscription
 	granted, received int
 	chunkSize         int // a recent maximum
+	roundTrip         time.Duration
 }
 
 func (fl *flow) arrived(size int) {
 	fl.received++
 	fl.chunkSize = max(size, fl.chunkSize-fl.chunkSize/16)
+}
+
+// ahead is how much of a share may be unread or on its way: a quarter on a short link, and more
+// with its delay. The collector lets the heap grow to twice what is live, so each byte costs two.
+func (fl *flow) ahead(share int) int {
+	return max(int(float64(share)*(0.25+0.75*min(float64(fl.roundTrip)/float64(longLink), 1))), 1)
 }
 
 // grant gives credit: for one chunk while there is any room, and for as many as are

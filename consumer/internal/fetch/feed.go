@@ -151,7 +151,7 @@ func (f *Feed) subscribe(ctx context.Context, node Node, check func(wire.Stats) 
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	fl.sub, f.flow = sub, fl
+	fl.sub, fl.roundTrip, f.flow = sub, node.RoundTrip(), fl
 	f.jumpTo(stats.First)
 	f.grant()
 	f.checked.Store(true)
@@ -227,7 +227,7 @@ func (f *Feed) receive(fl *flow, c wire.Chunk, buf *bufpool.Buffer) {
 	f.push(it)
 	f.mark, f.at.NotBefore = c, 0
 	if !f.cfg.Reuse {
-		f.lately.add(buf, time.Now(), f.ahead())
+		f.lately.add(buf, time.Now(), int(f.cfg.Share.Load())/4)
 	}
 	fl.arrived(it.cost())
 	f.grant()
@@ -235,13 +235,9 @@ func (f *Feed) receive(fl *flow, c wire.Chunk, buf *bufpool.Buffer) {
 
 func (f *Feed) room() int { return int(f.cfg.Share.Load()) - f.held.chunks - f.held.inflated }
 
-// ahead is how much may be unread or on its way. The rest of the share is for what the handler
-// holds. The collector lets the heap grow to twice what is live, so more costs twice its size.
-func (f *Feed) ahead() int { return max(int(f.cfg.Share.Load())/2, 1) }
-
 func (f *Feed) grant() {
 	if f.flow != nil {
-		f.flow.grant(min(f.roomForChunks(), f.ahead()-f.unread))
+		f.flow.grant(min(f.roomForChunks(), f.flow.ahead(int(f.cfg.Share.Load()))-f.unread))
 	}
 }
 

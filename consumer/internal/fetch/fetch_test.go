@@ -27,7 +27,8 @@ type stored struct {
 
 // log is a Node in memory.
 type log struct {
-	ctx context.Context
+	roundTrip time.Duration
+	ctx       context.Context
 
 	mu     sync.Mutex
 	chunks []stored
@@ -108,6 +109,8 @@ func (s *subscription) send() {
 		}
 	}
 }
+
+func (l *log) RoundTrip() time.Duration { return l.roundTrip }
 
 func (l *log) Stats(context.Context) (wire.Stats, error) {
 	l.mu.Lock()
@@ -209,6 +212,24 @@ func TestChunksThatOutgrowTheirCreditStayInTheShare(t *testing.T) {
 		}
 		want(t, r, strings.TrimSpace(strings.Repeat("L ", 20)))
 	})
+}
+
+func TestReadingAheadFollowsTheLinksDelay(t *testing.T) {
+	const share, size = 1 << 20, 10 << 10
+	for roundTrip, ahead := range map[time.Duration]int{0: share / 4, 10 * time.Millisecond: share / 2, time.Second: share} {
+		inBubble(t, func(t *testing.T, l *log) {
+			l.roundTrip = roundTrip
+			for range 200 {
+				l.write(strings.Repeat("m", size))
+			}
+			r := l.read(t, share, Start{})
+			synctest.Wait()
+			if held := r.Buffered(); held < ahead*9/10 || held > ahead+2*size {
+				t.Errorf("with a round trip of %v, %d bytes are buffered, want about %d", roundTrip, held, ahead)
+			}
+			want(t, r, strings.TrimSpace(strings.Repeat("m ", 200)))
+		})
+	}
 }
 
 func TestASubEntryWaitsForRoomToInflate(t *testing.T) {

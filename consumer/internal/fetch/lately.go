@@ -10,7 +10,7 @@ import (
 const latelyFor = 100 * time.Millisecond
 
 // lately keeps the newest chunks alive for a moment, handled or not, as far as they
-// fit half of the partition's share. The garbage collector runs each time that the live heap
+// fit a quarter of the partition's share. The garbage collector runs each time that the live heap
 // has doubled. A consumer that keeps up holds next to nothing, so at full speed it would
 // run hundreds of times a second, and give back memory that is needed again at once.
 type lately struct {

@@ -5,6 +5,7 @@ package fetch
 
 import (
 	"context"
+	"time"
 
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/wire"
@@ -21,6 +22,8 @@ type Node interface {
 	Peek(ctx context.Context, at wire.OffsetSpec) (wire.Chunk, bool, error)
 	// AskLeader is Peek for an answer that cannot be behind.
 	AskLeader(ctx context.Context, at wire.OffsetSpec) (conn.Bounds, error)
+	// RoundTrip is the link's delay, without any queueing.
+	RoundTrip() time.Duration
 	// Sync returns once all that the broker had to send has arrived.
 	Sync(ctx context.Context) error
 }
