@@ -274,7 +274,8 @@ func (m *member) join() {
 	before, left := m.left, make(chan struct{})
 	m.number, m.leave, m.left = m.number+1, leave, left
 	cfg, p, lease, number, news := m.cfg, m.p, m.lease, m.number, m.news
-	properties := map[string]string{"single-active-consumer": "true", "name": cfg.Group, note.MemberProperty: memberName(m.pool)}
+	properties := lockProperties(cfg.Group)
+	properties[note.MemberProperty] = memberName(m.pool)
 	if p.name != cfg.Stream {
 		properties["super-stream"] = cfg.Stream
 	}

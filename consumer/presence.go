@@ -13,7 +13,6 @@ import (
 
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
-	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -65,11 +64,10 @@ func HasMembers(ctx context.Context, cluster *superstream.Cluster, cfg Config) (
 // a super stream's members, or puts last in line.
 func checkVacant(ctx context.Context, pool *conn.Pool, stream topology.Stream, group string) error {
 	names := slices.Compact(slices.Sorted(slices.Values(stream.Names())))
-	properties := map[string]string{"single-active-consumer": "true", "name": group}
+	properties := lockProperties(group)
 	if len(names) > 1 {
 		// A member that has the turn may have left every partition. None joins while this has it.
-		turn := map[string]string{"single-active-consumer": "true", "name": note.Name("turn", group)}
-		leave, err := joinAlone(ctx, pool, stream.Partitions[0].Name, turn)
+		leave, err := joinAlone(ctx, pool, stream.Partitions[0].Name, turnProperties(group))
 		if err != nil {
 			return err
 		}
@@ -109,16 +107,8 @@ func joinAlone(ctx context.Context, pool *conn.Pool, partition string, propertie
 }
 
 func awaitChoice(l *conn.Lease, properties map[string]string) (*conn.Subscription, error) {
-	ctx, chosen := l.Context(), make(chan struct{})
-	choose := sync.OnceFunc(func() { close(chosen) })
-	sub, err := l.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, conn.Sink{
-		Update: func(sub *conn.Subscription, correlation uint32, active bool) {
-			sub.Answer(correlation)
-			if active {
-				choose()
-			}
-		},
-	})
+	ctx := l.Context()
+	sub, chosen, err := requestLock(ctx, l, properties)
 	if conn.HasCode(err, wire.PreconditionFailed) {
 		return nil, errOccupied
 	}

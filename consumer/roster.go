@@ -7,9 +7,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/conn"
-	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/retry"
-	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/sac"
 )
 
@@ -201,17 +199,7 @@ func (r *roster) lock(ctx context.Context) (turn context.Context, release func()
 	if err != nil {
 		return reach, func() {}
 	}
-	chosen := make(chan struct{})
-	granted := sync.OnceFunc(func() { close(chosen) })
-	properties := map[string]string{"single-active-consumer": "true", "name": note.Name("turn", r.cfg.Group)}
-	sub, err := lease.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, conn.Sink{
-		Update: func(sub *conn.Subscription, correlation uint32, active bool) {
-			sub.Answer(correlation)
-			if active {
-				granted()
-			}
-		},
-	})
+	sub, chosen, err := requestLock(ctx, lease, turnProperties(r.cfg.Group))
 	if err != nil {
 		return ctx, lease.Release
 	}
