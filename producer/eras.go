@@ -117,11 +117,11 @@ func (p *Producer) endOf(ctx context.Context, e era, r *routing) (end uint64, er
 	if p.horizon != nil {
 		end, err = p.horizon(ctx)
 	}
-	for i, l := range r.lanes {
+	for _, l := range r.lanes {
 		l.mu.Lock()
 		resumed, sent := l.resumed, l.lastID
 		l.mu.Unlock()
-		if resumed > 0 && slices.Index(r.lanes, l) >= e.count && i >= e.count {
+		if resumed > 0 && slices.Index(r.lanes, l) >= e.count {
 			return e.after, err // A producer that stores no eras has used the added partitions already.
 		}
 		end = max(end, resumed, sent)
