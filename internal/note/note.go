@@ -31,7 +31,7 @@ func Name(kind, of string) string {
 	return fmt.Sprintf("warren-%s-%016x", kind, h.Sum64())
 }
 
-var names = regexp.MustCompile(`^(` + countName + `|warren-[a-z]+-[0-9a-f]{16}(-[0-9]+)?)$`)
+var names = regexp.MustCompile(`^(` + countName + `|` + identityName + `|warren-[a-z]+-[0-9a-f]{16}(-[0-9]+)?)$`)
 
 // Is reports whether a name is a note's, and not a group's.
 func Is(name string) bool { return names.MatchString(name) }
