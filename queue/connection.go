@@ -64,7 +64,7 @@ type Connection struct {
 
 	// Hooks are told of the connection's events.
 	Hooks ConnectionHooks
-	// Logger is silent by default.
+	// Logger gets what happens. By default the warnings go to [slog.Default].
 	Logger *slog.Logger
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/warren/warren/internal/amqpconn"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/logging"
 	"github.com/warren/warren/internal/retry"
 )
 
@@ -37,7 +38,7 @@ func newRedialer(cfg Connection, role string) (*redialer, error) {
 		return nil, configError(err)
 	}
 	fallback(&cfg.Name, filepath.Base(os.Args[0])+" ("+role+")")
-	fallback(&cfg.Logger, slog.New(slog.DiscardHandler))
+	fallback(&cfg.Logger, logging.Default())
 	return &redialer{cfg: cfg, endpoints: endpoints, log: cfg.Logger.With("connection", cfg.Name), dialing: make(chan struct{}, 1)}, nil
 }
 

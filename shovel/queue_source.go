@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -40,7 +41,7 @@ func (p *pump) awaitPredecessor(ctx context.Context, conn queue.Connection, name
 	if known {
 		patience = 3 * cmp.Or(conn.Heartbeat, amqpconn.DefaultHeartbeat) // The broker waits that long for a silent client.
 	}
-	conn.Hooks, conn.Logger = queue.ConnectionHooks{}, nil
+	conn.Hooks, conn.Logger = queue.ConnectionHooks{}, slog.New(slog.DiscardHandler)
 	pause := retry.Backoff{First: 20 * time.Millisecond, Max: time.Second}
 	for deadline := time.Now().Add(patience); ; {
 		info, err := queue.Inspect(ctx, conn, name)

@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/logging"
 	"github.com/warren/warren/partition"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/queue"
@@ -26,7 +27,7 @@ type Options struct {
 	DrainTimeout time.Duration
 	// OnState is called when a shovel changes state, and must return promptly.
 	OnState func(Status)
-	// Logger is silent by default.
+	// Logger gets what happens. By default the warnings go to [slog.Default].
 	Logger *slog.Logger
 
 	// These adjust each part before it is made: to add middleware, hooks, TLS or a
@@ -53,7 +54,7 @@ func (o Options) withDefaults() Options {
 		o.DrainTimeout = 10 * time.Second
 	}
 	if o.Logger == nil {
-		o.Logger = slog.New(slog.DiscardHandler)
+		o.Logger = logging.Default()
 	}
 	return o
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/logging"
 )
 
 // Config says how to reach a cluster. Its zero value is a broker on this
@@ -72,8 +73,8 @@ type Config struct {
 	// shows at the first of them.
 	Lazy bool
 
-	// Logger gets recoveries as warnings, and detail at debug level. By default
-	// nothing is logged.
+	// Logger gets recoveries, gaps and skipped messages as warnings, and detail at lower
+	// levels. By default the warnings go to [slog.Default].
 	Logger *slog.Logger
 	// Hooks watch connections, confirms and ownership.
 	Hooks Hooks
@@ -112,7 +113,7 @@ func (cfg *Config) settings() (conn.Config, error) {
 		Timeout:   cmp.Or(cfg.Timeout, 10*time.Second),
 		Heartbeat: cmp.Or(cfg.Heartbeat, 5*time.Second), Lazy: cfg.Lazy,
 		PerConn: cmp.Or(cfg.PartitionsPerConnection, defaultPerConn),
-		Log:     cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
+		Log:     cmp.Or(cfg.Logger, logging.Default()),
 	}
 	first, seeds, err := parseURLs(cfg.URLs)
 	if err != nil {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"log/slog"
 	"os"
 
 	"github.com/warren/warren/superstream"
@@ -19,7 +18,6 @@ func ExampleConnect() {
 		URLs:     []string{"rabbitmq-stream://rabbit-1:5552/billing", "rabbitmq-stream://rabbit-2:5552"},
 		Username: "billing",
 		Password: os.Getenv("RABBITMQ_PASSWORD"),
-		Logger:   slog.Default(),
 	})
 	if err != nil {
 		log.Fatal(err)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/url"
 	"slices"
 	"strings"
@@ -67,7 +68,7 @@ Nothing is stored or changed. It exits 1 if a check fails.`,
 			if err != nil {
 				return err
 			}
-			d.out, d.cfg.Timeout, d.cfg.Logger = a.Output(), timeout, nil
+			d.out, d.cfg.Timeout, d.cfg.Logger = a.Output(), timeout, slog.New(slog.DiscardHandler)
 			if err := d.examine(cmd.Context(), args); err != nil {
 				return cli.Usage(err)
 			}
