@@ -241,11 +241,35 @@ func (d declaration) ensureStreams(ctx context.Context, c *conn.Conn) error {
 // messages and stored offsets are gone for good. If there is neither, the
 // error matches [superstream.ErrNotFound]. It refuses NAME-X while that is a
 // partition of NAME, since new producers would then hash every key anew.
+//
+// The broker deletes every stream that is bound to the super stream's exchange. If one of
+// them is [Doubtful], the error matches [ErrDoubtful] and nothing is deleted.
 func Delete(ctx context.Context, cluster *superstream.Cluster, name string) error {
 	s, err := Discover(ctx, cluster, name) // An exchange with no streams is not ours to delete.
 	if err != nil {
 		return err
 	}
+	doubtful, err := Doubtful(ctx, cluster, s)
+	if err != nil {
+		return err
+	}
+	if len(doubtful) > 0 {
+		return errs.Errorf(ErrDoubtful, "deleting %q would also delete %s, which is bound to its exchange and may not be a partition: unbind that first", name, brief(doubtful))
+	}
+	return remove(ctx, cluster, s)
+}
+
+// ForceDelete is [Delete] that deletes the [Doubtful] streams too.
+func ForceDelete(ctx context.Context, cluster *superstream.Cluster, name string) error {
+	s, err := Discover(ctx, cluster, name)
+	if err != nil {
+		return err
+	}
+	return remove(ctx, cluster, s)
+}
+
+func remove(ctx context.Context, cluster *superstream.Cluster, s Stream) error {
+	name := s.Name
 	pool, _ := open(cluster, name) // Discover has checked both.
 	if !s.Plain {
 		return pool.Aside(ctx, len(s.Partitions), func(c *conn.Conn) error { return c.DeleteSuperStream(ctx, name) })
