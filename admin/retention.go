@@ -17,6 +17,7 @@ import (
 
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/retry"
+	"github.com/warren/warren/topology"
 )
 
 const (
@@ -74,7 +75,8 @@ type policy struct {
 // SetRetention changes MaxAge (in whole seconds) and MaxBytes for every partition of a
 // stream, and leaves the one that is zero as it is. SegmentBytes cannot be changed. It
 // returns the stream once the change shows; an operator's policy can hold MaxBytes lower.
-// Shorter retention removes messages for good. It needs the management API.
+// Shorter retention removes messages for good, so it refuses a super stream that has a
+// [topology.Doubtful] stream. It needs the management API.
 //
 // A stream's arguments are fixed, so this puts a policy named warren-retention-NAME. That
 // takes the place of any policy that applied before, and starts as a copy of it. It covers
@@ -123,6 +125,9 @@ func (c *Client) putPolicy(ctx context.Context, name string, to Retention) (Stre
 	if err != nil {
 		return Stream{}, err
 	}
+	if err := c.checkAllPartitions(ctx, name); err != nil {
+		return Stream{}, err
+	}
 	policies, err := get[[]policy](ctx, c, route{"policies", c.vhost}, nil)
 	if err != nil {
 		return Stream{}, err
@@ -146,6 +151,19 @@ func (c *Client) putPolicy(ctx context.Context, name string, to Retention) (Stre
 		return Stream{}, err
 	}
 	return c.awaitPolicy(ctx, name, to)
+}
+
+// checkAllPartitions keeps a super stream's retention from a stream that is only bound beside its partitions.
+func (c *Client) checkAllPartitions(ctx context.Context, name string) error {
+	stream, err := topology.Discover(ctx, c.cluster, name)
+	if err != nil {
+		return err
+	}
+	doubtful, err := topology.Doubtful(ctx, c.cluster, stream)
+	if len(doubtful) > 0 {
+		return errs.Errorf(topology.ErrDoubtful, "the retention of %q would also apply to %q, which is bound to its exchange and may not be a partition: unbind that first, or change each stream by its own name", name, doubtful[0])
+	}
+	return err
 }
 
 // successor returns the stream's own policy, with the settings of the one that applies

@@ -211,6 +211,7 @@ func (d *doctor) examineStream(ctx context.Context, cluster *superstream.Cluster
 		return
 	}
 	d.report(finding{"stream", name, verdictOK, cli.Counted(int64(len(stream.Partitions)), "partition"), ""})
+	d.examineBindings(limited, cluster, stream)
 	before := d.failures
 	var nodes, seen []string
 	for _, p := range stream.Partitions {
@@ -227,6 +228,17 @@ func (d *doctor) examineStream(ctx context.Context, cluster *superstream.Cluster
 		return
 	}
 	d.examineAccess(ctx, cluster, name, seen)
+}
+
+func (d *doctor) examineBindings(ctx context.Context, cluster *superstream.Cluster, stream topology.Stream) {
+	doubtful, err := topology.Doubtful(ctx, cluster, stream)
+	if err != nil {
+		d.report(finding{"stream", stream.Name, verdictSkip, "its bindings could not be checked: " + err.Error(), ""})
+	}
+	for _, name := range doubtful {
+		d.report(finding{"stream", name, verdictWarn, "it is bound to the exchange and may not be a partition, but every client hashes keys over it and reads it as one",
+			"unless it is a partition, unbind it, and fill it with warren copy"})
+	}
 }
 
 func (d *doctor) judgeLeader(p topology.Partition) finding {

@@ -2,6 +2,8 @@ package streams
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -149,14 +151,21 @@ func (a *app) describe(ctx context.Context, cluster *superstream.Cluster, name s
 }
 
 func (a *app) topologyDelete() *cobra.Command {
-	return &cobra.Command{
+	var force bool
+	cmd := &cobra.Command{
 		Use:     "delete NAME",
 		Short:   "Delete a super stream, with its messages and stored offsets",
 		Example: "  warren topology delete invoices",
 		Args:    cli.Arguments("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return a.WithAdmin(cmd.Context(), func(cluster *superstream.Cluster, client *admin.Client) error {
-				if err := topology.Delete(cmd.Context(), cluster, args[0]); err != nil {
+				remove := topology.Delete
+				if force {
+					remove = topology.ForceDelete
+				}
+				if err := remove(cmd.Context(), cluster, args[0]); errors.Is(err, topology.ErrDoubtful) {
+					return fmt.Errorf("%w, or give --force to delete it too", err)
+				} else if err != nil {
 					return err
 				}
 				a.removePolicy(cmd.Context(), client, args[0])
@@ -165,4 +174,6 @@ func (a *app) topologyDelete() *cobra.Command {
 			})
 		},
 	}
+	cmd.Flags().BoolVar(&force, "force", false, "also delete the streams that are bound to its exchange and may not be partitions")
+	return cmd
 }
