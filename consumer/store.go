@@ -2,8 +2,11 @@ package consumer
 
 import (
 	"context"
+	"time"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 )
 
 // Store keeps, for each group and partition, the last offset that was handled.
@@ -41,4 +44,52 @@ func (s brokerStore) Save(ctx context.Context, group, partition string, offset i
 		return err
 	}
 	return s.leader.AwaitCommit(ctx)
+}
+
+const (
+	// slowStore is how long a call of a Store takes before Status shows the wait.
+	slowStore = time.Second
+	// lookLimit bounds a standby's call, which holds up its other errands.
+	lookLimit = 5 * time.Second
+)
+
+var errSlowStore = errs.Errorf(errs.ErrUnavailable, "waiting for the offset store, which has not answered: a former owner may have the partition locked there")
+
+func storeBackoff() retry.Backoff {
+	return retry.Backoff{First: 100 * time.Millisecond, Max: 5 * time.Second}
+}
+
+// untilAvailable waits out a store that is down, and keeps the partition meanwhile.
+func untilAvailable(ctx context.Context, r *run, p *partition, t *term, use func() error) error {
+	tell := func(err error) {
+		r.log.Warn("waiting for the offset store", "partition", p.name, "group", r.cfg.Group, "error", err)
+		p.post(troubled{storePart, t, err})
+	}
+	defer p.post(troubled{part: storePart, term: t})
+	for backoff := storeBackoff(); ; {
+		err := ifSlow(use, func() {
+			if r.cfg.Store != nil { // The tracker tells of the broker's trouble.
+				tell(errSlowStore)
+			}
+		})
+		if !errs.Retryable(err) {
+			return err
+		}
+		tell(err)
+		if !backoff.Wait(ctx) {
+			return errs.Interrupted(ctx, err)
+		}
+	}
+}
+
+// ifSlow calls use, and meanwhile slow if that takes long. Both have ended when it returns.
+func ifSlow(use func() error, slow func()) error {
+	told := make(chan struct{})
+	timer := time.AfterFunc(slowStore, func() { defer close(told); slow() })
+	defer func() {
+		if !timer.Stop() {
+			<-told
+		}
+	}()
+	return use()
 }

@@ -11,7 +11,6 @@ import (
 	"github.com/warren/warren/consumer/internal/fetch"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
-	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/sac"
 	"github.com/warren/warren/superstream"
@@ -173,25 +172,6 @@ func (t *term) claim() error {
 	}
 	t.held = held
 	return nil
-}
-
-// untilAvailable waits out a store that is down, and keeps the partition meanwhile.
-func untilAvailable(ctx context.Context, r *run, p *partition, t *term, use func() error) error {
-	backoff := retry.Backoff{First: 100 * time.Millisecond, Max: 5 * time.Second}
-	for failed := false; ; failed = true {
-		err := use()
-		if !errs.Retryable(err) {
-			if failed {
-				p.post(troubled{part: storePart, term: t})
-			}
-			return err
-		}
-		r.log.Warn("waiting for the offset store", "partition", p.name, "group", r.cfg.Group, "error", err)
-		p.post(troubled{storePart, t, err})
-		if !backoff.Wait(ctx) {
-			return errs.Interrupted(ctx, err)
-		}
-	}
 }
 
 // supply keeps the feed filled until intake ends, over one lease after another.

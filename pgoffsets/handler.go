@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -33,8 +34,8 @@ const (
 // batch's partitions, and commits if handle returns nil. handle must not end the
 // transaction, and gets no message that has taken effect.
 //
-// A deadlock, a serialization failure or a lost database connection is an
-// outage: it is tried again for as long as it lasts. So handle can see a
+// What passes by itself, such as a deadlock, a timeout in the database or a lost connection,
+// is an outage: it is tried again for as long as it lasts. So handle can see a
 // message more than once; only its writes through tx happen exactly once.
 func (s *Store) Handler(handle func(ctx context.Context, tx pgx.Tx, batch []superstream.Delivery) error) consumer.BatchHandler {
 	return func(ctx context.Context, batch []superstream.Delivery) error {
@@ -102,7 +103,19 @@ func (s *Store) transact(ctx context.Context, steps []step, batch []superstream.
 		return true, err
 	}
 	defer held.Release()
-	tx, err := held.BeginTx(ctx, s.txOptions)
+	again, err = s.transactOn(ctx, held.Conn(), steps, batch, handle)
+	if pg.Unencodable(err) { // The statement may have been prepared before a column was widened.
+		if err := held.Conn().DeallocateAll(ctx); err != nil {
+			return true, err
+		}
+		again, err = s.transactOn(ctx, held.Conn(), steps, batch, handle)
+	}
+	pg.LeaveStandby(s.pool, err)
+	return again, err
+}
+
+func (s *Store) transactOn(ctx context.Context, conn *pgx.Conn, steps []step, batch []superstream.Delivery, handle func(context.Context, pgx.Tx, []superstream.Delivery) error) (again bool, err error) {
+	tx, err := conn.BeginTx(ctx, s.txOptions)
 	if err != nil {
 		return true, err
 	}
@@ -125,7 +138,7 @@ func (s *Store) transact(ctx context.Context, steps []step, batch []superstream.
 	if err != nil {
 		// pgx also closes the connection for a deadline that the handler set itself.
 		timedOut := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled)
-		return held.Conn().IsClosed() && !timedOut || pg.Passing(err), err
+		return conn.IsClosed() && !timedOut || pg.Passing(err), err
 	}
 	for _, step := range steps {
 		step.keep(step.to)
@@ -145,7 +158,7 @@ func (s *Store) advance(ctx context.Context, tx pgx.Tx, steps []step) error {
 		b    pgx.Batch
 		lost error
 	)
-	b.Queue(`SELECT set_config('idle_in_transaction_session_timeout', $1, true)`, s.idleMS)
+	b.Queue(`SELECT set_config('idle_in_transaction_session_timeout', $1, true)`, strconv.FormatInt(s.idle, 10))
 	for i := range steps {
 		step := &steps[i]
 		saved := step.saved.Load()

@@ -12,7 +12,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -38,8 +37,9 @@ type Config struct {
 	// TxOptions are for the handler's transactions.
 	TxOptions pgx.TxOptions
 	// IdleTimeout is how long a handler's transaction may go without a statement
-	// before PostgreSQL ends it. It bounds how long a frozen owner's locks hold
-	// up its successor. Default: 30 s; negative for no limit.
+	// before PostgreSQL ends it. A successor also ends a former owner's statement that
+	// is half as old and waits for its client, as a COPY can. So it bounds how long a
+	// frozen owner's locks hold up its successor. Default: 30 s; negative for no limit.
 	IdleTimeout time.Duration
 }
 
@@ -49,7 +49,7 @@ type Store struct {
 	pool      *pgxpool.Pool
 	table     string // quoted
 	txOptions pgx.TxOptions
-	idleMS    string
+	idle      int64 // IdleTimeout in milliseconds, or 0 for none
 }
 
 var _ consumer.FencingStore = (*Store)(nil)
@@ -68,7 +68,7 @@ func New(pool *pgxpool.Pool, cfg Config) (*Store, error) {
 	if cfg.IdleTimeout >= 0 {
 		idle = min(max(cmp.Or(cfg.IdleTimeout, 30*time.Second).Milliseconds(), 1), math.MaxInt32)
 	}
-	return &Store{pool: pool, table: table, txOptions: cfg.TxOptions, idleMS: strconv.FormatInt(idle, 10)}, nil
+	return &Store{pool: pool, table: table, txOptions: cfg.TxOptions, idle: idle}, nil
 }
 
 // CreateTable creates the table unless it exists. Instances may call it at once.
@@ -121,17 +121,6 @@ func (s *Store) Claim(ctx context.Context, group, partition string) (context.Con
 	return context.WithValue(ctx, claimKey{s}, c), nil
 }
 
-// fence shuts out the row's owner, and sets the offset if one is given.
-func (s *Store) fence(ctx context.Context, group, partition string, offset *int64) (fence int64, err error) {
-	err = s.pool.QueryRow(ctx, `INSERT INTO `+s.table+` AS o (group_name, partition_name, last_offset, fence, format) VALUES ($1, $2, $3, 1, $4)
-		ON CONFLICT (group_name, partition_name) DO UPDATE SET fence = o.fence + 1, last_offset = COALESCE($3, o.last_offset)
-		WHERE o.format = $4 RETURNING fence`, group, partition, offset, format).Scan(&fence)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return 0, s.otherFormat()
-	}
-	return fence, s.explain("take the partition's row", err)
-}
-
 func (s *Store) otherFormat() error {
 	return errs.Errorf(superstream.ErrUnsupported, "table %s has a row in a format other than %d: upgrade Warren", s.table, format)
 }
@@ -180,4 +169,7 @@ func (s *Store) Save(ctx context.Context, group, partition string, offset int64)
 	return s.explain("store an offset", err)
 }
 
-func (s *Store) explain(what string, err error) error { return pg.Explain(s.table, what, err) }
+func (s *Store) explain(what string, err error) error {
+	pg.LeaveStandby(s.pool, err)
+	return pg.Explain(s.table, what, err)
+}

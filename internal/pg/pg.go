@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -20,7 +21,14 @@ import (
 // maxIdentifier is PostgreSQL's limit, past which it cuts a name short.
 const maxIdentifier = 63
 
-const undefinedTable = "42P01"
+// SQLSTATEs.
+const (
+	unsupported    = "0A000"
+	readOnly       = "25006"
+	undefinedTable = "42P01"
+	lockTimeout    = "55P03"
+	canceled       = "57014"
+)
 
 // ErrNoPool is the error for a nil pool.
 var ErrNoPool = errs.Invalid("the pool is nil: get one from pgxpool.New")
@@ -66,17 +74,47 @@ func Explain(table, what string, err error) error {
 	return fmt.Errorf("%s in PostgreSQL: %w", what, err)
 }
 
-// Passing reports whether err has an SQLSTATE that blames the moment, and not the
-// data: the connection, a rollback, resources, a lock, or a server that is stopping,
-// starting, or has become a standby.
+// passing has the starts of the SQLSTATEs that blame the moment, and not the data.
+var passing = []string{
+	"08",             // the connection
+	"40",             // a deadlock or a serialization failure
+	"53",             // resources
+	"57",             // a timeout, a cancellation, or a server that is stopping or starting
+	"58",             // the server's disk or operating system
+	"25P03", "25P04", // a transaction's timeouts
+	"26000", "42P05", // prepared statements that a pooler has moved to another session
+	"55006", // an object in use
+	"72000", // a snapshot that is too old
+	lockTimeout, readOnly,
+}
+
+// Passing reports whether err is the server's refusal for a cause that passes by itself.
 func Passing(err error) bool {
-	code := code(err)
-	for _, prefix := range []string{"08", "40", "53", "55P03", "57P0", "25P03", "25006"} {
-		if strings.HasPrefix(code, prefix) {
-			return true
-		}
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok {
+		return false
 	}
-	return false
+	// A table has changed under a prepared statement, which pgx then prepares again.
+	outdated := refusal.Code == unsupported && refusal.Routine == "RevalidateCachedQuery"
+	return outdated || slices.ContainsFunc(passing, func(prefix string) bool { return strings.HasPrefix(refusal.Code, prefix) })
+}
+
+// TimedOut reports whether the server has ended a statement for its lock_timeout or
+// statement_timeout.
+func TimedOut(err error) bool { return code(err) == lockTimeout || code(err) == canceled }
+
+// Unencodable reports whether pgx could not fit an argument to the type that its statement
+// was prepared with. That error has no type of its own.
+func Unencodable(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "failed to encode args[")
+}
+
+// LeaveStandby has a pool connect afresh if err says that its server takes no writes. The
+// connections to a primary that has stepped down would otherwise stay in the pool.
+func LeaveStandby(pool *pgxpool.Pool, err error) {
+	if code(err) == readOnly {
+		pool.Reset()
+	}
 }
 
 func code(err error) string {
@@ -92,5 +130,6 @@ func transient(err error) bool {
 		return Passing(err)
 	}
 	_, network := errors.AsType[net.Error](err)
-	return network || pgconn.SafeToRetry(err) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
+	switchover := errors.Is(err, pgconn.ErrReadOnlyConnection) || errors.Is(err, pgconn.ErrStandbyConnection)
+	return network || switchover || errors.Is(err, pgconn.ErrConnClosed) || pgconn.SafeToRetry(err) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF)
 }
