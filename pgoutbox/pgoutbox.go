@@ -34,6 +34,9 @@ type Config struct {
 	Table string
 	// Schema holds the tables. Default: by the connection's search path.
 	Schema string
+	// HashKeys picks a message's partition by its key's hash even in a super stream that
+	// has binding keys, such as "eu" and "us". By default the key must then be one of those.
+	HashKeys bool
 	// MaxMessageBytes is the largest message that Add takes, with its key and
 	// properties. Keep it 300 bytes or more below the broker's stream.frame_max.
 	// Default: 1,000,000, which fits the broker's default.

@@ -12,8 +12,10 @@ import (
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/retry"
+	"github.com/warren/warren/partition"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
 )
 
 // releaseTime bounds giving the lease back, which happens after the context has ended.
@@ -82,7 +84,32 @@ func (r *relay) lead(ctx context.Context) error {
 		defer cancel()
 		_ = r.release(ctx) // Otherwise the lease runs out.
 	}()
-	p, err := producer.New(access.WithHorizon(ctx, r.horizon), r.cluster, producer.Config{Stream: r.cfg.Stream, Name: r.producer, BufferBytes: 2*batchBytes + 2*r.cfg.MaxMessageBytes})
+	for renamed := false; ; renamed = true {
+		if err := r.publish(ctx, renamed); err != nil {
+			return err
+		}
+	}
+}
+
+// publish relays under the row's producer name, and returns nil when that has changed.
+// With unused, the name has just been given, so nobody can have sent the batch before.
+func (r *relay) publish(ctx context.Context, unused bool) error {
+	byKey, err := r.routesByKey(ctx)
+	if err != nil {
+		return err
+	}
+	cfg := producer.Config{Stream: r.cfg.Stream, Name: r.producer, BufferBytes: 2*batchBytes + 2*r.cfg.MaxMessageBytes}
+	if byKey || r.byKey {
+		cfg.Routing = r.routing()
+	}
+	horizon := func(ctx context.Context) (uint64, error) {
+		last, err := r.horizon(ctx)
+		if unused {
+			last = 0
+		}
+		return last, err
+	}
+	p, err := producer.New(access.WithHorizon(ctx, horizon), r.cluster, cfg)
 	if errors.Is(err, superstream.ErrConfig) { // The name is in use, by a former relay in this process.
 		return asOutage(err)
 	}
@@ -103,13 +130,44 @@ func (r *relay) lead(ctx context.Context) error {
 		if err := r.send(ctx, p); err != nil {
 			return err
 		}
-		if err := r.advance(ctx, int64(stored)); err != nil {
+		unused = unused && r.rows == 0
+		if err := r.advance(ctx, int64(stored), byKey); err != nil {
 			return err
 		}
 		r.worked()
+		if r.producer != cfg.Name {
+			return nil
+		}
 		if err := r.idle(ctx); err != nil {
 			return err
 		}
+	}
+}
+
+// routesByKey says how new batches are routed.
+func (r *relay) routesByKey(ctx context.Context) (bool, error) {
+	if r.cfg.HashKeys {
+		return false, nil
+	}
+	stream, err := topology.Discover(ctx, r.cluster, r.cfg.Stream)
+	if err != nil {
+		return false, err
+	}
+	return topology.RoutesByKey(ctx, r.cluster, stream)
+}
+
+// routing sends each batch the way that it was listed for, since the broker knows a
+// sequence only in the partition that it went to.
+func (r *relay) routing() partition.Strategy {
+	hash, bound := partition.Hash(), partition.BindingKey()
+	return func(ctx context.Context, msg superstream.Message, layout partition.Layout) ([]int, error) {
+		if r.byKey {
+			// A key without a binding has stopped the batch, so it has not been sent anywhere.
+			if indexes, err := bound(ctx, msg, layout); !r.cfg.HashKeys || !errors.Is(err, partition.ErrUnroutable) {
+				return indexes, err
+			}
+		}
+		return hash(ctx, msg, layout)
 	}
 }
 
@@ -135,6 +193,9 @@ func (r *relay) send(ctx context.Context, p *producer.Producer) error {
 		err = p.Send(ctx, msg)
 		if errors.Is(err, producer.ErrTooLarge) || errors.Is(err, producer.ErrInvalidMessage) || errors.Is(err, superstream.ErrUnsupported) {
 			return r.unsendable(row, err)
+		}
+		if errors.Is(err, partition.ErrUnroutable) {
+			return r.unsendable(row, fmt.Errorf("%w, or set pgoutbox.Config.HashKeys", err))
 		}
 		if errors.Is(err, errReplaced) {
 			return errReplaced

@@ -150,8 +150,13 @@ func (c stalling) Write(p []byte) (int, error) {
 // stallingRelay runs a relay that cannot write to the broker while stall is locked.
 func (s *shop) stallingRelay(stall *sync.RWMutex, written *atomic.Int64) *testutil.Task {
 	slow := *s
-	slow.Env = s.With(superstream.Config{URLs: s.Fake.URLs(), Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
-		c, err := s.Fake.Dial(ctx, network, address)
+	var urls []string
+	dial := new(net.Dialer).DialContext
+	if s.Fake != nil {
+		urls, dial = s.Fake.URLs(), s.Fake.Dial
+	}
+	slow.Env = s.With(superstream.Config{URLs: urls, Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+		c, err := dial(ctx, network, address)
 		if err != nil {
 			return nil, err
 		}
