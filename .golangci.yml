@@ -160,6 +160,7 @@ linters:
           allow:
             - $gostd
             - github.com/warren/warren/internal/jsonscan
+            - github.com/warren/warren/internal/timetext
         optional:
           files: ["**/pgoffsets/*.go", "**/pgoutbox/*.go", "**/internal/pg/*.go", "**/telemetry/*.go", "**/topology/grow/*.go", "**/codec/protobuf/*.go", "!$test"]
           deny:

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/warren/warren/internal/timetext"
 )
 
 var (
@@ -175,12 +177,9 @@ func parseBytes(text string) ([]byte, error) {
 }
 
 var temporalLayouts = map[kind][]string{
-	kindDate: {time.DateOnly},
-	kindTime: {time.TimeOnly, "15:04"},
-	kindTimestamp: {
-		time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04:05Z0700", "2006-01-02T15:04:05Z07",
-		"2006-01-02T15:04Z07:00", "2006-01-02T15:04", time.DateOnly,
-	},
+	kindDate:      {time.DateOnly},
+	kindTime:      {time.TimeOnly, "15:04"},
+	kindTimestamp: {time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly},
 }
 
 func parseTemporal(text string, k kind) (any, error) {
@@ -192,19 +191,28 @@ func parseTemporal(text string, k kind) (any, error) {
 			return nil, errFraction
 		}
 	}
+	var (
+		t   time.Time
+		err error
+	)
 	for _, layout := range temporalLayouts[k] {
-		t, err := time.Parse(layout, text)
-		switch {
-		case err != nil:
-		case k == kindDate:
-			return Date{t.Year(), t.Month(), t.Day()}, nil
-		case k == kindTime:
-			return TimeOfDay(t.Sub(time.Date(0, 1, 1, 0, 0, 0, 0, time.UTC))), nil
-		case t.UTC().Year() < 0 || t.UTC().Year() > 9999:
-			return nil, errRange
-		default:
-			return t.UTC(), nil
+		if t, err = time.Parse(layout, text); err == nil {
+			break
 		}
+	}
+	if err != nil && k == kindTimestamp {
+		t, err = timetext.Parse(text)
+	}
+	switch {
+	case err != nil:
+	case k == kindDate:
+		return Date{t.Year(), t.Month(), t.Day()}, nil
+	case k == kindTime:
+		return TimeOfDay(t.Sub(time.Date(0, 1, 1, 0, 0, 0, 0, time.UTC))), nil
+	case t.UTC().Year() < 0 || t.UTC().Year() > 9999:
+		return nil, errRange
+	default:
+		return t.UTC(), nil
 	}
 	example := time.Date(2026, 1, 31, 15, 4, 5, 0, time.UTC).Format(temporalLayouts[k][0])
 	return nil, fmt.Errorf("write it as in %s", example)
