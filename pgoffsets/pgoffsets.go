@@ -79,7 +79,7 @@ func (s *Store) CreateTable(ctx context.Context) error {
 		last_offset    bigint,
 		fence          bigint   NOT NULL,
 		format         smallint NOT NULL,
-		PRIMARY KEY (group_name, partition_name))`))
+		PRIMARY KEY (group_name, partition_name))`, s.table))
 }
 
 // claim is one owner's hold on a row. It travels in the context.

@@ -84,7 +84,9 @@ func (c *cursor) run(ctx context.Context, what string, queue func(*pgx.Batch)) e
 		set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true), set_config('enable_sort', 'off', true), set_config('jit', 'off', true)`)
 	queue(&b)
 	b.Queue(`COMMIT`)
-	return pg.Explain(c.messages+" or "+c.relays, what, c.pool.SendBatch(ctx, &b).Close())
+	err := c.pool.SendBatch(ctx, &b).Close()
+	pg.LeaveStandby(c.pool, err)
+	return pg.Explain(c.messages+" or "+c.relays, what, err)
 }
 
 // take makes the relay the active one, or returns errReplaced if another's lease still runs.

@@ -80,7 +80,7 @@ func New(pool *pgxpool.Pool, cfg Config) (*Outbox, error) {
 }
 
 // CreateTable creates the table of messages and that of the relays, unless they
-// exist. Instances may call it at once.
+// exist, and then it needs no right to create them. Instances may call it at once.
 func (o *Outbox) CreateTable(ctx context.Context) error {
 	return pg.Explain(o.messages, "create the outbox's tables", pg.Create(ctx, o.pool, "warren outbox", `
 		CREATE TABLE IF NOT EXISTS `+o.messages+` (
@@ -101,5 +101,5 @@ func (o *Outbox) CreateTable(ctx context.Context) error {
 			base     bigint      NOT NULL DEFAULT 0,
 			ids      bigint[]    NOT NULL DEFAULT '{}',
 			tokens   bigint[]    NOT NULL DEFAULT '{}'
-		)`))
+		)`, o.messages, o.relays))
 }

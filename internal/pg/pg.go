@@ -25,6 +25,7 @@ const maxIdentifier = 63
 const (
 	unsupported    = "0A000"
 	readOnly       = "25006"
+	notPermitted   = "42501"
 	undefinedTable = "42P01"
 	lockTimeout    = "55P03"
 	canceled       = "57014"
@@ -51,14 +52,22 @@ func Table(config, schema, table, suffix string) (string, error) {
 
 // Create runs statements that create tables unless they exist. Those who give the
 // same lock take turns, since IF NOT EXISTS alone fails when two run together.
-func Create(ctx context.Context, pool *pgxpool.Pool, lock, statements string) error {
-	return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+// It also fails for a role that may not create them, which is no error if all exist.
+func Create(ctx context.Context, pool *pgxpool.Pool, lock, statements string, tables ...string) error {
+	err := pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtext($1))`, lock); err != nil {
 			return err
 		}
 		_, err := tx.Exec(ctx, statements)
 		return err
 	})
+	if code(err) == notPermitted {
+		var exist bool
+		if pool.QueryRow(ctx, `SELECT bool_and(to_regclass(name) IS NOT NULL) FROM unnest($1::text[]) name`, tables).Scan(&exist) == nil && exist {
+			return nil
+		}
+	}
+	return err
 }
 
 // Explain says what failed on a table, and gives the error its kind. It keeps nil.
