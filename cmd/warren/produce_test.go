@@ -120,6 +120,6 @@ func TestLinesFlowAsTheyArrive(t *testing.T) {
 	producing.awaitPage("/metrics", "warren_producer_confirmed_total")
 	producing.interrupt()
 	consuming.interrupt()
-	producing.wait(exitDone)
+	producing.wait(exitFailed)
 	sh.expectLines(consuming.wait(exitDone).stdout.Lines(), "1", "2", "3")
 }

@@ -110,7 +110,7 @@ func TestQueuePublishSendsLinesAsTheyArrive(t *testing.T) {
 	fmt.Fprintln(typing, "first")
 	c.WaitReady("q", 1)
 	j.interrupt()
-	j.wait(exitDone)
+	j.wait(exitFailed)
 }
 
 func TestQueueFilesAsPeopleSaveThem(t *testing.T) {

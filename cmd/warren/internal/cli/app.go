@@ -150,7 +150,8 @@ var flagNames = strings.NewReplacer(
 )
 
 // Execute runs the command line and returns the exit status. A command's context
-// ends on SIGINT or SIGTERM; it then finishes what is in flight and returns nil.
+// ends on SIGINT or SIGTERM; it then finishes what is in flight, and fails if it
+// had an end to reach.
 // Its error exits 1, unless it comes from [Usage] or [Usagef].
 func (a *App) Execute(ctx context.Context, commands []*cobra.Command, args []string) int {
 	a.console = newConsole(a.Stderr)
@@ -160,6 +161,7 @@ func (a *App) Execute(ctx context.Context, commands []*cobra.Command, args []str
 	// Whatever cobra refuses before a command's own code runs is wrong usage.
 	started := false
 	walk(root, func(cmd *cobra.Command) {
+		cmd.Flags().VisitAll(readDecimal)
 		if run := cmd.RunE; run != nil {
 			cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 				a.Log, err = a.logger()
@@ -178,7 +180,7 @@ func (a *App) Execute(ctx context.Context, commands []*cobra.Command, args []str
 	if failed, ok := errors.AsType[outputError](err); err == nil || (ok && errors.Is(failed, syscall.EPIPE)) {
 		return exitDone // whoever reads the output, such as head, has had enough
 	}
-	if UnlessStopped(ctx, err) == nil {
+	if Stopped(ctx, err) {
 		err = errors.New("interrupted")
 	}
 	fmt.Fprintf(a.console, "warren: %s\n", flagNames.Replace(HidePasswords(err.Error())))

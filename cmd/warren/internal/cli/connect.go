@@ -49,10 +49,21 @@ func (a *App) WithCluster(ctx context.Context, f func(*superstream.Cluster) erro
 // UnlessStopped is for a command that runs until it is told to stop: being
 // told so while it still connects is no failure.
 func UnlessStopped(ctx context.Context, err error) error {
-	if ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))) {
+	if Stopped(ctx, err) {
 		return nil
 	}
 	return err
+}
+
+// Stopped reports whether an error is only that of being told to stop.
+func Stopped(ctx context.Context, err error) bool {
+	return ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx)))
+}
+
+// Interrupted is the error of a command that has an end, and was stopped before it.
+// The text completes "interrupted before the end, after".
+func Interrupted(progress string) error {
+	return errors.New("interrupted before the end, after " + progress)
 }
 
 // ConfigAsUsage makes a setting that the library refuses exit 2.

@@ -161,11 +161,9 @@ func Commas(n int64) string {
 
 // SyncOutput puts standard output on disk, if it is a file.
 func (a *App) SyncOutput() error {
-	if f, ok := a.Stdout.(*os.File); ok {
-		if info, err := f.Stat(); err == nil && info.Mode().IsRegular() {
-			if err := f.Sync(); err != nil {
-				return outputError{err}
-			}
+	if f, ok := a.Stdout.(*os.File); ok && isRegular(f) {
+		if err := f.Sync(); err != nil {
+			return outputError{err}
 		}
 	}
 	return nil

@@ -8,10 +8,29 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/spf13/pflag"
 )
 
 // The kinds of flag value that pflag lacks. Their errors follow pflag's own
 // "invalid argument X for --flag".
+
+// decimal is one of pflag's whole numbers, which by themselves read 010 as octal.
+type decimal struct{ pflag.Value }
+
+func (d decimal) Set(text string) error {
+	n, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
+	if err != nil {
+		return errors.New("use a whole number, such as 10")
+	}
+	return d.Value.Set(strconv.FormatInt(n, 10))
+}
+
+func readDecimal(f *pflag.Flag) {
+	if kind := f.Value.Type(); kind == "int" || kind == "int64" {
+		f.Value = decimal{f.Value}
+	}
+}
 
 // ByteSize is a size such as 500, 10GB or 1.5GiB.
 type ByteSize int64

@@ -154,10 +154,12 @@ func (a *app) ingest(ctx context.Context, in *ingestion) error {
 	})
 	err := in.run(ctx)
 	stopProgress()
+	handled, duplicates := in.counts()
 	if errors.Is(err, queue.ErrIdle) {
 		err = nil
+	} else if err == nil && in.IdleTimeout > 0 {
+		err = cli.Interrupted(cli.Counted(handled, "message"))
 	}
-	handled, duplicates := in.counts()
 	summary := fmt.Sprintf("%s ingested in %.1f s", cli.Counted(handled, "message"), time.Since(began).Seconds())
 	if duplicates > 0 {
 		summary += "; " + cli.Counted(duplicates, "duplicate") + " skipped"

@@ -153,7 +153,7 @@ func (a *app) publish(ctx context.Context, p *publication, file []string) error 
 	defer in.Close()
 	out, err := queue.NewPublisher(ctx, p.cfg)
 	if err != nil {
-		return cli.UnlessStopped(ctx, err)
+		return err
 	}
 	sending := context.WithoutCancel(ctx) // What has been read is delivered, signal or not.
 	outcome := "confirmed"
@@ -177,22 +177,22 @@ func (a *app) publish(ctx context.Context, p *publication, file []string) error 
 
 func (p *publication) sendLines(ctx context.Context, in *cli.Input, out *queue.Publisher) error {
 	sent := 0
-	return in.Each(func(line []byte, number int) error {
+	return in.Each(func(line cli.Line) error {
 		sent++
-		m, err := p.message(line)
+		m, err := p.message(line.Text)
 		if err == nil {
 			err = out.PublishAsync(ctx, m, func(err error) {
 				if err == nil {
 					in.Confirmed.Add(1)
 					return
 				}
-				in.Fail(fmt.Errorf("line %d: %w", number, err))
+				in.Fail(line.Explain(err))
 			})
 		}
 		if err == nil && p.flushEvery > 0 && sent%p.flushEvery == 0 {
 			err = out.Flush(ctx)
 		}
-		return err
+		return line.Explain(err)
 	})
 }
 

@@ -122,6 +122,10 @@ func (a *app) runShovels(ctx context.Context, f shovelFlags) error {
 		}
 		select {
 		case <-ctx.Done():
+			if f.listen == "" && hasEnd(m) {
+				m.Close()
+				return cli.Interrupted(cli.Counted(forwarded(m.Status()), "message"))
+			}
 			return nil
 		case <-changed:
 		case <-reload:
@@ -145,6 +149,14 @@ func closeListener(l *shovel.Listener) {
 }
 
 func active(s shovel.Status) bool { return s.State == shovel.Starting || s.State == shovel.Running }
+
+// hasEnd reports whether every shovel that is still at work has a src-delete-after.
+func hasEnd(m *shovel.Manager) bool {
+	return !slices.ContainsFunc(m.Status(), func(s shovel.Status) bool {
+		def, _ := m.Get(s.VHost, s.Name) // Only a terminated one can lack its definition.
+		return active(s) && cmp.Or(def.SrcDeleteAfter, shovel.Never) == shovel.Never
+	})
+}
 
 func forwarded(all []shovel.Status) (n int64) {
 	for _, s := range all {

@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,7 +56,11 @@ In a group, a line is written before its offset is committed, and the next run g
 			}
 			cfg.Stream = args[0]
 			ctx := cmd.Context()
-			return cli.UnlessStopped(ctx, a.WithCluster(ctx, func(cluster *superstream.Cluster) error { return a.consume(ctx, cluster, cfg, until, p) }))
+			err := a.WithCluster(ctx, func(cluster *superstream.Cluster) error { return a.consume(ctx, cluster, cfg, until, p) })
+			if ends := cfg.StopAtEnd || cfg.MaxMessages > 0 || cmd.Flags().Changed("until"); ends && cli.Stopped(ctx, err) {
+				return cli.Interrupted(cli.Counted(p.printed.Load(), "message"))
+			}
+			return cli.UnlessStopped(ctx, err)
 		},
 	}
 	flags := cmd.Flags()
@@ -84,6 +89,9 @@ func hasKey(want string) func(*superstream.Delivery) bool {
 
 func (a *app) consume(ctx context.Context, cluster *superstream.Cluster, cfg consumer.Config, until end, p *linePrinter) error {
 	if err := completePartitions(ctx, cluster, &cfg); err != nil {
+		return err
+	}
+	if err := cmp.Or(refuseDate(ctx, cluster, cfg.Stream, "--from", cfg.Start), refuseDate(ctx, cluster, cfg.Stream, "--until", until.at)); err != nil {
 		return err
 	}
 	if cfg.Group != "" {

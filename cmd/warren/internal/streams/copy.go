@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/spf13/cobra"
@@ -21,9 +19,11 @@ import (
 
 // transfer is a run of warren copy or warren redrive.
 type transfer struct {
-	cfg           pipeline.Config
-	routing       string
-	asJSON        bool
+	cfg     pipeline.Config
+	routing string
+	asJSON  bool
+	// settle, if set, completes cfg once the source's cluster is connected, and checks the two ends.
+	settle        func(*superstream.Cluster) error
 	sent, skipped atomic.Int64
 }
 
@@ -39,7 +39,7 @@ type transferInfo struct {
 func (t *transfer) bind(cmd *cobra.Command, defaultGroup string) {
 	cmd.Flags().StringVar(&t.cfg.From.Group, "group", "", "keep the place in the source under `GROUP`, whose members share the work (default "+defaultGroup+")")
 	cmd.Flags().BoolVar(&t.asJSON, "json", false, "print a JSON object with the counts at the end")
-	bindRouting(cmd, &t.routing)
+	bindRouting(cmd, &t.routing, "as the destination was created")
 	bindBadMessage(cmd, &t.cfg.From.OnFailure, "a message that cannot be read or sent")
 }
 
@@ -77,31 +77,27 @@ even if the command is killed and run again. The next run with the same group go
 				handle = rekey(keyer)
 			}
 			t.cfg.From.Stream, t.cfg.To.Stream = args[0], args[1]
-			ctx, group := cmd.Context(), "copy-to-"+args[1]
+			ctx := cmd.Context()
+			var destURLs []string
+			t.settle = func(cluster *superstream.Cluster) error { return a.settleCopy(ctx, &t, cluster, destURLs) }
 			if destURL == "" && destContext == "" {
 				if destPassword != "" {
 					return cli.Usagef("--dest-password-file needs --dest-url or --dest-context")
 				}
-				return a.transfer(ctx, &t, group, handle)
+				return a.transfer(ctx, &t, "", handle)
 			}
 			dest, err := a.Elsewhere(destContext, destURL, destPassword)
 			if err != nil {
 				return err
 			}
-			there, err := placeOf(dest)
+			there, err := dest.StreamConfig()
 			if err != nil {
 				return fmt.Errorf("the destination: %w", err)
 			}
-			here, err := placeOf(a.App)
-			if err != nil {
-				return err
-			}
-			if here == there {
-				return a.transfer(ctx, &t, group, handle)
-			}
-			return cli.UnlessStopped(ctx, dest.WithCluster(ctx, func(cluster *superstream.Cluster) error {
+			destURLs = there.URLs
+			return t.outcome(ctx, dest.WithCluster(ctx, func(cluster *superstream.Cluster) error {
 				t.cfg.ToCluster = cluster
-				return a.transfer(ctx, &t, group+"@"+there, handle)
+				return a.transfer(ctx, &t, "", handle)
 			}))
 		},
 	}
@@ -115,14 +111,20 @@ even if the command is killed and run again. The next run with the same group go
 	return a.Monitored(cmd)
 }
 
-// placeOf names a cluster and virtual host by the first URL, as HOST:PORT/VHOST.
-func placeOf(a *cli.App) (string, error) {
-	cfg, err := a.StreamConfig()
+// settleCopy checks a copy's ends, and names its group.
+func (a *app) settleCopy(ctx context.Context, t *transfer, cluster *superstream.Cluster, destURLs []string) error {
+	here, err := a.StreamConfig()
 	if err != nil {
-		return "", err
+		return err
 	}
-	u, _ := url.Parse(cfg.URLs[0]) // StreamConfig has checked it.
-	return strings.ToLower(u.Host) + strings.TrimRight(u.Path, "/"), nil
+	ends, err := t.findEnds(ctx, cluster, here.URLs, destURLs)
+	if err == nil && ends.local {
+		err = checkApart(ends.source, ends.dest)
+	}
+	if err == nil {
+		t.cfg.From.Group, err = ends.group(ctx, t.cfg.From.Group)
+	}
+	return err
 }
 
 // rekey is pipeline.Copy with a key from the body.
@@ -144,8 +146,8 @@ func (a *app) transfer(ctx context.Context, t *transfer, defaultGroup string, ha
 	from := &t.cfg.From
 	from.Group, from.ReuseBuffers = cmp.Or(from.Group, defaultGroup), true
 	from.OnFailure.Report = func(context.Context, *consumer.HandlerError) { t.skipped.Add(1) }
-	return cli.UnlessStopped(ctx, a.WithCluster(ctx, func(cluster *superstream.Cluster) error {
-		if err := t.checkApart(ctx, cluster); err != nil {
+	return t.outcome(ctx, a.WithCluster(ctx, func(cluster *superstream.Cluster) error {
+		if err := t.prepare(ctx, cluster); err != nil {
 			return err
 		}
 		defer a.Telemetry.ObserveLag(cluster, *from)()
@@ -160,7 +162,7 @@ func (a *app) transfer(ctx context.Context, t *transfer, defaultGroup string, ha
 		if _, stuck := errors.AsType[*consumer.HandlerError](err); stuck {
 			return fmt.Errorf("%w; --on-bad-message skip goes past it", err)
 		}
-		if cli.UnlessStopped(ctx, err) != nil {
+		if t.outcome(ctx, err) != nil {
 			return err
 		}
 		info := transferInfo{from.Stream, t.cfg.To.Stream, from.Group, t.sent.Load(), t.skipped.Load()}
@@ -172,16 +174,28 @@ func (a *app) transfer(ctx context.Context, t *transfer, defaultGroup string, ha
 	}))
 }
 
-// checkApart refuses a destination whose messages the source would read again.
-func (t *transfer) checkApart(ctx context.Context, cluster *superstream.Cluster) error {
-	if t.cfg.ToCluster != nil {
-		return nil
+// outcome makes a stop a failure if the run has an end.
+func (t *transfer) outcome(ctx context.Context, err error) error {
+	if t.cfg.From.StopAtEnd && cli.Stopped(ctx, err) {
+		return cli.Interrupted(cli.Counted(t.sent.Load(), "message") + "; the next run goes on from there")
+	}
+	return cli.UnlessStopped(ctx, err)
+}
+
+func (t *transfer) prepare(ctx context.Context, cluster *superstream.Cluster) error {
+	if t.settle != nil {
+		return t.settle(cluster)
 	}
 	source, sourceErr := topology.Discover(ctx, cluster, t.cfg.From.Stream)
 	dest, destErr := topology.Discover(ctx, cluster, t.cfg.To.Stream)
 	if err := cmp.Or(sourceErr, destErr); err != nil {
 		return err
 	}
+	return checkApart(source, dest)
+}
+
+// checkApart refuses a destination whose messages the source would read again.
+func checkApart(source, dest topology.Stream) error {
 	read := source.Names()
 	for _, name := range dest.Names() {
 		if slices.Contains(read, name) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/warren/warren/cmd/warren/internal/cli"
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/timetext"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
@@ -35,7 +36,7 @@ func parsePosition(text string, now time.Time) (consumer.Position, error) {
 	if offset, err := strconv.ParseUint(text, 10, 63); err == nil {
 		return consumer.AtOffset(int64(offset)), nil
 	}
-	if t, err := parseTime(text); err == nil {
+	if t, err := timetext.Parse(text); err == nil {
 		return consumer.AtTime(t), nil
 	}
 	var ago cli.Span
@@ -45,9 +46,23 @@ func parsePosition(text string, now time.Time) (consumer.Position, error) {
 	return consumer.Position{}, errors.New("use first, last, next, an offset, a time with its zone such as 2026-01-31T09:00:00Z, or a duration ago such as 15m")
 }
 
-// parseTime reads RFC 3339, which allows a space for the T, as date --rfc-3339 writes it.
-func parseTime(text string) (time.Time, error) {
-	return time.Parse(time.RFC3339, strings.ToUpper(strings.Replace(text, " ", "T", 1)))
+// refuseDate refuses an offset that is beyond the end of every partition and reads as a date
+// or a Unix time, which is what was meant.
+func refuseDate(ctx context.Context, cluster *superstream.Cluster, name, flag string, at consumer.Position) error {
+	offset, err := strconv.ParseInt(at.String(), 10, 64)
+	if _, dateErr := time.Parse("20060102", at.String()); err != nil || dateErr != nil && offset < 1e9 {
+		return nil
+	}
+	stream, err := topology.Discover(ctx, cluster, name)
+	if err != nil {
+		return err
+	}
+	for _, partition := range stream.Names() {
+		if held, err := topology.Offsets(ctx, cluster, partition); err != nil || offset <= held.Last+1 {
+			return err
+		}
+	}
+	return cli.Usagef("%s %d is an offset beyond the end of every partition; write a time as 2026-01-31T09:00:00Z", flag, offset)
 }
 
 // completePartitions lets --partition leave out the stream's name: "0" for

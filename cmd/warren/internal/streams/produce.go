@@ -15,9 +15,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/warren/warren/cmd/warren/internal/cli"
+	"github.com/warren/warren/internal/notebook"
+	"github.com/warren/warren/internal/placement"
 	"github.com/warren/warren/partition"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
 )
 
 // production is a run of warren produce.
@@ -27,14 +30,17 @@ type production struct {
 	fromJSON    bool      // the lines are those of consume --json
 	headers     map[string]any
 	filterValue string
+	keying      string // the flags that decide a line's key
+	routing     string
 	skipped     atomic.Int64
+	origin      string // the partition that the line in hand was printed from
 }
 
 func (a *app) produceCommand() *cobra.Command {
 	var (
-		p                              production
-		separator, field, key, routing string
-		headers                        []string
+		p                     production
+		separator, field, key string
+		headers               []string
 	)
 	cmd := &cobra.Command{
 		Use:   "produce NAME [FILE]",
@@ -62,7 +68,8 @@ It exits 0 only when all are confirmed. Messages without a key are spread evenly
 			if err != nil {
 				return err
 			}
-			p.cfg.Routing, err = parseRouting(routing)
+			p.keying = fmt.Sprintf("%q %q %q %t", separator, field, key, p.fromJSON)
+			_, err = parseRouting(p.routing)
 			switch {
 			case err != nil:
 				return err
@@ -70,7 +77,7 @@ It exits 0 only when all are confirmed. Messages without a key are spread evenly
 				return cli.Usagef("--name is empty")
 			case p.filterValue != "" && (p.cfg.SubEntrySize > 0 || p.cfg.Compression != producer.NoCompression):
 				return cli.Usagef("--filter-value cannot be used with --compression or --sub-entry-size: the broker does not filter sub-entries")
-			case routing == "key" && !p.keyed():
+			case p.routing == "key" && !p.keyed():
 				return cli.Usagef("--routing key needs a key: --key-separator, --key-field or --key")
 			}
 			p.cfg.Stream = args[0]
@@ -84,8 +91,8 @@ It exits 0 only when all are confirmed. Messages without a key are spread evenly
 	flags.BoolVar(&p.fromJSON, "json", false, "the lines are what consume --json prints: keep each key, body, filter value and property")
 	flags.StringArrayVar(&headers, "header", nil, "give every message the header `NAME=VALUE`; may be repeated")
 	flags.BoolVar(&p.cfg.NoDeduplication, "no-deduplication", false, "send under no name, so that short runs do not push others' names out; a resend may be stored twice")
-	bindRouting(cmd, &routing)
-	flags.StringVar(&p.cfg.Name, "name", "", "as `PRODUCER`, skip the lines that an earlier run with this name stored")
+	bindRouting(cmd, &p.routing, "hash, or with --json as NAME was created")
+	flags.StringVar(&p.cfg.Name, "name", "", "as `PRODUCER`, go on with the input that an earlier run with this name began")
 	flags.TextVar(&p.cfg.Compression, "compression", producer.NoCompression, "`CODEC`: none, gzip, snappy, lz4 or zstd; AMQP consumers skip compressed messages")
 	flags.IntVar(&p.cfg.SubEntrySize, "sub-entry-size", 0, "pack up to `N` messages into an entry, which is much faster (default 100 with --compression)")
 	flags.StringVar(&p.filterValue, "filter-value", "", "give every message this `VALUE`, for consume --filter")
@@ -98,15 +105,17 @@ It exits 0 only when all are confirmed. Messages without a key are spread evenly
 
 func (p *production) keyed() bool { return p.keyer != nil || p.fromJSON }
 
-func bindRouting(cmd *cobra.Command, routing *string) {
-	cmd.Flags().StringVar(routing, "routing", "hash", "`HOW` a key picks a partition: hash, or key for those bound with it")
+func bindRouting(cmd *cobra.Command, routing *string, byDefault string) {
+	cmd.Flags().StringVar(routing, "routing", "", "`HOW` a key picks a partition: hash, or key for those bound with it (default: "+byDefault+")")
 	_ = cmd.RegisterFlagCompletionFunc("routing", cobra.FixedCompletions([]string{"hash", "key"}, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func parseRouting(routing string) (partition.Strategy, error) {
 	switch routing {
+	case "":
+		return nil, nil
 	case "hash":
-		return nil, nil // The default, which the producer does faster than one that it is given.
+		return partition.Hash(), nil
 	case "key":
 		return partition.BindingKey(), nil
 	}
@@ -154,16 +163,36 @@ func (a *app) produce(ctx context.Context, p *production, file []string) error {
 		return err
 	}
 	defer in.Close()
-	return cli.UnlessStopped(ctx, a.WithCluster(ctx, func(cluster *superstream.Cluster) error {
+	return a.WithCluster(ctx, func(cluster *superstream.Cluster) error {
+		stream, err := topology.Discover(ctx, cluster, p.cfg.Stream)
+		if err != nil {
+			return err
+		}
+		if n := len(stream.Partitions); p.cfg.Name != "" && !p.keyed() && n > 1 {
+			return cli.Usagef("--name needs a key, so that a line goes to the same one of the %d partitions each time: use --key-separator, --key-field or --key", n)
+		}
+		var load *namedLoad
+		if p.cfg.Name != "" {
+			load = &namedLoad{name: p.cfg.Name, notes: notebook.Of(cluster, stream), patience: cmp.Or(p.cfg.DeliveryTimeout, 2*time.Minute)}
+		}
+		byKey, err := p.chooseRouting(ctx, cluster, stream, load)
+		if err != nil {
+			return err
+		}
 		out, err := producer.New(ctx, cluster, p.cfg)
 		if err != nil {
 			return err
 		}
 		// What has been read is delivered, signal or not.
 		sending := context.WithoutCancel(ctx)
-		if n := len(out.Status()); p.cfg.Name != "" && !p.keyed() && n > 1 {
-			_ = out.Close(sending) // nothing was sent
-			return cli.Usagef("--name needs a key, so that a line goes to the same one of the %d partitions each time: use --key-separator, --key-field or --key", n)
+		if load != nil {
+			if err := load.resume(ctx, in, fmt.Sprint(p.keying, byKey), out.Status()); err != nil {
+				_ = out.Close(sending) // nothing was sent
+				return err
+			}
+			if load.unchecked {
+				a.Log.Warn("the name has stored messages that cannot be compared with this input, which is taken to be the same", "name", load.name)
+			}
 		}
 		defer a.Telemetry.ObserveProducer(p.cfg.Stream, out)()
 		a.Healthy(func() error {
@@ -175,7 +204,11 @@ func (a *app) produce(ctx context.Context, p *production, file []string) error {
 			return nil
 		})
 		began, stopProgress := time.Now(), a.Progress("confirmed", in.Confirmed.Load)
-		err = p.sendLines(sending, in, out)
+		if send := p.sender(sending, in, out); load != nil {
+			err = load.send(sending, in, send)
+		} else {
+			err = in.Each(send)
+		}
 		err = errors.Join(err, out.Close(sending))
 		stopProgress()
 
@@ -188,10 +221,41 @@ func (a *app) produce(ctx context.Context, p *production, file []string) error {
 			err = errors.Join(fmt.Errorf("%s not confirmed: %w", cli.Counted(in.Failed.Load(), "message"), failure), err)
 		}
 		return err
-	}))
+	})
 }
 
-func (p *production) sendLines(ctx context.Context, in *cli.Input, out *producer.Producer) error {
+// chooseRouting sets the producer's routing, and reports whether that is by binding key.
+func (p *production) chooseRouting(ctx context.Context, cluster *superstream.Cluster, stream topology.Stream, load *namedLoad) (byKey bool, err error) {
+	byKey = p.routing == "key"
+	if !p.fromJSON {
+		if byKey { // Otherwise the default, which the producer does faster than one that it is given.
+			p.cfg.Routing = partition.BindingKey()
+		}
+		return byKey, nil
+	}
+	if p.routing == "" {
+		byKey, err = topology.RoutesByKey(ctx, cluster, stream)
+	}
+	spread := partition.Hash()
+	p.cfg.Routing = func(ctx context.Context, msg superstream.Message, layout partition.Layout) ([]int, error) {
+		hashedBefore := p.routing == "" && load != nil && msg.Sequence <= load.unnoted
+		switch {
+		case byKey && !hashedBefore:
+			indexes, err := placement.ByKey(ctx, &msg, p.origin, layout)
+			if errors.Is(err, partition.ErrUnroutable) {
+				err = fmt.Errorf("%w, or give --routing hash", err)
+			}
+			return indexes, err
+		case p.origin == "":
+			return spread(ctx, msg, layout)
+		}
+		return placement.ByHash(&msg, p.origin, len(layout.Partitions())), nil
+	}
+	return byKey, err
+}
+
+// sender returns the function that sends a line.
+func (p *production) sender(ctx context.Context, in *cli.Input, out *producer.Producer) func(cli.Line) error {
 	settle := func(r producer.Result) {
 		switch {
 		case r.Err != nil:
@@ -206,27 +270,28 @@ func (p *production) sendLines(ctx context.Context, in *cli.Input, out *producer
 	if len(p.headers) > 0 {
 		msg.Properties = &superstream.Properties{Headers: p.headers}
 	}
-	return in.Each(func(line []byte, _ int) (err error) {
+	return func(line cli.Line) (err error) {
 		// Messages are counted, not lines, so that blank ones change nothing.
-		msg.Body = line
+		msg.Body = line.Text
 		if p.cfg.Name != "" {
 			msg.Sequence++
 		}
 		if p.keyer != nil {
-			msg.Key, msg.Body, err = p.keyer(line)
+			msg.Key, msg.Body, err = p.keyer(line.Text)
 		} else if p.fromJSON {
-			msg, err = p.restore(line, msg.Sequence)
+			msg, err = p.restore(line.Text, msg.Sequence)
 		}
 		if err == nil {
 			err = out.SendAsync(ctx, msg, settle)
 		}
-		return err
-	})
+		return line.Explain(err)
+	}
 }
 
 // restore reads a line of consume --json. The flags' headers and filter value replace its own.
 func (p *production) restore(line []byte, sequence uint64) (superstream.Message, error) {
-	msg, err := parseLine(line)
+	msg, origin, err := parseLine(line)
+	p.origin = origin
 	msg.Sequence, msg.FilterValue = sequence, cmp.Or(p.filterValue, msg.FilterValue)
 	if len(p.headers) > 0 {
 		msg.Properties = cmp.Or(msg.Properties, new(superstream.Properties))

@@ -16,17 +16,23 @@ import (
 	"unicode/utf8"
 
 	"github.com/warren/warren/internal/jsonscan"
+	"github.com/warren/warren/internal/timetext"
 	"github.com/warren/warren/superstream"
 )
 
 const filterAnnotation = "x-stream-filter-value"
 
 // parseLine reads a line of consume --json, or one like it that has only a body.
-func parseLine(line []byte) (msg superstream.Message, err error) {
+// It also gives the partition that the message was in.
+func parseLine(line []byte) (msg superstream.Message, origin string, err error) {
 	var m printedMessage
-	if err := decodeLine(line, &m); err != nil {
-		return msg, err
+	if err = decodeLine(line, &m); err == nil {
+		msg, err = m.message()
 	}
+	return msg, m.Partition, err
+}
+
+func (m *printedMessage) message() (msg superstream.Message, err error) {
 	switch {
 	case m.Body != nil && m.BodyBase64 != nil:
 		return msg, errors.New("it has both body and body_base64: keep one of them")
@@ -178,7 +184,7 @@ func (r *fieldReader) time(field string, v any) time.Time {
 	if v == nil {
 		return time.Time{}
 	}
-	t, err := parseTime(r.text(field, v))
+	t, err := timetext.Parse(r.text(field, v))
 	if err != nil {
 		r.fail(field, "a time with its zone, such as 2026-01-31T09:00:00Z")
 	}

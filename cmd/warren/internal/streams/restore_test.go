@@ -19,7 +19,7 @@ func restored(t *testing.T, d *superstream.Delivery) (line []byte, again *supers
 	if err != nil {
 		t.Fatal(err)
 	}
-	msg, err := parseLine(line)
+	msg, _, err := parseLine(line)
 	if err == nil {
 		again, err = superstream.NewDelivery("", 0, msg)
 	}
@@ -84,7 +84,7 @@ func TestALineThatCouldBeMisreadIsRefused(t *testing.T) {
 		`{"offset":"1","body":"a"}`: "offset cannot be", `[`: "'.[]'",
 		strings.Replace(string(typed), `"h":1`, `"h":2`, 1): "remove properties_base64",
 	} {
-		_, err := parseLine([]byte(line))
+		_, _, err := parseLine([]byte(line))
 		testutil.Fails(t, err, nil, mention)
 	}
 }
@@ -117,7 +117,7 @@ func FuzzRestore(f *testing.F) {
 func FuzzParseLine(f *testing.F) {
 	f.Add([]byte(`{"key":"k","body":"b","properties":{"message_id":1,"headers":{"a":[1.5,{"base64":"AQ=="}]},"lists":[[1]]}}`))
 	f.Fuzz(func(t *testing.T, line []byte) {
-		if msg, err := parseLine(line); err == nil && msg.Key != "" && !msg.HasKey {
+		if msg, _, err := parseLine(line); err == nil && msg.Key != "" && !msg.HasKey {
 			t.Errorf("%s has a key, and says not", line)
 		}
 	})

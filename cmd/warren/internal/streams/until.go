@@ -70,7 +70,7 @@ func (e *end) follow(ctx context.Context, cluster *superstream.Cluster, c *consu
 	switch {
 	case errors.Is(err, errEndReached):
 		return nil
-	case err != nil || ctx.Err() != nil || errors.Is(cause, errEndReached):
+	case err != nil || errors.Is(cause, errEndReached):
 		return err
 	}
 	return cause
