@@ -113,7 +113,7 @@ func Parse(data []byte, getenv func(string) string) (*Node, error) {
 		dec := json.NewDecoder(bytes.NewReader(data))
 		dec.UseNumber()
 		root, err = (&jsonReader{dec: dec, data: data, line: 1}).value(0)
-	} else {
+	} else if err = checkJSON(data); err == nil {
 		root, err = parseYAML(data)
 	}
 	if err != nil {
@@ -149,7 +149,7 @@ func parseYAML(data []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, fmt.Errorf("not valid YAML or JSON: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, explain(data, err)
 		case doc.Content[0].Tag == "!!null":
 		case root != nil:
 			return nil, fmt.Errorf("line %d: a second document starts here, and only one is read", doc.Line)
@@ -263,6 +263,9 @@ func (b *builder) buildMapping(n *Node, y *yaml.Node, depth int) error {
 		if key.Kind != yaml.ScalarNode {
 			return n.Errorf("a key must be plain text")
 		}
+		if err := checkPlain(key); err != nil {
+			return err
+		}
 		item := &Node{Key: key.Value, parent: n}
 		if err := b.build(item, y.Content[i+1], depth+1); err != nil {
 			return err
@@ -334,6 +337,9 @@ func (b *builder) expand(n *Node) error {
 }
 
 func (b *builder) buildScalar(n *Node, y *yaml.Node) error {
+	if err := checkPlain(y); err != nil {
+		return err
+	}
 	n.text = y.Value
 	tag := y.ShortTag()
 	if b.getenv != nil && strings.Contains(n.text, "${") {
