@@ -7,6 +7,7 @@ import (
 
 	"github.com/warren/warren/codec"
 	"github.com/warren/warren/consumer/internal/dispatch"
+	"github.com/warren/warren/internal/inflate"
 	"github.com/warren/warren/superstream"
 )
 
@@ -33,11 +34,12 @@ type DeferredHandler func(ctx context.Context, d *superstream.Delivery, done fun
 // [Handler] or a [DeferredHandler] it sees batches of one.
 type Middleware func(next BatchHandler) BatchHandler
 
-// Decode returns a handler that decodes each body for handle. A body that does
-// not decode is a [BadMessage].
+// Decode returns a handler that decodes each body for handle, after inflating one whose
+// content encoding is gzip or deflate. A body that does not decode is a [BadMessage].
 func Decode[T any](c codec.Codec[T], handle func(ctx context.Context, v T, d *superstream.Delivery) error) Handler {
+	decode := inflate.Decoder(c)
 	return func(ctx context.Context, d *superstream.Delivery) error {
-		v, err := c.Decode(d.Body)
+		v, err := decode(d)
 		if err != nil {
 			return BadMessage(err)
 		}

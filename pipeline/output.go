@@ -9,6 +9,7 @@ import (
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/inflate"
 	"github.com/warren/warren/partition"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
@@ -96,8 +97,9 @@ func (t TypedOutput[T]) Send(ctx context.Context, key string, v T) error {
 // another. An input that does not decode is a [consumer.BadMessage].
 func Typed[In, Out any](in codec.Codec[In], out codec.Codec[Out], handle func(ctx context.Context, v In, d *superstream.Delivery, out TypedOutput[Out]) error) Handler {
 	properties := &superstream.Properties{ContentType: out.ContentType()}
+	decode := inflate.Decoder(in)
 	return func(ctx context.Context, d *superstream.Delivery, o *Output) error {
-		v, err := in.Decode(d.Body)
+		v, err := decode(d)
 		if err != nil {
 			return consumer.BadMessage(err)
 		}

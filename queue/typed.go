@@ -5,13 +5,21 @@ import (
 	"fmt"
 
 	"github.com/warren/warren/codec"
+	"github.com/warren/warren/internal/inflate"
 )
 
-// Decode returns a handler that decodes each body for handle. A body that does
-// not decode is a [*BadMessageError].
+// Decode returns a handler that decodes each body for handle, after inflating one whose
+// content encoding is gzip or deflate. A body that does not decode is a [*BadMessageError].
 func Decode[T any](c codec.Codec[T], handle func(ctx context.Context, v T, d *Delivery) error) Handler {
-	return func(ctx context.Context, d *Delivery) error {
-		v, err := c.Decode(d.Body)
+	inflates := inflate.Wanted(c)
+	return func(ctx context.Context, d *Delivery) (err error) {
+		body := d.Body
+		if inflates {
+			if body, err = inflate.Body(body, d.ContentEncoding); err != nil {
+				return BadMessage(err)
+			}
+		}
+		v, err := c.Decode(body)
 		if err != nil {
 			return BadMessage(err)
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/warren/warren/internal/inflate"
 	"github.com/warren/warren/internal/jsonpath"
 	"github.com/warren/warren/queue"
 )
@@ -58,7 +59,13 @@ func ParseKey(text string) (KeyFunc, error) {
 		if err != nil {
 			return nil, err
 		}
-		return func(d *queue.Delivery) (string, error) { return path.Lookup(d.Body) }, nil
+		return func(d *queue.Delivery) (string, error) {
+			body, err := inflate.Body(d.Body, d.ContentEncoding)
+			if err != nil {
+				return "", err
+			}
+			return path.Lookup(body)
+		}, nil
 	}
 	return nil, errors.New("write routing-key, header:NAME, property:NAME or field:PATH")
 }

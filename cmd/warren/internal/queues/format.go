@@ -12,6 +12,8 @@ import (
 	"github.com/warren/warren/codec"
 	"github.com/warren/warren/codec/protobuf"
 	"github.com/warren/warren/internal/config"
+	"github.com/warren/warren/internal/inflate"
+	"github.com/warren/warren/queue"
 )
 
 // formatKeys say what a queue's bodies hold.
@@ -153,6 +155,15 @@ func parseText[T any](n *config.Node, parse func(string) (T, error)) (v T, err e
 }
 
 var errNotUTF8 = errors.New("the text is not UTF-8")
+
+// content is a message's body, inflated unless the format is bytes.
+func (f bodyFormat) content(d *queue.Delivery) ([]byte, error) {
+	if f.name == "bytes" {
+		return d.Body, nil
+	}
+	body, err := inflate.Body(d.Body, d.ContentEncoding)
+	return body, queue.BadMessage(err)
+}
 
 // row returns a body as one line of JSON.
 func (f bodyFormat) row(body []byte) ([]byte, error) {

@@ -179,7 +179,11 @@ func (a *app) printer(in *ingestion) error {
 	cfg, out := &in.reader, a.Output()
 	for i, f := range in.formats {
 		cfg.Sources[i].Handler = func(_ context.Context, d *queue.Delivery) error {
-			row, err := f.row(d.Body)
+			body, err := f.content(d)
+			if err != nil {
+				return err
+			}
+			row, err := f.row(body)
 			if err != nil {
 				return &queue.BadMessageError{Err: err}
 			}

@@ -50,11 +50,15 @@ func (a *app) sink(in *ingestion) (err error) {
 	var fields []byte
 	for i, f := range in.formats {
 		cfg.Reader.Sources[i].Handler = func(_ context.Context, d *queue.Delivery) error {
-			fields = d.Body
-			if f.name == "" {
+			if f.name == "" && k.KeyField == "" {
 				return nil
 			}
-			row, err := f.row(d.Body)
+			body, err := f.content(d)
+			fields = body
+			if err != nil || f.name == "" {
+				return err
+			}
+			row, err := f.row(body)
 			if err != nil {
 				return &queue.BadMessageError{Err: err}
 			}

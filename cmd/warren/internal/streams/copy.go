@@ -12,6 +12,7 @@ import (
 
 	"github.com/warren/warren/cmd/warren/internal/cli"
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/inflate"
 	"github.com/warren/warren/pipeline"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -131,8 +132,12 @@ func (a *app) settleCopy(ctx context.Context, t *transfer, cluster *superstream.
 func rekey(keyer cli.Keyer) pipeline.Handler {
 	return func(ctx context.Context, d *superstream.Delivery, out *pipeline.Output) error {
 		msg, err := d.Message()
+		var body []byte
 		if err == nil {
-			msg.Key, _, err = keyer(d.Body)
+			body, err = inflate.Delivery(d)
+		}
+		if err == nil {
+			msg.Key, _, err = keyer(body)
 		}
 		if err != nil {
 			return consumer.BadMessage(err)
