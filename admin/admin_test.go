@@ -131,6 +131,10 @@ func TestFindingGroupsOnAThousandPartitionsAsksEachOnce(t *testing.T) {
 			_, _ = io.WriteString(w, `{"offsets":{"g":0}}`)
 			return
 		}
+		if strings.HasSuffix(r.URL.Path, "/whoami") {
+			_, _ = io.WriteString(w, `{"tags":["monitoring"]}`)
+			return
+		}
 		lists.Add(1)
 		_, _ = io.WriteString(w, "[]")
 	}))

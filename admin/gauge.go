@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/progress"
 	"github.com/warren/warren/internal/wire"
 )
 
@@ -24,12 +25,14 @@ type gauge struct {
 	stored   []string   // the groups that the management API has listed here
 	listedAt time.Time  // when it did
 	listedOn wire.Stats // and the statistics before that
+	unlisted error      // why it did not, the last time that it was asked
 }
 
 // reading is what a look has found. Its time is zero if it failed.
 type reading struct {
 	at          time.Time
 	first, last int64
+	newest      wire.Chunk
 	groups      map[string]Progress
 }
 
@@ -77,28 +80,32 @@ func (g *gauge) readOn(ctx context.Context, l *conn.Lease, groups []string, ages
 		g.now.at = time.Now()
 		return nil
 	}
+	next := reading{at: time.Now(), first: max(stats.First, 0), groups: make(map[string]Progress, len(groups))}
 	// The offsets come before the end, so that none is beyond it.
-	offsets, err := l.QueryOffsets(ctx, g.name, groups...)
+	places, err := progress.Read(ctx, l, next.first, groups...)
 	if err != nil {
 		return err
 	}
-	next := reading{at: time.Now(), first: max(stats.First, 0), last: -1, groups: make(map[string]Progress, len(groups))}
-	if stats.Last >= 0 {
-		chunk, _, err := l.PeekCommitted(ctx, wire.OffsetSpec{Type: wire.OffsetLast})
-		if err != nil {
-			return err
+	if next.newest, err = progress.Newest(ctx, l, stats); err != nil {
+		return err
+	}
+	next.last = next.newest.End() - 1
+	lags := map[int64]int64{} // by the last offset that is done with
+	if next.newest == g.now.newest {
+		for _, was := range g.now.groups {
+			lags[g.now.done(was)] = was.Lag
 		}
-		next.last = chunk.End() - 1
 	}
 	for i, group := range groups {
-		p := Progress{Committed: -1, Stored: offsets[i].Found}
-		if p.Stored {
-			p.Committed = offsets[i].Offset
+		p := Progress{Committed: places[i].Committed(), Stored: places[i].Stored, Lost: places[i].Lost(next.first)}
+		done := next.done(p)
+		if _, counted := lags[done]; !counted {
+			if lags[done], err = progress.Unread(ctx, l, done, next.newest); err != nil {
+				return err
+			}
 		}
-		p.Lag = max(next.last-next.done(p), 0)
-		if ages && p.Lag > 0 {
-			p.Oldest, err = g.oldest(ctx, l, group, next.done(p))
-			if err != nil {
+		if p.Lag = lags[done]; ages && p.Lag > 0 {
+			if p.Oldest, err = g.oldest(ctx, l, group, done); err != nil {
 				return err
 			}
 		}

@@ -7,8 +7,14 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"slices"
 
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/progress"
+	"github.com/warren/warren/topology"
 )
 
 // subscription is an entry in the broker's list of stream consumers.
@@ -59,14 +65,64 @@ func (c *Client) roll(ctx context.Context) (roll, error) {
 	return all, err
 }
 
-// storedGroups lists the names that have an offset in a partition, without Warren's own.
+// checkSight fails if the broker hides other users' members, which it does without a word.
+func (c *Client) checkSight(ctx context.Context) error {
+	user, err := get[struct{ Tags []string }](ctx, c, route{"whoami"}, nil)
+	if err != nil || slices.Contains(user.Tags, "monitoring") || slices.Contains(user.Tags, "administrator") {
+		return err
+	}
+	return errs.Errorf(errs.ErrAccessRefused, "the management API shows this user only its own members: give it the tag monitoring")
+}
+
+// storedGroups lists the groups that have an offset or a bookmark in a partition, and are
+// not forgotten.
 func (c *Client) storedGroups(ctx context.Context, partition string) (groups []string, err error) {
-	type tracking struct{ Offsets object[json.RawMessage] }
+	type tracking struct{ Offsets object[json.Number] }
 	stored, err := get[tracking](ctx, c, route{"stream", c.vhost, partition, "tracking"}, url.Values{"type": {"offset"}})
+	byBookmark := map[string]string{}
 	for name := range stored.Offsets {
-		if name != "" && !note.Is(name) {
-			groups = append(groups, name)
+		switch group, ok := note.Bookmarked(name); {
+		case ok:
+			byBookmark[name] = cmp.Or(byBookmark[name], group)
+		case name != "" && !note.Is(name):
+			byBookmark[note.Bookmark(name)] = name
+		}
+	}
+	for bookmark, group := range byBookmark {
+		if value, ok := stored.Offsets[bookmark]; !ok || progress.Parse(number(value)).Exists {
+			groups = append(groups, group)
 		}
 	}
 	return groups, err
+}
+
+// Forget takes a group that is no longer used out of the lists of a stream's groups, where it
+// would otherwise stay for good. Its offsets are left for retention to remove, and it is listed
+// again if it runs. It does not need the management API.
+func (c *Client) Forget(ctx context.Context, stream, group string) error {
+	if err := access.CheckName("the group", group); err != nil {
+		return err
+	}
+	found, err := topology.Discover(ctx, c.cluster, stream)
+	if err != nil {
+		return err
+	}
+	known := false
+	for _, partition := range found.Names() {
+		err := access.Pool(c.cluster).AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error {
+			places, err := progress.Read(l.Context(), l, 0, group)
+			if err != nil || !places[0].Exists {
+				return err
+			}
+			known = true
+			return progress.Forget(l, group)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	if !known {
+		return errs.Errorf(errs.ErrNotFound, "stream %q has no group %q: check its name", stream, group)
+	}
+	return nil
 }

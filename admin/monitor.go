@@ -3,6 +3,7 @@ package admin
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/topology"
 )
 
@@ -57,7 +59,9 @@ type Monitor struct {
 	closed  bool
 	due     time.Time // when the lists are asked for again
 	streams []topology.Stream
+	refused map[string]bool // the partitions that the user may not read, where the broker says so
 	roll    roll
+	unseen  error // why roll may lack members
 	gauges  map[place]*gauge
 }
 
@@ -83,7 +87,8 @@ func (c *Client) Monitor(cfg MonitorConfig) (*Monitor, error) {
 func (cfg MonitorConfig) findsGroups() bool { return cfg.Group == "" && !cfg.NoGroups }
 
 // Look returns each stream's present state, in the order of their names. A partition that
-// cannot be asked has its own error, and does not fail the look. New streams, partitions
+// cannot be asked has its own error, and does not fail the look. Nor do groups or members
+// that the broker will not list. New streams, partitions
 // and running groups show within 30 s, and sooner where there are few.
 func (m *Monitor) Look(ctx context.Context) ([]StreamState, error) {
 	if err := m.turn.Acquire(ctx, 1); err != nil {
@@ -135,6 +140,8 @@ func (m *Monitor) look(ctx context.Context) ([]StreamState, error) {
 			reads.Go(func() error {
 				_, skip := silent.Load(p.Leader)
 				switch {
+				case m.refused[p.Name]:
+					g.fail(errs.Errorf(errs.ErrAccessRefused, "the user may not read stream %q: give it read permission", p.Name))
 				case p.Leader == "":
 					g.fail(errs.Errorf(errs.ErrUnavailable, "stream %q has no leader: most of its nodes must be up", p.Name))
 				case skip && (g.lease == nil || g.lease.Context().Err() != nil):
@@ -185,12 +192,26 @@ func (m *Monitor) list(ctx context.Context) (err error) {
 	}
 	m.gauges = kept
 	if m.cfg.Owners || m.cfg.findsGroups() {
-		m.roll, err = m.client.roll(ctx)
+		err = m.listMembers(ctx)
 	}
 	if err != nil || !m.cfg.findsGroups() {
 		return err
 	}
 	return m.listStored(ctx)
+}
+
+// listMembers goes without those that the broker will not show.
+func (m *Monitor) listMembers(ctx context.Context) (err error) {
+	m.roll, err = m.client.roll(ctx)
+	switch {
+	case errors.Is(err, errs.ErrUnsupported):
+		m.unseen, err = err, nil
+	case err == nil && m.cfg.Owners:
+		m.unseen = m.client.checkSight(ctx)
+	default:
+		m.unseen = nil
+	}
+	return err
 }
 
 func (m *Monitor) listStreams(ctx context.Context) ([]topology.Stream, error) {
@@ -210,10 +231,12 @@ func (m *Monitor) listStreams(ctx context.Context) ([]topology.Stream, error) {
 	}
 	placements, err := access.Pool(m.client.cluster).Placements(ctx, names)
 	streams := make([]topology.Stream, len(listed))
+	m.refused = map[string]bool{}
 	for i, s := range listed {
 		found := topology.Stream{Name: s.Name, Plain: s.Plain}
 		for _, p := range s.Partitions {
 			found.Partitions = append(found.Partitions, topology.Partition{Name: p.Name, Leader: placements[p.Name].Leader})
+			m.refused[p.Name] = placements[p.Name].Code == wire.AccessRefused
 		}
 		streams[i] = onceEach(found)
 	}
@@ -239,19 +262,25 @@ func (m *Monitor) listStored(ctx context.Context) error {
 	requests.SetLimit(requestWidth)
 	again := 0
 	for _, g := range all {
+		if errors.Is(m.unseen, errs.ErrUnsupported) { // One setting turns both lists off.
+			g.unlisted = m.unseen
+			continue
+		}
 		if !g.listedAt.IsZero() {
-			if g.stats == g.listedOn || again == relistWidth {
+			if g.stats == g.listedOn && g.unlisted == nil || again == relistWidth {
 				continue
 			}
 			again++
 		}
 		requests.Go(func() error {
 			stored, err := m.client.storedGroups(ctx, g.name)
-			switch {
+			switch g.unlisted = err; {
 			case err == nil:
 				g.stored, g.listedAt, g.listedOn = stored, time.Now(), g.stats
+			case errors.Is(err, errs.ErrAccessRefused): // The same account has just listed the members.
+				g.unlisted = errs.Errorf(errs.ErrAccessRefused, "the management API's user may not read it: give it read permission")
+			case errors.Is(err, errs.ErrUnsupported):
 			case errors.Is(err, errs.ErrUnavailable) || errors.Is(err, errs.ErrNotFound): // It has no leader, or has gone.
-				access.Pool(m.client.cluster).Log().Warn("cannot list the groups that have offsets", "partition", g.name, "error", err)
 			default:
 				return err
 			}
@@ -279,8 +308,14 @@ func (m *Monitor) groupsOf(s topology.Stream) []string {
 
 func (m *Monitor) state(s topology.Stream, groups []string) StreamState {
 	state := StreamState{Name: s.Name, Plain: s.Plain, Groups: make([]GroupState, len(groups))}
+	if m.cfg.Owners {
+		state.MembersErr = m.unseen
+	}
 	for _, p := range s.Partitions {
 		g := m.gauges[place{s.Name, p.Name}]
+		if g.unlisted != nil && state.GroupsErr == nil {
+			state.GroupsErr = fmt.Errorf("cannot list the groups of partition %q: %w", p.Name, g.unlisted)
+		}
 		state.Partitions = append(state.Partitions, g.state())
 		for i, name := range groups {
 			group, progress := &state.Groups[i], g.progress(name)

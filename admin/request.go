@@ -104,6 +104,8 @@ func (c *Client) refusal(status int, request string, answer []byte) error {
 		what += fmt.Sprintf(" (%.200q)", said.Reason)
 	}
 	switch {
+	case status == http.StatusBadRequest && strings.Contains(said.Reason, "Stats in management UI are disabled"):
+		return errs.Errorf(errs.ErrUnsupported, "%s: the broker lists groups and members only while management_agent.disable_metrics_collector and management.disable_stats are false; a group can still be asked for by name", what)
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
 		return errs.Errorf(errs.ErrAccessRefused, "%s: check the user and password in the management URL; the user needs access to virtual host %q and the tag management, or policymaker to change retention", what, c.vhost)
 	case status == http.StatusNotFound:

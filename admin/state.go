@@ -11,6 +11,10 @@ type StreamState struct {
 	Partitions []PartitionState
 	// Groups are in the order of their names.
 	Groups []GroupState
+	// GroupsErr is why Groups may lack some that were to be found.
+	GroupsErr error
+	// MembersErr is why a group may have members and owners besides those that are given.
+	MembersErr error
 }
 
 // PartitionState is what one partition holds.
@@ -48,15 +52,26 @@ func (g GroupState) Lag() (total int64) {
 	return total
 }
 
-// Progress is how far a group has got in one partition, by the offset in the broker.
+// Lost is the sum over the partitions that could be asked.
+func (g GroupState) Lost() (total int64) {
+	for _, p := range g.Partitions {
+		total += p.Lost
+	}
+	return total
+}
+
+// Progress is how far a group has got in one partition. For a group that keeps its offsets
+// in a store of its own, it can be 2 s behind.
 type Progress struct {
 	// Committed is the last offset that the group has handled, if Stored is true.
 	// Otherwise it is -1.
 	Committed int64
 	Stored    bool
-	// Lag is 0 when the group has committed every message. Any other value is an upper
-	// bound. Without a stored offset, the group is behind by the whole partition.
+	// Lag counts the messages that are there and not committed, which without a stored offset
+	// is all of them. Beyond 1,000 messages, 4 MiB or 20,000 offsets it is an upper bound.
 	Lag int64
+	// Lost counts the offsets that retention has removed before the group committed them.
+	Lost int64
 	// Rate is how far Committed has moved per second, as in [PartitionState].
 	Rate *float64
 	// Oldest is when the broker stored the first message that is not committed, with

@@ -3,7 +3,6 @@ package consumer
 import (
 	"context"
 	"math"
-	"time"
 
 	"github.com/warren/warren/consumer/internal/fetch"
 	"github.com/warren/warren/internal/conn"
@@ -20,13 +19,14 @@ type bounds struct {
 	start, end int64
 	notBefore  int64      // the start's time, if that has not come yet
 	pinned     bool       // a group stores the start, which a later run would take otherwise
+	agreed     bool       // the start is in the group's note
 	ahead      bool       // the start is an offset that the partition has not reached
 	mark       wire.Chunk // the newest chunk then, if it was looked at
 }
 
 func (b *bounds) locate(r *run, p *partition) (err error) {
 	var at conn.Bounds
-	if p.position != First() || r.cfg.StopAtEnd || r.cfg.Store != nil {
+	if p.position != First() || r.cfg.StopAtEnd || r.cfg.Group != "" {
 		// A run that has stopped at MaxMessages still owes its group the start.
 		if at, err = r.pool.Seek(r.alive, p.name, wire.OffsetSpec{Type: wire.OffsetLast}); err != nil {
 			return err
@@ -40,7 +40,7 @@ func (b *bounds) locate(r *run, p *partition) (err error) {
 			return err
 		}
 	}
-	if p.position.kind == atTime && p.position.value > time.Now().UnixMilli() {
+	if p.position.future() {
 		b.notBefore = p.position.value
 	}
 	b.start, err = p.position.resolve(r.alive, r.pool, p.name, span)
@@ -49,31 +49,37 @@ func (b *bounds) locate(r *run, p *partition) (err error) {
 	return err
 }
 
-// place stores the start of a group that has never owned the partition, so that the
-// group keeps it even if this run never does. From then on an offset that is
-// missing, where retention has been at work, is one that retention has passed.
+// place notes the start of a group that has never owned the partition, so that the group
+// keeps it even if this run never does, or takes the start that another member has noted.
+// Only an owner stores it as the group's offset: any other could write over a commit.
 func (b *bounds) place(r *run, p *partition) error {
-	ctx := r.alive
-	beacon, err := p.tracker.beacon(ctx)
-	if err != nil || beacon != 0 {
+	ctx, group := r.alive, r.cfg.Group
+	var found []conn.StoredOffset
+	err := p.tracker.insist(ctx, func(ctx context.Context, l *conn.Lease) (err error) {
+		found, err = l.QueryOffsets(ctx, p.name, note.Bookmark(group), note.Start(group), p.tracker.beaconName)
+		return err
+	})
+	if err != nil || found[0].Found {
 		return err
 	}
-	start := b.start
-	if p.position == First() && r.cfg.Store == nil {
-		if start, err = p.tracker.first(ctx); err != nil {
+	if !found[1].Found {
+		if found[2].Found || b.ahead || !b.pinned && b.start == 0 {
+			return nil
+		}
+		if _, stored, err := load(ctx, r, p, nil); err != nil || stored {
 			return err
 		}
 	}
-	if !b.pinned && (start == 0 || b.ahead || r.cfg.Store != nil) {
+	return p.tracker.insist(ctx, func(_ context.Context, l *conn.Lease) error {
+		start, err := note.Once(l, note.Start(group), note.Kept+b.start)
+		if err != nil {
+			return err
+		}
+		if start -= note.Kept; start != b.start {
+			b.start, b.notBefore = start, 0
+		}
+		b.pinned, b.agreed, b.ahead = true, true, false
 		return nil
-	}
-	return untilAvailable(ctx, r, p, nil, func() error {
-		return p.tracker.withStore(ctx, func(ctx context.Context, s Store) error {
-			if _, stored, err := s.Load(ctx, r.cfg.Group, p.name); err != nil || stored {
-				return err
-			}
-			return s.Save(ctx, r.cfg.Group, p.name, start-1)
-		})
 	})
 }
 

@@ -32,7 +32,7 @@ func (t *term) commitRegularly() {
 	if t.cfg.Group != "" && byClock || t.cfg.commits() {
 		commits = timer.C
 	}
-	if _, ok := t.cfg.Store.(FencingStore); ok {
+	if t.cfg.Store != nil {
 		audits = time.Tick(auditEvery)
 	}
 	for {
@@ -48,10 +48,13 @@ func (t *term) commitRegularly() {
 		case <-t.commitDue:
 			err = t.commitAutomatically()
 		case <-audits:
-			err = errs.Guard(t.audit)
+			err = t.audit(t.intake)
 		}
 		if err != nil {
 			t.p.post(termFailed{t, err})
+		}
+		if t.intake.Err() == nil {
+			t.followStore(t.intake)
 		}
 	}
 }
@@ -66,18 +69,28 @@ func (t *term) commitSoon() {
 
 // audit finds offsets that the store has rolled back, and with them the handler's
 // writes, even if no message follows to show it.
-func (t *term) audit() error {
+func (t *term) audit(ctx context.Context) error {
+	if _, ok := t.cfg.Store.(FencingStore); !ok {
+		return nil
+	}
 	committed := t.committed.Load()
-	ctx, cancel := conn.Either(t.held, t.intake)
+	ctx, cancel := conn.Either(t.held, ctx)
 	defer cancel()
-	offset, stored, err := t.cfg.Store.Load(ctx, t.cfg.Group, t.p.name)
-	if !stored {
-		offset = t.bounds.start - 1
-	}
-	if err == nil && offset < committed {
-		return errs.Errorf(ErrOwnershipLost, "the store has gone back from offset %d to %d", committed, offset)
-	}
-	return nil
+	return errs.Guard(func() error {
+		offset, stored, err := t.cfg.Store.Load(ctx, t.cfg.Group, t.p.name)
+		if err != nil {
+			return nil //nolint:nilerr // The next commit or batch meets it.
+		}
+		if stored {
+			t.mirror.loaded.Store(offset)
+		} else {
+			offset = t.bounds.start - 1
+		}
+		if offset < committed {
+			return errs.Errorf(ErrOwnershipLost, "the store has gone back from offset %d to %d", committed, offset)
+		}
+		return nil
+	})
 }
 
 // committable is the offset that the consumer may commit by itself.
@@ -93,10 +106,15 @@ func (t *term) committable() int64 {
 func (t *term) commitAutomatically() error {
 	err := t.commit(t.handling, t.committable())
 	switch {
+	case err == nil && t.uncommitted.Swap(false):
+		t.p.post(troubled{part: storePart, term: t})
+		return nil
 	case err == nil || t.handling.Err() != nil:
 		return nil
 	case errs.Retryable(err) && !errors.Is(err, errPassing) && !errors.Is(err, ErrOwnershipLost):
 		t.log.Warn("cannot commit yet", "partition", t.p.name, "group", t.cfg.Group, "error", err)
+		t.p.post(troubled{storePart, t, err})
+		t.uncommitted.Store(true)
 		return nil
 	}
 	return err
@@ -134,7 +152,10 @@ func (t *term) flushAndStore(ctx context.Context, offset int64) (stored bool, er
 	if t.unflushed != nil || offset <= t.committed.Load() {
 		return false, t.unflushed
 	}
-	if flush := t.cfg.BeforeCommit; flush != nil && t.owned.Err() == nil {
+	if t.owned.Err() != nil {
+		return false, context.Cause(t.owned)
+	}
+	if flush := t.cfg.BeforeCommit; flush != nil {
 		if err := errs.Guard(func() error { return flush(ctx, t.p.name, offset) }); err != nil {
 			// What it failed to flush may be gone, so a later success would prove nothing.
 			t.unflushed = t.refusal(err)

@@ -100,7 +100,7 @@ func TestAnIdleGroupStoresNothing(t *testing.T) {
 	e.Fill("s", 11, 12)
 	log.Await(t, 12)
 	r.Stop()
-	if all := log.All(); all[11].Offset-all[10].Offset > 2 {
+	if all := log.All(); all[11].Offset-all[10].Offset > 3 { // One commit is an offset and its bookmark.
 		t.Errorf("the stream grew from offset %d to %d while the group was idle", all[10].Offset, all[11].Offset)
 	}
 }
@@ -153,7 +153,9 @@ func TestAStoreOfOnesOwn(t *testing.T) {
 	cfg := consumer.Config{Stream: "s", Group: "g", Store: store}
 	e.Read(cfg).Exactly(t, 4, 10)
 	e.Read(cfg).Exactly(t, 0, 0)
-	wantCommitted(e, -1)
+	if hasOffset(e) {
+		t.Error("the broker has an offset too")
+	}
 
 	store.offsets.Store("g/s", int64(5000))
 	streamtest.Fails(t, e.Consumer(cfg).Run(e.Ctx, ignore), consumer.ErrOffsetOutOfRange, "5000", "reset")

@@ -112,8 +112,7 @@ type Config struct {
 	RefreshInterval time.Duration
 }
 
-// Gap is a run of offsets that retention removed before they were read. First is 0
-// if retention has removed the group's stored offset too.
+// Gap is a run of offsets that retention removed before they were read.
 type Gap struct {
 	Partition   string
 	First, Last int64

@@ -56,7 +56,8 @@ const (
 	Skip
 	// DeadLetter is Skip after the message has been stored in DeadLetterStream,
 	// with the headers x-failed-partition, x-failed-offset, x-failed-group and
-	// x-failed-reason. Of a message that is too large with them, only those
+	// x-failed-reason. One that has those already keeps its earliest partition and group in
+	// x-failed-first-partition and x-failed-first-group. Of a message that is too large with them, only those
 	// headers and x-failed-omitted are stored. The partition waits while that stream
 	// is unavailable, and if it refuses the message the run stops.
 	DeadLetter
@@ -177,6 +178,9 @@ func (r *run) deadLetter(msg superstream.Message, f *dispatch.Failure) superstre
 	reason := f.Err.Error()
 	headers := map[string]any{}
 	maps.Copy(headers, properties.Headers)
+	if _, noted := headers["x-failed-first-partition"]; !noted && headers["x-failed-partition"] != nil { // It is a dead letter already.
+		headers["x-failed-first-partition"], headers["x-failed-first-group"] = headers["x-failed-partition"], headers["x-failed-group"]
+	}
 	headers["x-failed-partition"], headers["x-failed-offset"], headers["x-failed-group"] = f.Partition, f.Offset, r.cfg.Group
 	headers["x-failed-reason"] = strings.ToValidUTF8(reason[:min(len(reason), maxReason)], "\uFFFD")
 	properties.Headers, msg.Properties = headers, &properties

@@ -58,6 +58,8 @@ type (
 		record sac.Record
 		look   bool
 	}
+	// lookFailed is the end of an errand that could not read the Store.
+	lookFailed struct{ err error }
 	// forSeat goes to the seat as it is.
 	forSeat sac.Event
 )
@@ -66,6 +68,7 @@ func (taskEnded) isEvent()  {}
 func (termFailed) isEvent() {}
 func (troubled) isEvent()   {}
 func (recordRead) isEvent() {}
+func (lookFailed) isEvent() {}
 func (forSeat) isEvent()    {}
 
 // part is something that must work for a partition to count as connected.
@@ -179,7 +182,15 @@ func (l *loop) take(e event) {
 			l.trouble[e.part] = e.err
 			l.reading = l.reading || e.part == readerPart
 		}
+	case lookFailed:
+		l.log.Warn("waiting for the offset store", "partition", l.p.name, "group", l.cfg.Group, "error", e.err)
+		l.trouble[storePart] = e.err
+		l.follow(sac.Event{Kind: sac.Failed, Pause: l.member.looks.Next()})
 	case recordRead:
+		if e.look && l.term == nil {
+			l.trouble[storePart] = nil
+			l.member.looks.Reset()
+		}
 		l.follow(sac.Event{Kind: sac.Returned, Record: e.record})
 		if e.look && l.phase == standby && l.member.passedOver() && e.record.Offset >= l.bounds.end { // Other members have reached the run's end.
 			l.p.complete = true
@@ -367,7 +378,7 @@ func (l *loop) finish() {
 	if l.p.complete || l.ctx.Err() != nil {
 		l.quit()
 	}
-	l.term, l.reading, l.trouble[readerPart] = nil, false, nil
+	l.term, l.reading, l.trouble[readerPart], l.trouble[storePart] = nil, false, nil, nil
 	l.enter(standby, nil)
 	l.follow(sac.Event{Kind: sac.Finished})
 }

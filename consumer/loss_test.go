@@ -60,14 +60,7 @@ func TestAGroupWhoseOffsetRetentionRemovedReadsWhatIsLeft(t *testing.T) {
 			cfg := consumer.Config{Stream: "s", Group: "g", Start: start, OnGap: func(context.Context, consumer.Gap) { gaps.Add(1) }}
 			e.Fill("s", 0, 3)
 			e.Read(cfg)
-			p, n := e.Producer(producer.Config{Stream: "s"}), 3
-			testutil.Eventually(t, "retention to remove the offset", func() bool {
-				msg := streamtest.Numbered(n)
-				msg.Properties = &superstream.Properties{Subject: strings.Repeat("x", 4000)}
-				e.Must(p.SendWait(e.Ctx, msg))
-				n++
-				return !e.Lag("s", "g")[0].Stored
-			})
+			n := outrun(e, 3)
 			log := e.Read(cfg)
 			if log.Len() < 5 || gaps.Load() == 0 {
 				t.Fatalf("handled %d messages, and was told of %d gaps", log.Len(), gaps.Load())
@@ -154,9 +147,15 @@ func TestAMemberWaitsForItsStore(t *testing.T) {
 	})
 	log.Await(t, 10)
 	r.Stop()
-	e.Fill("s", 10, 11)
-	if last := e.Stored("s").All()[10].Offset; recoveries.Load() > 0 || last > 13 {
-		t.Errorf("the member rejoined %d times, and took %d offsets", recoveries.Load(), last-10)
+	taken := func(stream string) int64 {
+		e.Fill(stream, 10, 11)
+		return e.Stored(stream).All()[10].Offset - 10
+	}
+	e.Declare("untroubled", 0)
+	e.Fill("untroubled", 0, 10)
+	e.Read(consumer.Config{Stream: "untroubled", Group: "g", Store: store})
+	if got, want := taken("s"), taken("untroubled"); recoveries.Load() > 0 || got > want {
+		t.Errorf("the member rejoined %d times, and took %d offsets where %d will do", recoveries.Load(), got, want)
 	}
 }
 

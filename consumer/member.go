@@ -12,6 +12,7 @@ import (
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/sac"
 	"github.com/warren/warren/superstream"
@@ -74,7 +75,7 @@ type update struct {
 	active      bool
 }
 
-// member does a seat's I/O. The loop alone calls its methods, but for begin.
+// member does a seat's I/O. The loop alone calls its methods, but for begin and runErrand.
 //
 // Its subscription never has credit, and serves only as the lock on the partition.
 // Each term reads through a subscription of its own, so no chunk or credit can carry
@@ -96,6 +97,8 @@ type member struct {
 	home     string      // the last lease's node
 	former   *conn.Conn  // of the last membership that was cut off
 	refusals errs.Refusals
+	mixed    errs.Refusals // of joins beside a plain stream's member, which may be HasMembers
+	looks    retry.Backoff // while the Store is down
 
 	// The latest membership.
 	number   int
@@ -115,6 +118,7 @@ func newMember(life context.Context, r *run, p *partition, b *bounds, helpers *s
 	return &member{
 		run: r, life: life, p: p, bounds: b, helpers: helpers,
 		seat: sac.NewSeat(every, rand.NewPCG(rand.Uint64(), rand.Uint64())), news: make(chan update, maxUpdates),
+		mixed: errs.Refusals{Worked: true}, looks: storeBackoff(),
 	}
 }
 
@@ -194,9 +198,9 @@ func (l *loop) takeForMember(e memberEvent) {
 		switch {
 		case e.number != m.number || m.leave == nil:
 		case e.err == nil:
-			m.joinedAt, m.refusals = time.Now(), errs.Refusals{Worked: true}
+			m.joinedAt, m.refusals, m.mixed = time.Now(), errs.Refusals{Worked: true}, errs.Refusals{Worked: true}
 			l.trouble[lockPart], l.trouble[ownerPart] = nil, nil
-		case m.refusals.Final(e.err, errs.Retryable(e.err)):
+		case m.final(e.err):
 			l.fail(e.err)
 		default:
 			e.lease.Fail(e.err)
@@ -206,6 +210,14 @@ func (l *loop) takeForMember(e memberEvent) {
 			m.left = nil
 		}
 	}
+}
+
+// final reports whether a join's failure ends the run.
+func (m *member) final(err error) bool {
+	if conn.HasCode(err, wire.PreconditionFailed) {
+		return m.mixed.Final(err, false)
+	}
+	return m.refusals.Final(err, errs.Retryable(err))
 }
 
 // updated turns an update into the seat's event. One for a membership that has
@@ -246,15 +258,7 @@ func (m *member) carryOut(plan sac.Plan) {
 		m.join()
 	}
 	if errand := plan.Errand; errand != nil {
-		p, b, life := m.p, m.bounds, m.life
-		m.helpers.Go(func() {
-			record, err := p.tracker.run(life, *errand, b.start)
-			if err != nil {
-				p.post(forSeat{Kind: sac.Failed})
-				return
-			}
-			p.post(recordRead{record, errand.Look})
-		})
+		m.helpers.Go(func() { m.p.post(m.runErrand(*errand)) })
 	}
 	if plan.Ownerless {
 		m.log.Warn("rejoining", "partition", m.p.name, "group", m.cfg.Group, "cause", errNoOwner)
@@ -266,6 +270,35 @@ func (m *member) carryOut(plan sac.Plan) {
 		m.former.Break(errNoOwner)
 		m.former = nil
 	}
+}
+
+// runErrand gives the event that ends an errand.
+func (m *member) runErrand(e sac.Errand) event {
+	record, err := m.p.tracker.run(m.life, e)
+	if err != nil {
+		return forSeat{Kind: sac.Failed}
+	}
+	if e.Peek && m.p.owned() == nil {
+		m.remember(m.p.tracker.newest)
+	}
+	if m.cfg.Store != nil && e.Look {
+		ctx, cancel := context.WithTimeout(m.life, lookLimit)
+		defer cancel()
+		err = errs.Guard(func() (err error) {
+			record.Offset, record.Stored, err = m.cfg.Store.Load(ctx, m.cfg.Group, m.p.name)
+			return err
+		})
+		if err != nil && ctx.Err() != nil {
+			err = errSlowStore
+		}
+		if err != nil {
+			return lookFailed{err}
+		}
+	}
+	if !record.Stored {
+		record.Offset = m.bounds.start - 1
+	}
+	return recordRead{record, e.Look}
 }
 
 // join starts a membership, which lasts until leave is called.

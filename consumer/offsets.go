@@ -10,6 +10,7 @@ import (
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/progress"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
@@ -27,15 +28,18 @@ type PartitionLag struct {
 	// Otherwise it is -1.
 	Committed int64
 	Stored    bool
-	// Lag is 0 when the group has committed every message. Any other value is an
-	// upper bound, since the broker's own entries take up offsets too.
+	// Lag counts the messages that are there and not committed. Beyond 1,000 messages, 4 MiB
+	// or 20,000 offsets it is an upper bound, since the broker's own entries take up offsets too.
 	Lag int64
+	// Lost counts the offsets that retention has removed before the group committed them.
+	Lost int64
 }
 
 // Lag reports how far a group is behind, whether or not it is running. Of cfg
-// it uses Stream, Group, Partitions and Store.
+// it uses Stream, Group, Partitions and Store. Without the Store of a group that has one, it
+// goes by a copy in the broker, which can be 2 s behind.
 func Lag(ctx context.Context, cluster *superstream.Cluster, cfg Config) ([]PartitionLag, error) {
-	return survey(ctx, cluster, cfg, func(_ context.Context, lag PartitionLag) (PartitionLag, error) { return lag, nil })
+	return survey(ctx, cluster, cfg, func(_ context.Context, lag PartitionLag, _ progress.Place) (PartitionLag, error) { return lag, nil })
 }
 
 // OffsetChange is a group's move in one partition.
@@ -44,6 +48,9 @@ type OffsetChange struct {
 	// From is the offset at which the group would have gone on, and To the one at
 	// which it goes on after the reset.
 	From, To int64
+	// Beyond says that the position is an offset or a time that the partition has not
+	// reached, so that To is its end.
+	Beyond bool
 }
 
 // PlanReset returns what [Reset] would do, and changes nothing.
@@ -54,15 +61,23 @@ func PlanReset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to
 	if to.kind == atLast {
 		to = Next()
 	}
-	return survey(ctx, cluster, cfg, func(ctx context.Context, lag PartitionLag) (OffsetChange, error) {
+	return survey(ctx, cluster, cfg, func(ctx context.Context, lag PartitionLag, place progress.Place) (OffsetChange, error) {
+		if place.InStore && cfg.Store == nil {
+			return OffsetChange{}, fmt.Errorf("group %q keeps its offsets in a store of its own, such as PostgreSQL, where a reset in the broker has no effect: call consumer.Reset with that Store", cfg.Group)
+		}
 		offset, err := to.resolve(ctx, access.Pool(cluster), lag.Partition, topology.Range{First: lag.First, Last: lag.Last})
-		return OffsetChange{Partition: lag.Partition, From: max(lag.Committed+1, lag.First), To: max(min(offset, lag.Last+1), lag.First)}, err
+		end := max(lag.Last+1, lag.First)
+		return OffsetChange{
+			Partition: lag.Partition, From: max(lag.Committed+1, lag.First), To: max(min(offset, end), lag.First),
+			Beyond: to.kind == atOffset && offset > end || to.future(),
+		}, err
 	})
 }
 
 // Reset has a group go on from a position. [Last] and [Next] both leave it with
 // nothing to read, and an offset outside a partition means its nearer end. Of
-// cfg it uses Stream, Group, Partitions and Store.
+// cfg it uses Stream, Group, Partitions and Store. It creates a group that does not
+// exist, and refuses one that keeps its offsets in a Store unless cfg has that.
 //
 // A pipeline stores what it reads after a reset again.
 //
@@ -74,13 +89,31 @@ func Reset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to Pos
 	for _, change := range changes {
 		err := renewEpoch(ctx, cluster, cfg.Group, change.Partition)
 		if err == nil {
-			err = withStore(ctx, cluster, &cfg, change.Partition, func(s Store) error { return s.Save(ctx, cfg.Group, change.Partition, change.To-1) })
+			err = move(ctx, cluster, &cfg, change.Partition, change.To-1)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("reset partition %q: %w", change.Partition, err)
 		}
 	}
 	return changes, err
+}
+
+// move stores a group's offset from outside it.
+func move(ctx context.Context, cluster *superstream.Cluster, cfg *Config, partition string, offset int64) error {
+	pool := access.Pool(cluster)
+	err := withStore(ctx, cluster, cfg, partition, func(s Store) error {
+		if err := s.Save(ctx, cfg.Group, partition, offset); err != nil || cfg.Store == nil {
+			return err
+		}
+		_, err := origin{pool, cfg, partition}.adopt(ctx)
+		return err
+	})
+	if err != nil || cfg.Store == nil {
+		return err
+	}
+	return pool.AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error {
+		return progress.Place{InStore: true, Stored: true, Offset: offset}.Put(l.Context(), l, cfg.Group)
+	})
 }
 
 // renewEpoch gives a group's pipeline, if it has one, new producer names. Under the old
@@ -105,7 +138,7 @@ func withStore(ctx context.Context, cluster *superstream.Cluster, cfg *Config, p
 }
 
 // survey finds each partition's lag, and makes a result of it.
-func survey[T any](ctx context.Context, cluster *superstream.Cluster, cfg Config, result func(context.Context, PartitionLag) (T, error)) ([]T, error) {
+func survey[T any](ctx context.Context, cluster *superstream.Cluster, cfg Config, result func(context.Context, PartitionLag, progress.Place) (T, error)) ([]T, error) {
 	if cfg.Group == "" {
 		return nil, errNoGroup
 	}
@@ -125,9 +158,9 @@ func survey[T any](ctx context.Context, cluster *superstream.Cluster, cfg Config
 	group.SetLimit(surveyWidth)
 	for i, name := range names {
 		group.Go(func() error {
-			lag, err := lagOf(ctx, cluster, &cfg, name)
+			lag, place, err := lagOf(ctx, cluster, &cfg, name)
 			if err == nil {
-				results[i], err = result(ctx, lag)
+				results[i], err = result(ctx, lag, place)
 			}
 			return err
 		})
@@ -138,19 +171,51 @@ func survey[T any](ctx context.Context, cluster *superstream.Cluster, cfg Config
 	return results, nil
 }
 
-func lagOf(ctx context.Context, cluster *superstream.Cluster, cfg *Config, partition string) (PartitionLag, error) {
-	lag := PartitionLag{Partition: partition}
-	err := withStore(ctx, cluster, cfg, partition, func(s Store) (err error) {
-		lag.Committed, lag.Stored, err = s.Load(ctx, cfg.Group, partition)
+func lagOf(ctx context.Context, cluster *superstream.Cluster, cfg *Config, partition string) (lag PartitionLag, place progress.Place, err error) {
+	inStore, err := placeInStore(ctx, cluster, cfg, partition)
+	if err != nil {
+		return lag, place, err
+	}
+	err = access.Pool(cluster).AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error {
+		ctx := l.Context()
+		stats, err := l.Stats(ctx, partition)
+		if err != nil {
+			return err
+		}
+		first := max(stats.First, 0)
+		if place = inStore; cfg.Store == nil {
+			places, err := progress.Read(ctx, l, first, cfg.Group)
+			if err != nil {
+				return err
+			}
+			place = places[0]
+		}
+		newest, err := progress.Newest(ctx, l, stats) // The offset comes before the end, so that it is not beyond it.
+		if err != nil {
+			return err
+		}
+		lag = PartitionLag{Partition: partition, First: first, Last: newest.End() - 1, Committed: place.Committed(), Stored: place.Stored, Lost: place.Lost(first)}
+		lag.Lag, err = progress.Unread(ctx, l, max(lag.Committed, first-1), newest)
 		return err
 	})
-	if err != nil {
-		return lag, err
+	return lag, place, err
+}
+
+// placeInStore is zero unless the group has a Store, with an offset of this stream.
+func placeInStore(ctx context.Context, cluster *superstream.Cluster, cfg *Config, partition string) (place progress.Place, err error) {
+	if cfg.Store == nil {
+		return place, nil
 	}
-	if !lag.Stored {
-		lag.Committed = -1
-	}
-	s, err := topology.Offsets(ctx, cluster, partition)
-	lag.First, lag.Last, lag.Lag = s.First, s.Last, max(s.Last-max(lag.Committed, s.First-1), 0)
-	return lag, err
+	err = withStore(ctx, cluster, cfg, partition, func(s Store) error {
+		offset, stored, err := s.Load(ctx, cfg.Group, partition)
+		if err != nil || !stored {
+			return err
+		}
+		found, err := origin{access.Pool(cluster), cfg, partition}.check(ctx)
+		if err == nil && found != otherStream {
+			place = progress.Place{Exists: true, InStore: true, Stored: true, Offset: offset}
+		}
+		return err
+	})
+	return place, err
 }

@@ -76,6 +76,9 @@ func (p Position) check() error {
 // relative reports whether the position means something else at every moment.
 func (p Position) relative() bool { return p.kind == atLast || p.kind == atNext || p.kind == atTail }
 
+// future reports whether the position is a time that has not come yet.
+func (p Position) future() bool { return p.kind == atTime && p.value > time.Now().UnixMilli() }
+
 // resolve turns the position into an offset, so that it means the same after
 // any reconnection. The range must have been taken before the call.
 func (p Position) resolve(ctx context.Context, pool *conn.Pool, partition string, s topology.Range) (int64, error) {

@@ -38,6 +38,7 @@ type run struct {
 	deadLetters *producer.Producer
 	signs       signs
 	growth      growth
+	unmarkable  sync.Once // warns of a Store that cannot keep its origin
 
 	mu  sync.Mutex
 	err error // the first

@@ -6,6 +6,8 @@ import (
 
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/progress"
 	"github.com/warren/warren/internal/retry"
 )
 
@@ -13,6 +15,10 @@ import (
 // It is called for several partitions at once. An error that matches
 // [superstream.ErrUnavailable] is tried again; any other stops the consumer,
 // but for [ErrOwnershipLost].
+//
+// It is also given one number of 53 bits for each partition, under a group named
+// warren-origin-HASH, by which Warren knows a stream that was created again. A store
+// that refuses that, or ignores the group's name, works without the check.
 type Store interface {
 	// Load reports false if nothing is stored. It is called each time a
 	// partition is assigned, and now and then to see how far it has got.
@@ -35,15 +41,22 @@ type FencingStore interface {
 // brokerStore keeps offsets in the partitions themselves.
 type brokerStore struct{ leader *conn.Lease }
 
+// Load gives the bookmark in place of an offset that retention has removed.
 func (s brokerStore) Load(ctx context.Context, group, partition string) (int64, bool, error) {
-	return s.leader.QueryOffset(ctx, group, partition)
+	found, err := s.leader.QueryOffsets(ctx, partition, group, note.Bookmark(group))
+	if err != nil {
+		return 0, false, err
+	}
+	bookmark := progress.Parse(found[1].Offset)
+	if found[0].Found || !bookmark.Stored || bookmark.InStore {
+		return found[0].Offset, found[0].Found, nil
+	}
+	stats, err := s.leader.Stats(ctx, partition)
+	return bookmark.Outlived(max(stats.First, 0)).Offset, true, err
 }
 
-func (s brokerStore) Save(ctx context.Context, group, partition string, offset int64) error {
-	if err := s.leader.StoreOffset(ctx, group, partition, offset); err != nil {
-		return err
-	}
-	return s.leader.AwaitCommit(ctx)
+func (s brokerStore) Save(ctx context.Context, group, _ string, offset int64) error {
+	return progress.Commit(ctx, s.leader, group, offset)
 }
 
 const (
@@ -92,4 +105,15 @@ func ifSlow(use func() error, slow func()) error {
 		}
 	}()
 	return use()
+}
+
+// load reads the group's offset, for a term or before the first.
+func load(ctx context.Context, r *run, p *partition, t *term) (offset int64, stored bool, err error) {
+	err = untilAvailable(ctx, r, p, t, func() error {
+		return p.tracker.withStore(ctx, func(ctx context.Context, s Store) (err error) {
+			offset, stored, err = s.Load(ctx, r.cfg.Group, p.name)
+			return err
+		})
+	})
+	return offset, stored, err
 }

@@ -5,16 +5,13 @@ import (
 	"slices"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/progress"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/topology"
 )
 
-const (
-	// A step back covers this many offsets, which bounds the stretches that are held.
-	minStep, maxStep = 64, 1 << 16
-	// tailCredit is how many chunks may be on their way during a step.
-	tailCredit = 32
-)
+// A step back covers this many offsets, which bounds the stretches that are held.
+const minStep, maxStep = 64, 1 << 16
 
 // stretch is the offsets from first up to, and without, end.
 type stretch struct{ first, end int64 }
@@ -47,30 +44,11 @@ func countBack(ctx context.Context, pool *conn.Pool, partition string, s topolog
 // messagesIn lists the parts of a window that hold messages. The partition must have
 // a message at the window's last offset or after it.
 func messagesIn(l *conn.Lease, window stretch) (messages []stretch, err error) {
-	chunks := make(chan wire.Chunk, tailCredit)
-	sub, err := l.Subscribe(l.Context(), wire.OffsetSpec{Type: wire.OffsetAt, Value: window.first}, nil, conn.Sink{Want: func(c wire.Chunk) bool {
-		select {
-		case chunks <- c:
-		default: // It had no credit.
+	err = progress.Walk(l.Context(), l, window.first, func(c wire.Chunk) bool {
+		if part := (stretch{max(c.First, window.first), min(c.End(), window.end)}); part.first < part.end {
+			messages = append(messages, part)
 		}
-		return false
-	}})
-	if err != nil {
-		return nil, err
-	}
-	defer sub.Close()
-	for sub.Credit(tailCredit); ; sub.Credit(1) {
-		select {
-		case <-l.Context().Done():
-			return nil, context.Cause(l.Context())
-		case c := <-chunks:
-			part := stretch{max(c.First, window.first), min(c.End(), window.end)}
-			if part.first < part.end {
-				messages = append(messages, part)
-			}
-			if c.End() >= window.end {
-				return messages, nil
-			}
-		}
-	}
+		return c.End() < window.end
+	})
+	return messages, err
 }

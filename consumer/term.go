@@ -51,9 +51,12 @@ type term struct {
 	dispatched chan struct{} // closed when no handler is running or will
 
 	committed, attempted atomic.Int64
+	uncommitted          atomic.Bool   // Status has a failed commit's error
 	committing           chan struct{} // a lock that can be given up on
 	commitDue            chan struct{} // asks for a commit ahead of the clock
 	unflushed            error         // BeforeCommit's error, after which nothing is committed; guarded by committing
+
+	mirror mirror
 
 	reachedEnd, wasLost bool // the loop's
 }
@@ -69,10 +72,12 @@ func newTerm(r *run, p *partition, b *bounds) *term {
 // open decides where to start, and makes the feed and the dispatcher.
 func (t *term) open(begun bool, previous *term) error {
 	cfg, position := t.cfg, t.p.position
-	from := fetch.Start{Next: t.bounds.start, NotBefore: t.bounds.notBefore, ReportGap: position != First(), MustExist: position.relative()}
+	from := fetch.Start{Next: t.bounds.start, NotBefore: t.bounds.notBefore, ReportGap: position != First() || t.bounds.agreed, MustExist: position.relative()}
 	t.held = t.owned
 	t.committed.Store(-1)
-	if cfg.Group != "" {
+	if cfg.Group == "" {
+		from.Mark = t.bounds.mark // A group's tracker recognises the stream.
+	} else {
 		err := t.resume(&from, begun, previous)
 		if t.intake.Err() != nil && err != nil {
 			return dispatch.ErrStopped
@@ -89,7 +94,7 @@ func (t *term) open(begun bool, previous *term) error {
 	}
 	t.handling, t.cancel = context.WithCancelCause(t.held)
 	t.feed = fetch.New(fetch.Config{
-		Partition: t.p.name, Share: &t.share, Filter: t.filter, Match: t.cfg.Match, End: t.bounds.end, Passed: t.passed,
+		Partition: t.p.name, Share: &t.share, Filter: t.filter, Match: cfg.Match, Group: cfg.Group, End: t.bounds.end, Passed: t.passed,
 		Reuse: t.inPlace || cfg.ReuseBuffers && cfg.Concurrency <= 1 && !h.Defers(), Spanning: h.Batch != nil && !t.inPlace,
 	}, from)
 	t.dispatcher = dispatch.New(t.handling, t.intake, dispatch.Config{
@@ -116,18 +121,12 @@ func (t *term) resume(from *fetch.Start, begun bool, previous *term) error {
 	}
 	ctx, cancel := conn.Either(t.held, t.intake)
 	defer cancel()
-	var (
-		offset int64
-		stored bool
-	)
-	err := untilAvailable(ctx, t.run, p, t, func() error {
-		return p.tracker.withStore(ctx, func(ctx context.Context, s Store) (err error) {
-			offset, stored, err = s.Load(ctx, cfg.Group, p.name)
-			return err
-		})
-	})
+	offset, stored, err := load(ctx, t.run, p, t)
+	if err == nil && cfg.Store != nil {
+		err = t.checkOrigin(t.intake, offset, stored)
+	}
 	var first int64
-	if err == nil && !stored && begun && cfg.Store == nil && !t.bounds.ahead {
+	if err == nil && !stored && begun && cfg.Store == nil && !t.bounds.ahead && !t.bounds.agreed {
 		first, err = p.tracker.first(ctx)
 	}
 	switch {
@@ -140,8 +139,12 @@ func (t *term) resume(from *fetch.Start, begun bool, previous *term) error {
 		*from = fetch.Start{ReportGap: true}
 	case t.bounds.pinned:
 		err = untilAvailable(ctx, t.run, p, t, func() error { return t.store(ctx, from.Next-1) })
+		stored = true
 	}
 	t.committed.Store(from.Next - 1)
+	if err == nil {
+		err = t.openBookmark(ctx, stored)
+	}
 
 	// What a lost term handled and could not commit need not be handled again, unless
 	// the user may have been holding it back.
@@ -232,6 +235,12 @@ func (t *term) close(limit time.Duration) (err error) {
 	err = t.tell(ctx, t.cfg.OnRevoked)
 	if err == nil && t.cfg.Group != "" {
 		err = t.commit(ctx, t.committable())
+	}
+	if err == nil && t.cfg.Store != nil {
+		if t.cfg.ManualCommit {
+			_ = t.audit(ctx) // It reads what the handler has stored. The next owner finds what is wrong.
+		}
+		t.followStore(t.owned)
 	}
 	t.assigned.Store(false)
 	switch {

@@ -36,6 +36,7 @@ type tracker struct {
 	seenAt wire.Stats
 	peeked bool
 	seen   sac.Record
+	newest wire.Chunk // at the last peek
 }
 
 func (t *tracker) init(cfg *Config, partition string) {
@@ -146,8 +147,8 @@ func (t *tracker) first(ctx context.Context) (first int64, err error) {
 	return first, err
 }
 
-// run runs an errand, for a group that starts at an offset. There is one at a time.
-func (t *tracker) run(ctx context.Context, e sac.Errand, start int64) (r sac.Record, err error) {
+// run runs an errand's part with the broker. There is one at a time.
+func (t *tracker) run(ctx context.Context, e sac.Errand) (r sac.Record, err error) {
 	asked, stale := time.Now(), false
 	err = t.visit(ctx, func(ctx context.Context, l *conn.Lease) error {
 		stale = (e.Claim != 0 || e.Beacon != 0) && time.Since(asked) > writeDelay
@@ -162,17 +163,7 @@ func (t *tracker) run(ctx context.Context, e sac.Errand, start int64) (r sac.Rec
 	if stale {
 		return r, errs.ErrUnavailable
 	}
-	r = t.seen
-	if err == nil && t.cfg.Store != nil && e.Look {
-		err = errs.Guard(func() (err error) {
-			r.Offset, r.Stored, err = t.cfg.Store.Load(ctx, t.cfg.Group, t.partition)
-			return err
-		})
-	}
-	if !r.Stored {
-		r.Offset = start - 1
-	}
-	return r, err
+	return t.seen, err
 }
 
 func (t *tracker) write(ctx context.Context, l *conn.Lease, e sac.Errand) error {
@@ -213,7 +204,7 @@ func (t *tracker) read(ctx context.Context, l *conn.Lease, e sac.Errand) (err er
 	}
 	if e.Peek && !t.peeked {
 		last, _, err := l.Peek(ctx, wire.OffsetSpec{Type: wire.OffsetLast})
-		t.seen.Last, t.peeked = last.End()-1, err == nil
+		t.seen.Last, t.newest, t.peeked = last.End()-1, last, err == nil
 		return err
 	}
 	return nil

@@ -18,6 +18,7 @@ import (
 	"github.com/warren/warren/internal/testutil/streamtest"
 	"github.com/warren/warren/pgoffsets"
 	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
 )
 
 // storeWith returns a store on a pool of its own, which has more connection settings.
@@ -175,4 +176,20 @@ func TestAClaimLeavesAnOperatorsTransactionAlone(t *testing.T) {
 		streamtest.Fails(t, err, context.DeadlineExceeded)
 		return nil
 	}))
+}
+
+func TestOffsetsOfAFormerStreamAreRefusedUntilAReset(t *testing.T) {
+	b := newBank(t, pgoffsets.Config{})
+	b.prepare(10)
+	run := func() error { return b.Consumer(b.config()).RunBatch(b.Ctx, b.store.Handler(credit)) }
+	b.Must(run())
+	testutil.Equal(t, []int64{b.Lag("s", "g")[0].Lag}, 0)
+	b.Must(topology.Delete(b.Ctx, b.Cluster, "s"))
+	b.Declare("s", 0)
+	b.Fill("s", 10, 40)
+	streamtest.Fails(t, run(), consumer.ErrOffsetOutOfRange, "created again")
+	_, err := consumer.Reset(b.Ctx, b.Cluster, b.config(), consumer.First())
+	b.Must(err)
+	b.Must(run())
+	b.exact(40)
 }

@@ -201,7 +201,7 @@ func TestAFailedBatchLeavesNothing(t *testing.T) {
 	})
 	cfg := b.config()
 	streamtest.Fails(t, b.Consumer(cfg).RunBatch(b.Ctx, failing), errBad)
-	b.exact(b.number(`SELECT last_offset + 1 FROM warren_offsets`))
+	b.exact(b.number(`SELECT last_offset + 1 FROM warren_offsets WHERE group_name = 'g'`))
 
 	cfg.OnFailure.Then = consumer.Skip
 	b.Must(b.Consumer(cfg).RunBatch(b.Ctx, failing))

@@ -90,7 +90,7 @@ func TestASinkStoresAllOffsetsWithItsRowsOnce(t *testing.T) {
 	for _, d := range b.Stored("s").All() {
 		last[d.Partition] = int(d.Offset)
 	}
-	testutil.Equal(t, []int{b.number(`SELECT sum(last_offset)::bigint FROM warren_offsets`)}, last["s-0"]+last["s-1"]+last["s-2"])
+	testutil.Equal(t, []int{b.number(`SELECT sum(last_offset)::bigint FROM warren_offsets WHERE group_name = 'g'`)}, last["s-0"]+last["s-1"]+last["s-2"])
 	r.Stop()
 	b.exact(300)
 }
@@ -115,5 +115,5 @@ func TestASinkThatIsFencedOutOfOnePartitionKeepsTheOthers(t *testing.T) {
 	testutil.Eventually(t, "every update", func() bool { return b.updates() >= 300 })
 	r.Stop()
 	b.exact(300)
-	testutil.Equal(t, []int{b.number(`SELECT string_agg(fence::text, '' ORDER BY partition_name)::int FROM warren_offsets`)}, 131)
+	testutil.Equal(t, []int{b.number(`SELECT string_agg(fence::text, '' ORDER BY partition_name)::int FROM warren_offsets WHERE group_name = 'g'`)}, 131)
 }

@@ -41,7 +41,8 @@ type stage struct {
 	unmet    bool      // no input has been picked since then
 	afterCut []int64   // the inputs that are the first after a cut, and are yet to be handled
 	out      Output
-	scratch  []byte // for encoding values
+	scratch  []byte   // for encoding values
+	audience audience // for Redrive
 
 	closing sync.Mutex
 	closed  bool

@@ -196,6 +196,11 @@ func (s *Seat) prove() {
 // supersede gives the partition up without a word.
 func (s *Seat) supersede() {
 	s.superseded = true
+	if s.plan.Start { // The term has yet to begin, so there is none to abort.
+		s.plan.Start, s.plan.Begun = false, false
+		s.vacate()
+		return
+	}
 	switch s.custody {
 	case holding, draining:
 		s.plan.Abort = true

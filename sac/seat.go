@@ -47,6 +47,8 @@ type Event struct {
 	Correlation uint32
 	Active      bool
 	Record      Record
+	// Pause goes with Failed, and is how long a standby waits before it looks again.
+	Pause time.Duration
 }
 
 // Moment is how things stand at an event.
@@ -234,6 +236,9 @@ func (s *Seat) returned(e Event) {
 	case e.Kind == Failed:
 		s.claimFailed()
 		s.troubleAt, s.nextAt, s.owes = s.at.Now, s.at.Now.Add(retryPause), false
+		if s.custody == vacant {
+			s.nextAt = s.at.Now.Add(max(e.Pause, retryPause))
+		}
 		return
 	case s.outdated:
 	case s.custody == vacant:

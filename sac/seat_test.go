@@ -412,3 +412,22 @@ func TestAFormerHoldersLateBeaconChangesNothing(t *testing.T) {
 		t.Errorf("the holder did %v", s[1].log)
 	}
 }
+
+// A process that is paused can find, at one event, that it may start and that its time to hand over is up.
+func TestATermIsNotAbortedInTheStepThatStartsIt(t *testing.T) {
+	w, s := owned(t, 1)
+	seat := s[0]
+	seat.slow, seat.busy, seat.cut = true, true, true
+	seat.update(false)
+	w.run(time.Minute, func() bool { return !seat.term })
+	seat.dead = true // From here the test gives the events.
+	at := sac.Moment{Now: w.now.Add(time.Second)}
+	if plan := seat.Step(sac.Event{Kind: sac.Failed}, at); plan.Errand == nil {
+		at.Now = plan.Wake
+		seat.Step(sac.Event{Kind: sac.Tick}, at)
+	}
+	at.Now = at.Now.Add(time.Minute)
+	if plan := seat.Step(sac.Event{Kind: sac.Returned, Record: w.record}, at); plan.Abort || plan.Start || !plan.Leave {
+		t.Fatalf("the plan is %+v", plan)
+	}
+}

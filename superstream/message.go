@@ -87,6 +87,7 @@ func (d *Delivery) Properties() (*Properties, error) {
 			p.Annotations = nil
 		}
 		delete(p.DeliveryAnnotations, amqp10.CutAnnotation)
+		delete(p.DeliveryAnnotations, amqp10.GroupAnnotation)
 		if len(p.DeliveryAnnotations) == 0 {
 			p.DeliveryAnnotations = nil
 		}

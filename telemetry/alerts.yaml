@@ -15,6 +15,14 @@ groups:
           summary: "{{ $labels.messaging_consumer_group_name }} is {{ $value | humanize }} behind on {{ $labels.messaging_destination_name }}"
           description: Run warren group describe to see which partitions are behind, and who owns them.
 
+      - alert: WarrenMessagesLost
+        expr: max by (messaging_destination_name, messaging_consumer_group_name) (warren_consumer_lost) > 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "Retention has removed messages of {{ $labels.messaging_destination_name }} that {{ $labels.messaging_consumer_group_name }} has not handled"
+          description: Start the group, or keep messages for longer. If the group is no longer used, run warren group forget.
+
       - alert: WarrenPartitionStalled
         expr: |
           min by (messaging_destination_name, messaging_consumer_group_name, messaging_destination_partition_id) (min_over_time(warren_consumer_lag[5m])) > 0

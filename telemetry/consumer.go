@@ -88,8 +88,10 @@ func (t *Telemetry) ObserveLag(cluster *superstream.Cluster, cfg consumer.Config
 			otel.Handle(fmt.Errorf("read the lag of group %q on %q: %w", cfg.Group, cfg.Stream, err))
 		}
 		for _, l := range lags {
-			o.ObserveInt64(t.lag, l.Lag, place{cfg.Stream, l.Partition, cfg.Group}.labels())
+			labels := place{cfg.Stream, l.Partition, cfg.Group}.labels()
+			o.ObserveInt64(t.lag, l.Lag, labels)
+			o.ObserveInt64(t.overtaken, l.Lost, labels)
 		}
 		return nil
-	}, t.lag)
+	}, t.lag, t.overtaken)
 }

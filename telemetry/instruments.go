@@ -19,7 +19,7 @@ type instruments struct {
 	confirmDuration               metric.Float64Histogram
 	busy                          metric.Float64Counter
 	committed                     metric.Int64Gauge
-	lag                           metric.Int64ObservableGauge
+	lag, overtaken                metric.Int64ObservableGauge
 	unconfirmed, bufferedSize     metric.Int64ObservableUpDownCounter // so that a stream's producers add up
 }
 
@@ -59,7 +59,8 @@ func (in *instruments) create(m metric.Meter) error {
 		owned:     level("warren.consumer.owned", "{partition}", "1 while this process owns the partition."),
 		ownership: counter("warren.consumer.ownership.changes", "{change}", "Partitions assigned, revoked and lost."),
 		retries:   counter("warren.consumer.retries", "{retry}", "Failures of a handler that were followed by a retry."),
-		lag:       maker(&errs, m.Int64ObservableGauge)("warren.consumer.lag", "{offset}", "Offsets between a group's stored one and the partition's last message."),
+		lag:       maker(&errs, m.Int64ObservableGauge)("warren.consumer.lag", "{offset}", "Messages in the partition that a group has not committed."),
+		overtaken: maker(&errs, m.Int64ObservableGauge)("warren.consumer.lost", "{offset}", "Offsets that retention has removed before a group committed them."),
 		committed: maker(&errs, m.Int64Gauge)("warren.consumer.committed_offset", "{offset}", "The offset that this process last stored."),
 	}
 	return errors.Join(errs...)

@@ -20,11 +20,13 @@ func (t *Telemetry) ObserveMonitor(m *admin.Monitor) (stop func()) {
 			for _, group := range stream.Groups {
 				for i, p := range stream.Partitions {
 					if p.Err == nil {
-						o.ObserveInt64(t.lag, group.Partitions[i].Lag, place{stream.Name, p.Name, group.Name}.labels())
+						labels := place{stream.Name, p.Name, group.Name}.labels()
+						o.ObserveInt64(t.lag, group.Partitions[i].Lag, labels)
+						o.ObserveInt64(t.overtaken, group.Partitions[i].Lost, labels)
 					}
 				}
 			}
 		}
 		return nil
-	}, t.lag)
+	}, t.lag, t.overtaken)
 }

@@ -123,7 +123,7 @@ func TestGroupsAreListedDescribedAndWatched(t *testing.T) {
 		return fmt.Sprintf(`group_name=%q,messaging_destination_name="s",messaging_destination_partition_id="s-1",messaging_system="rabbitmq"} %d`, group, lag)
 	}
 	exporter.awaitPage("/metrics", series("running", 0))
-	sh.ok("", "offsets", "reset", "s", "--group", "later", "--to", "2")
+	sh.ok("", "offsets", "reset", "s", "--group", "later", "--to", "2", "--create")
 	exporter.awaitPage("/metrics", series("later", 1))
 	exporter.interrupt()
 	member.interrupt()
@@ -141,7 +141,7 @@ func TestEveryTableShowsControlCharactersAsText(t *testing.T) {
 	sh.ok("", "topology", "create", name, "--partitions", "1")
 	sh.ok("x\n", "produce", name)
 	for _, args := range [][]string{
-		{"offsets", "reset", name, "--group", name, "--to", "first"}, {"topology", "list"}, {"topology", "show", name},
+		{"offsets", "reset", name, "--group", name, "--to", "first", "--create"}, {"topology", "list"}, {"topology", "show", name},
 		{"topology", "alter", name, "--max-age", "1h"}, {"group", "list", name}, {"group", "describe", name, name},
 		{"lag", name, "--group", name}, {"lag", "--all"}, {"top", "--once"}, {"doctor", name},
 	} {

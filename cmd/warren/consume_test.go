@@ -114,7 +114,7 @@ func TestOffsetsReset(t *testing.T) {
 	sh.ok("a\nb\nc\n", "produce", "s", "--routing", "key", "--key", "0")
 	sh.ok("x\ny\n", "produce", "s", "--routing", "key", "--key", "1")
 	reset := func(flags ...string) []resetInfo {
-		return decode[resetInfo](sh, append([]string{"offsets", "reset", "s", "--group", "g"}, flags...)...)
+		return decode[resetInfo](sh, append([]string{"offsets", "reset", "s", "--group", "g", "--create"}, flags...)...)
 	}
 	if got, want := reset("--to", "last", "--dry-run"), []resetInfo{{"s-0", 0, 3}, {"s-1", 0, 2}}; !slices.Equal(got, want) || sh.lagOf("g") != 5 {
 		t.Errorf("a dry run gave %v, want %v and no change", got, want)

@@ -110,6 +110,11 @@ func Cut(raw []byte) []byte {
 	return value
 }
 
+// Addressee gives a message's [GroupAnnotation].
+func Addressee(raw []byte) (group []byte, ok bool) {
+	return annotation(raw, sectionDeliveryAnnotations, GroupAnnotation)
+}
+
 func annotation(raw []byte, in byte, name string) (value []byte, ok bool) {
 	for len(raw) > 0 {
 		id, b, err := section(raw)

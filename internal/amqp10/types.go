@@ -21,6 +21,9 @@ const (
 	FilterAnnotation = "x-stream-filter-value"
 	// CutAnnotation is a delivery annotation, since it holds for one stream only.
 	CutAnnotation = "x-warren-after"
+	// GroupAnnotation is one too. It names the only group that is to handle the message, or
+	// with an empty text the readers that have none.
+	GroupAnnotation = "x-warren-for"
 )
 
 type (

@@ -112,14 +112,19 @@ func (c *Conn) QueryOffset(ctx context.Context, name, stream string) (offset int
 	return stored[0].Offset, stored[0].Found, nil
 }
 
+// SendOffset stores an offset, and does not wait. Later requests come after it.
+func (c *Conn) SendOffset(name, stream string, offset int64) {
+	c.send(func(dst []byte) wire.Frame {
+		return wire.Begin(dst, wire.StoreOffset).Text(name).Text(stream).Int64(offset)
+	})
+}
+
 // PutOffset stores an offset, and gives what the leader has under the name then.
 func (c *Conn) PutOffset(ctx context.Context, name, stream string, offset int64) (stored int64, ok bool, err error) {
 	if ctx.Err() != nil {
 		return 0, false, context.Cause(ctx)
 	}
-	c.send(func(dst []byte) wire.Frame {
-		return wire.Begin(dst, wire.StoreOffset).Text(name).Text(stream).Int64(offset)
-	})
+	c.SendOffset(name, stream, offset)
 	return c.QueryOffset(ctx, name, stream)
 }
 

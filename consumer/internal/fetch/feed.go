@@ -31,6 +31,8 @@ type Config struct {
 	Filter   *Filter
 	// Match, if set, picks messages without the broker's help.
 	Match func(*superstream.Delivery) bool
+	// Group is the reader's. A message that is addressed to another is left out.
+	Group string
 	// End is the last offset that is wanted.
 	End int64
 	// Passed, if set, says whether a message with this cut can be given out at once.
@@ -43,6 +45,8 @@ type Start struct {
 	NotBefore int64 // chunks stored before this time are not wanted
 	ReportGap bool  // otherwise whatever comes first will do
 	MustExist bool  // the offset before Next has been in the stream
+	// Mark, if it is not zero, is a chunk by which the stream is recognised.
+	Mark wire.Chunk
 }
 
 // Cost is what a batch takes of the buffer.
@@ -82,6 +86,8 @@ type Feed struct {
 	mu         sync.Mutex
 	at         Start
 	mark       wire.Chunk // the last chunk of messages that was seen
+	settled    int64      // at.Next without the broker's own entries just before it
+	removed    int64      // with a filter, the stream's first offset when the subscription was last held up
 	queue      []item
 	head       int
 	records    int64 // messages in the queue
@@ -94,7 +100,7 @@ type Feed struct {
 
 // New returns a feed that has no subscription yet.
 func New(cfg Config, from Start) *Feed {
-	return &Feed{cfg: cfg, at: from, arrived: make(chan struct{}, 1), needy: make(chan struct{}, 1)}
+	return &Feed{cfg: cfg, at: from, mark: from.Mark, settled: from.Next, arrived: make(chan struct{}, 1), needy: make(chan struct{}, 1)}
 }
 
 func signal(c chan struct{}) {
@@ -109,6 +115,11 @@ func signal(c chan struct{}) {
 func (f *Feed) Attach(ctx context.Context, node Node) error {
 	ctx, cancel := conn.Either(ctx, node.Context())
 	defer cancel()
+	f.mu.Lock()
+	if f.mark.Records == 0 { // Nothing would tell another stream of this name, which may have messages at those offsets.
+		f.at.Next = f.settled
+	}
+	f.mu.Unlock()
 	return f.subscribe(ctx, node, func(stats wire.Stats) error {
 		f.mu.Lock()
 		at, mark := f.at, f.mark
@@ -168,7 +179,7 @@ func (f *Feed) jumpTo(offset int64) {
 
 func (f *Feed) push(it item) {
 	f.held.chunks, f.unread = f.held.chunks+it.cost(), f.unread+it.cost()
-	f.at.Next, f.at.ReportGap = it.chunk.End(), true
+	f.at.Next, f.settled, f.at.ReportGap = it.chunk.End(), it.chunk.End(), true
 	if it.buf != nil {
 		f.records += it.chunk.Records
 	} else if n := len(f.queue); n > f.head && f.queue[n-1].buf == nil && f.queue[n-1].gap == it.gap {
@@ -191,9 +202,7 @@ func (f *Feed) want(fl *flow, c wire.Chunk) bool {
 	if f.flow != fl {
 		return false
 	}
-	if f.cfg.Filter == nil {
-		f.jumpTo(c.First)
-	}
+	f.findGap(c)
 	switch {
 	case c.End() <= f.at.Next:
 	case !c.User:
@@ -278,7 +287,9 @@ func (f *Feed) Tend(ctx context.Context, node Node) (err error) {
 			err = context.Cause(ctx)
 		case <-timer.C:
 			f.forget()
-			err = quiet.run(ctx)
+			if err = f.watchRetention(ctx, node); err == nil {
+				err = quiet.run(ctx)
+			}
 			timer.Reset(quiet.interval())
 		case <-f.needy:
 			if f.starved() {

@@ -193,12 +193,18 @@ func (r *Reader) fill(batch []superstream.Delivery) []superstream.Delivery {
 		d := &batch[len(batch)-1]
 		d.Partition, d.Offset, d.Timestamp, d.Body, d.Raw = r.cfg.Partition, offset, r.stored, body, raw
 		r.through = offset
-		if r.cfg.Filter != nil && !r.wanted(d) || r.cfg.Match != nil && !r.cfg.Match(d) {
+		if r.cfg.Filter != nil && !r.wanted(d) || r.cfg.Match != nil && !r.cfg.Match(d) || at == 0 && r.forOthers(raw) {
 			*d = superstream.Delivery{}
 			batch = batch[:len(batch)-1]
 		}
 	}
 	return batch
+}
+
+// forOthers reports whether a message is a dead letter that was sent back to another group.
+func (r *Reader) forOthers(raw []byte) bool {
+	group, addressed := amqp10.Addressee(raw)
+	return addressed && string(group) != r.cfg.Group
 }
 
 // holds reports whether a message must wait for a cut, which is then the next batch.

@@ -72,6 +72,9 @@ Nothing is stored or changed. It exits 1 if a check fails.`,
 			if err := d.examine(cmd.Context(), args); err != nil {
 				return cli.Usage(err)
 			}
+			if d.failures == 0 && a.HasManagement() {
+				d.examineGroups(cmd.Context(), a, cmp.Or(args...))
+			}
 			if d.failures > 0 && cmd.Context().Err() == nil {
 				return fmt.Errorf("%s failed", cli.Counted(int64(d.failures), "check"))
 			}

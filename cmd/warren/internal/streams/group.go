@@ -9,21 +9,23 @@ import (
 
 	"github.com/warren/warren/admin"
 	"github.com/warren/warren/cmd/warren/internal/cli"
+	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/superstream"
 )
 
 func (a *app) groupCommand() *cobra.Command {
 	return cli.Group("group", "List a stream's groups, and see who owns each partition",
-		"  warren group list invoices\n  warren group describe invoices billing", a.groupList(), a.groupDescribe())
+		"  warren group list invoices\n  warren group describe invoices billing", a.groupList(), a.groupDescribe(), a.groupForget())
 }
 
 // groupInfo is a line of group list --json.
 type groupInfo struct {
-	Group   string `json:"group"`
-	Members int    `json:"members"`
-	Owned   int    `json:"owned_partitions"`
-	// Lag is null if a partition cannot be asked.
-	Lag *int64 `json:"lag"`
+	Group string `json:"group"`
+	// Members and Owned are null if the broker hides them, and Lag if a partition cannot be asked.
+	Members *int   `json:"members"`
+	Owned   *int   `json:"owned_partitions"`
+	Lag     *int64 `json:"lag"`
+	Lost    int64  `json:"lost,omitempty"`
 }
 
 func (a *app) groupList() *cobra.Command {
@@ -38,13 +40,20 @@ func (a *app) groupList() *cobra.Command {
 			return a.withGroups(cmd, "list groups", admin.MonitorConfig{Stream: args[0], Owners: true}, func(s admin.StreamState) error {
 				infos := make([]groupInfo, len(s.Groups))
 				for i, g := range s.Groups {
-					infos[i] = groupInfo{Group: g.Name, Members: g.Members, Owned: len(g.Partitions) - ownersOf(g)[""]}
+					infos[i] = groupInfo{Group: g.Name, Lost: g.Lost()}
+					if membersKnown(s, g) {
+						infos[i].Members, infos[i].Owned = &g.Members, new(len(g.Partitions)-ownersOf(g)[""])
+					}
 					if unreadable(s) == nil {
 						infos[i].Lag = new(g.Lag())
 					}
 				}
 				return cli.Show(a.Output(), asJSON, infos, []string{"GROUP", "MEMBERS", "OWNED", "LAG"}, func(g groupInfo) []string {
-					return []string{g.Group, fmt.Sprint(g.Members), fmt.Sprintf("%d/%d", g.Owned, len(s.Partitions)), offsetCell(g.Lag)}
+					row := []string{g.Group, unknownCell, unknownCell, lagCell(offsetCell(g.Lag), g.Lost)}
+					if g.Members != nil {
+						row[1], row[2] = fmt.Sprint(*g.Members), fmt.Sprintf("%d/%d", *g.Owned, len(s.Partitions))
+					}
+					return row
 				})
 			})
 		},
@@ -66,7 +75,9 @@ func ownersOf(g admin.GroupState) map[string]int {
 type seatInfo struct {
 	Partition string  `json:"partition"`
 	Owner     *string `json:"owner"`
+	Unknown   bool    `json:"owner_unknown,omitempty"`
 	Lag       *int64  `json:"lag"`
+	Lost      int64   `json:"lost,omitempty"`
 	Committed *int64  `json:"committed_offset"`
 	Last      *int64  `json:"last_offset"`
 	*ageInfo
@@ -84,12 +95,16 @@ func (a *app) groupDescribe() *cobra.Command {
 			cfg := admin.MonitorConfig{Stream: args[0], Group: args[1], Owners: true, Ages: true}
 			return a.withGroups(cmd, "find a partition's owner (warren lag shows the rest without it)", cfg, func(s admin.StreamState) error {
 				g := s.Groups[0]
-				if g.Members == 0 && !hasOffsets(g) {
+				if g.Members == 0 && s.MembersErr == nil && !hasOffsets(g) {
 					a.Notef("group %s has no member and no stored offset on %s", cli.Safe(g.Name), cli.Safe(s.Name))
 				}
 				header := []string{"PARTITION", "OWNER", "COMMITTED", "LAST", "LAG", "AGE"}
 				return cli.Show(a.Output(), asJSON, seatsOf(s, g, time.Now()), header, func(p seatInfo) []string {
-					return []string{p.Partition, orZero(p.Owner), offsetCell(p.Committed), offsetCell(p.Last), offsetCell(p.Lag), p.cell()}
+					owner := orZero(p.Owner)
+					if p.Unknown {
+						owner = unknownCell
+					}
+					return []string{p.Partition, owner, offsetCell(p.Committed), offsetCell(p.Last), lagCell(offsetCell(p.Lag), p.Lost), p.cell()}
 				})
 			})
 		},
@@ -105,13 +120,40 @@ func hasOffsets(g admin.GroupState) bool {
 func seatsOf(s admin.StreamState, g admin.GroupState, now time.Time) []seatInfo {
 	infos := make([]seatInfo, len(s.Partitions))
 	for i, p := range s.Partitions {
-		l := lagOf(p, g.Partitions[i])
-		infos[i] = seatInfo{p.Name, orNull(g.Partitions[i].Owner), nil, l.Committed, l.Last, ageOf(g.Partitions[i], now)}
+		l, owner := lagOf(p, g.Partitions[i]), orNull(g.Partitions[i].Owner)
+		infos[i] = seatInfo{p.Name, owner, owner == nil && s.MembersErr != nil, nil, l.Lost, l.Committed, l.Last, ageOf(g.Partitions[i], now)}
 		if p.Err == nil {
 			infos[i].Lag = &l.Lag
 		}
 	}
 	return infos
+}
+
+func (a *app) groupForget() *cobra.Command {
+	return &cobra.Command{
+		Use:   "forget NAME GROUP",
+		Short: "Stop listing a group that is no longer used",
+		Long: `Take a group that is no longer used out of group list, lag --all, top and the metrics. Its offsets are
+left for retention to remove, and it is listed again if it runs.`,
+		Example: "  warren group forget invoices trial",
+		Args:    cli.Arguments("NAME", "GROUP"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx := cmd.Context()
+			return a.WithAdmin(ctx, func(cluster *superstream.Cluster, client *admin.Client) error {
+				running, err := consumer.HasMembers(ctx, cluster, consumer.Config{Stream: args[0], Group: args[1]})
+				if running {
+					return fmt.Errorf("group %q has members on %q: stop them first", args[1], args[0])
+				}
+				if err == nil {
+					err = client.Forget(ctx, args[0], args[1])
+				}
+				if err == nil {
+					a.Notef("%s is forgotten on %s", cli.Safe(args[1]), cli.Safe(args[0]))
+				}
+				return err
+			})
+		},
+	}
 }
 
 // withGroups shows what can be read of one stream, and then fails if that was not all.
@@ -127,6 +169,9 @@ func (a *app) withGroups(cmd *cobra.Command, purpose string, cfg admin.MonitorCo
 		if err := show(streams[0]); err != nil {
 			return err
 		}
-		return unreadable(streams...)
+		if err := unseen(streams...); err != nil {
+			a.Notef("%s", cli.Safe(err.Error()))
+		}
+		return incomplete(streams...)
 	})
 }

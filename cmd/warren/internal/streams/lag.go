@@ -33,8 +33,8 @@ func (a *app) lagCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "lag [NAME] (--group G | --all)",
 		Short: "Show how far a group is behind",
-		Long: `Show how far a group is behind. One that has handled everything shows 0; other values are upper bounds.
-A group with no stored offset is behind by the whole stream.`,
+		Long: `Show how far a group is behind. A small lag is exact, and a large one is an upper bound.
+A group with no stored offset is behind by the whole stream. One that has lost messages to retention is past any limit.`,
 		Example: `  warren lag invoices --group billing --watch
   warren lag invoices --group billing --max-age 30s --max-lag 10000   # exits 1 past either
   warren lag --all --watch --metrics-listen 127.0.0.1:9464            # an exporter for every group`,
@@ -103,11 +103,11 @@ func (a *app) lag(ctx context.Context, client *admin.Client, v lagView) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(show(look{at: time.Now(), streams: streams}), unreadable(streams...))
+		return errors.Join(show(look{at: time.Now(), streams: streams}), incomplete(streams...))
 	}
 	defer a.Telemetry.ObserveMonitor(m)()
 	return watch(ctx, m, v.interval, func(l look) error {
-		trouble := cmp.Or(l.err, unreadable(l.streams...))
+		trouble := l.trouble()
 		a.Healthy(func() error { return trouble })
 		if trouble != nil && !v.all && !superstream.Retryable(trouble) {
 			return trouble
@@ -125,6 +125,9 @@ func (a *app) lag(ctx context.Context, client *admin.Client, v lagView) error {
 // judge fails if a group is past a threshold.
 func (v lagView) judge(groups []groupLag) (err error) {
 	for _, g := range groups {
+		if g.total.Lost > 0 && (v.maxLag != nil || v.maxAge > 0) {
+			err = errors.Join(err, fmt.Errorf("group %q has lost up to %s on %q to retention: run it or reset it, or use warren group forget", g.group, cli.Counted(g.total.Lost, "message"), g.stream))
+		}
 		if v.maxLag != nil && g.total.Lag > *v.maxLag {
 			err = errors.Join(err, fmt.Errorf("group %q is %s behind on %q, which is over --max-lag %d", g.group, cli.Commas(g.total.Lag), g.stream, *v.maxLag))
 		}

@@ -18,6 +18,7 @@ type lagInfo struct {
 
 	Partition string `json:"partition"`
 	Lag       int64  `json:"lag"`
+	Lost      int64  `json:"lost,omitempty"`
 	Committed *int64 `json:"committed_offset"`
 	Last      *int64 `json:"last_offset"`
 	// With --watch, from the second look on.
@@ -27,7 +28,7 @@ type lagInfo struct {
 }
 
 func lagOf(p admin.PartitionState, progress admin.Progress) lagInfo {
-	info := lagInfo{Partition: p.Name, Lag: progress.Lag, Incoming: rounded(p.Rate), Outgoing: rounded(progress.Rate)}
+	info := lagInfo{Partition: p.Name, Lag: progress.Lag, Lost: progress.Lost, Incoming: rounded(p.Rate), Outgoing: rounded(progress.Rate)}
 	if progress.Stored {
 		info.Committed = &progress.Committed
 	}
@@ -69,7 +70,7 @@ func lagsOf(l look, v lagView) (groups []groupLag) {
 
 func (g *groupLag) add(info lagInfo) {
 	g.partitions = append(g.partitions, info)
-	g.total.Lag += info.Lag
+	g.total.Lag, g.total.Lost = g.total.Lag+info.Lag, g.total.Lost+info.Lost
 	g.total.Incoming, g.total.Outgoing = addRates(g.total.Incoming, info.Incoming), addRates(g.total.Outgoing, info.Outgoing)
 	if info.age() > g.total.age() {
 		g.total.ageInfo = info.ageInfo
@@ -112,7 +113,7 @@ func lagRows(v lagView, groups []groupLag) [][]string {
 	}
 	rows := [][]string{extras(header, "AGE", "IN/S", "OUT/S")}
 	add := func(info lagInfo, names ...string) {
-		rows = append(rows, extras(append(names, offsetCell(&info.Lag)), info.cell(), rateCell(info.Incoming), rateCell(info.Outgoing)))
+		rows = append(rows, extras(append(names, lagCell(offsetCell(&info.Lag), info.Lost)), info.cell(), rateCell(info.Incoming), rateCell(info.Outgoing)))
 	}
 	for _, g := range groups {
 		if v.all {

@@ -1,9 +1,11 @@
 package streams
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/warren/warren/admin"
@@ -61,6 +63,45 @@ func unreadable(streams ...admin.StreamState) error {
 		}
 	}
 	return nil
+}
+
+// incomplete is the first cause of a partition or a group that is missing, or nil.
+func incomplete(streams ...admin.StreamState) error {
+	for _, s := range streams {
+		if s.GroupsErr != nil {
+			return cmp.Or(unreadable(streams...), s.GroupsErr)
+		}
+	}
+	return unreadable(streams...)
+}
+
+// unseen is why members may be missing, or nil.
+func unseen(streams ...admin.StreamState) error {
+	for _, s := range streams {
+		if s.MembersErr != nil && slices.ContainsFunc(s.Groups, func(g admin.GroupState) bool { return !membersKnown(s, g) }) {
+			return fmt.Errorf("members are unknown: %w", s.MembersErr)
+		}
+	}
+	return nil
+}
+
+// membersKnown is also true of a group whose every owner can be seen.
+func membersKnown(s admin.StreamState, g admin.GroupState) bool {
+	return s.MembersErr == nil || ownersOf(g)[""] == 0
+}
+
+// unknownCell stands in a table for what cannot be known.
+const unknownCell = "?"
+
+// trouble is the first cause of anything that a look lacks, or nil.
+func (l look) trouble() error { return cmp.Or(l.err, incomplete(l.streams...), unseen(l.streams...)) }
+
+// lagCell also says what retention has removed ahead of a group.
+func lagCell(lag string, lost int64) string {
+	if lost == 0 {
+		return lag
+	}
+	return fmt.Sprintf("%s (+%s lost)", lag, short(float64(lost)))
 }
 
 func messagesIn(s admin.StreamState) (total int64) {

@@ -1,11 +1,26 @@
 package streams
 
 import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"sync"
+
 	"github.com/spf13/cobra"
 
+	"github.com/warren/warren/admin"
 	"github.com/warren/warren/cmd/warren/internal/cli"
+	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/notebook"
 	"github.com/warren/warren/pipeline"
+	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
 )
+
+// A dead-letter stream has one group for all its destinations. It may also have groups that
+// are named after one, which that group goes on from.
+const redriveGroup, redriveTo = "redrive", "redrive-to-"
 
 func (a *app) redriveCommand() *cobra.Command {
 	var t transfer
@@ -13,7 +28,8 @@ func (a *app) redriveCommand() *cobra.Command {
 		Use:   "redrive DEAD-LETTERS --to NAME",
 		Short: "Send dead letters back, once each",
 		Long: `Send the messages of a dead-letter stream to NAME with their own keys, and without their x-failed headers.
-It stops after those that existed at its start. Each is sent exactly once, so the next run sends only newer ones.`,
+If the group that failed on one reads NAME, only that group handles it again. The command stops after those that
+existed at its start. Each is sent exactly once, so the next run sends only newer ones, whatever its --to.`,
 		Example: "  warren redrive invoices-dead --to invoices",
 		Args:    cli.Arguments("DEAD-LETTERS"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -24,12 +40,78 @@ It stops after those that existed at its start. Each is sent exactly once, so th
 				return cli.Usagef("--to is empty")
 			}
 			t.cfg.From.Stream, t.cfg.From.StopAtEnd = args[0], true
-			return a.transfer(cmd.Context(), &t, "redrive-to-"+t.cfg.To.Stream, pipeline.Redrive)
+			ctx := cmd.Context()
+			if t.cfg.From.Group == "" {
+				t.settle = func(cluster *superstream.Cluster) error { return a.settleRedrive(ctx, &t, cluster) }
+			}
+			return a.transfer(ctx, &t, redriveGroup, pipeline.Redrive)
 		},
 	}
-	t.bind(cmd, "redrive-to-NAME")
+	t.bind(cmd, redriveGroup)
 	cmd.Flags().StringVar(&t.cfg.To.Stream, "to", "", "the stream `NAME` that gets them")
 	_ = cmd.MarkFlagRequired("to")
 	_ = cmd.RegisterFlagCompletionFunc("to", a.Complete(streamNames))
 	return a.Monitored(cmd)
+}
+
+// settleRedrive checks the two ends, and moves a new redriveGroup past what has been sent.
+func (a *app) settleRedrive(ctx context.Context, t *transfer, cluster *superstream.Cluster) error {
+	source, sourceErr := topology.Discover(ctx, cluster, t.cfg.From.Stream)
+	dest, destErr := topology.Discover(ctx, cluster, t.cfg.To.Stream)
+	if err := cmp.Or(sourceErr, destErr); err != nil {
+		return err
+	}
+	if err := checkApart(source, dest); err != nil {
+		return err
+	}
+	formers := sync.OnceValues(func() ([]string, error) { return a.formerRedrives(ctx, source.Name, dest.Name) })
+	return cmp.Or(inParallel(source.Names(), func(partition string) error {
+		notes := notebook.In(cluster, partition)
+		if _, begun, err := notes.Get(ctx, note.Bookmark(redriveGroup)); err != nil || begun {
+			return err
+		}
+		groups, err := formers()
+		if err != nil {
+			return err
+		}
+		return inheritRedrives(ctx, notes, groups)
+	})...)
+}
+
+// formerRedrives lists the groups that are named after a destination, this one's first.
+// Only the management API can find the others.
+func (a *app) formerRedrives(ctx context.Context, source, dest string) ([]string, error) {
+	groups := []string{redriveTo + dest}
+	if !a.HasManagement() {
+		return groups, nil
+	}
+	err := a.WithAdmin(ctx, func(_ *superstream.Cluster, client *admin.Client) error {
+		all, err := groupNames(ctx, client, []string{source})
+		groups = append(groups, slices.DeleteFunc(all, func(name string) bool { return !strings.HasPrefix(name, redriveTo) })...)
+		return err
+	})
+	return groups, err
+}
+
+// inheritRedrives gives redriveGroup the highest offset of the groups in one partition. With
+// the first one's epoch, what that one sent and did not commit is not stored again.
+func inheritRedrives(ctx context.Context, notes notebook.Book, groups []string) error {
+	sent := int64(-1)
+	for _, group := range groups {
+		offset, committed, err := notes.Get(ctx, group)
+		if err != nil {
+			return err
+		}
+		if committed {
+			sent = max(sent, offset)
+		}
+	}
+	epoch, begun, err := notes.Get(ctx, note.Epoch(groups[0]))
+	if err == nil && begun {
+		_, err = notes.Once(ctx, note.Epoch(redriveGroup), epoch)
+	}
+	if err == nil && sent >= 0 {
+		_, err = notes.Once(ctx, redriveGroup, sent)
+	}
+	return err
 }

@@ -72,7 +72,7 @@ func (a *app) printTop(ctx context.Context, m *admin.Monitor, t topRun) error {
 		if l.err != nil && t.once {
 			return l.err
 		}
-		if trouble := cmp.Or(l.err, unreadable(l.streams...)); trouble != nil {
+		if trouble := l.trouble(); trouble != nil {
 			a.Log.Warn("cannot read everything just now", "error", trouble)
 		}
 		if l.err != nil {

@@ -22,7 +22,9 @@ type topInfo struct {
 	// For a group.
 	Outgoing *float64       `json:"outgoing_per_second,omitempty"`
 	Lag      *int64         `json:"lag,omitempty"`
+	Lost     int64          `json:"lost,omitempty"`
 	Members  int            `json:"members,omitempty"`
+	Unknown  bool           `json:"members_unknown,omitempty"`
 	Owners   map[string]int `json:"owners,omitempty"` // each one's count of partitions
 
 	counted bool // the members were asked for
@@ -51,6 +53,7 @@ func summarize(l look, counted bool) (infos []topInfo) {
 
 func (t topInfo) with(g *admin.GroupState) topInfo {
 	t.group, t.Group, t.Lag, t.Members, t.Owners = g, &g.Name, new(g.Lag()), g.Members, ownersOf(*g)
+	t.Lost, t.Unknown = g.Lost(), !membersKnown(*t.stream, *g)
 	delete(t.Owners, "")
 	for _, p := range g.Partitions {
 		t.Outgoing = addRates(t.Outgoing, p.Rate)
@@ -67,11 +70,13 @@ var (
 
 func (t topInfo) row() []string {
 	if t.group != nil {
-		return []string{"  " + t.group.Name, "", "", "", shortRate(t.Outgoing), short(float64(*t.Lag)), t.ownersCell()}
+		return []string{"  " + t.group.Name, "", "", "", shortRate(t.Outgoing), lagCell(short(float64(*t.Lag)), t.Lost), t.ownersCell()}
 	}
 	row := []string{t.Stream, fmt.Sprint(t.Partitions), short(float64(t.Messages)), shortRate(t.Incoming), "", "", ""}
 	if t.Unreadable > 0 {
 		row[len(row)-1] = fmt.Sprintf("%d unreadable", t.Unreadable)
+	} else if t.stream.GroupsErr != nil {
+		row[len(row)-1] = "groups unknown"
 	}
 	return row
 }
@@ -81,6 +86,8 @@ func (t topInfo) ownersCell() string {
 	switch {
 	case !t.counted:
 		return ""
+	case t.Unknown:
+		return "unknown"
 	case t.Members == 0:
 		return "not running"
 	}
@@ -111,7 +118,7 @@ func (t topInfo) partitionRow(i int) []string {
 		return []string{p.Name, "", "", "", "", p.Err.Error()}
 	case t.group != nil:
 		progress := t.group.Partitions[i]
-		return []string{p.Name, offsetCell(lagOf(p, progress).Committed), shortRate(p.Rate), shortRate(progress.Rate), short(float64(progress.Lag)), progress.Owner}
+		return []string{p.Name, offsetCell(lagOf(p, progress).Committed), shortRate(p.Rate), shortRate(progress.Rate), lagCell(short(float64(progress.Lag)), progress.Lost), progress.Owner}
 	case p.Last < 0:
 		return []string{p.Name, "", "", "0", shortRate(p.Rate), ""}
 	}

@@ -1,7 +1,6 @@
 package streams
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -94,7 +93,7 @@ func (s *topScreen) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 // take shows a new look, with the same stream or group picked. After one that failed, the
 // last figures stay.
 func (s *topScreen) take(l look) {
-	s.trouble = cmp.Or(l.err, unreadable(l.streams...))
+	s.trouble = l.trouble()
 	if l.err != nil {
 		return
 	}

@@ -1,0 +1,86 @@
+package consumer
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/progress"
+)
+
+// mirrorLimit bounds one try to copy a Store's offset to the broker.
+const mirrorLimit = 2 * time.Second
+
+// mirror is a term's state in keeping the group's bookmark, and a Store's origin. A commit
+// to the broker stores the bookmark itself. One to a Store does not wait for the broker,
+// so the bookmark follows it.
+type mirror struct {
+	loaded atomic.Int64 // the Store's offset when last read, which a handler can move without a commit
+
+	mu         sync.Mutex
+	bookmark   progress.Place // the latest that is stored
+	provenance provenance
+}
+
+func (t *term) origin() origin { return origin{t.pool, t.cfg, t.p.name} }
+
+// checkOrigin fails if the offset in the Store is of a former stream.
+func (t *term) checkOrigin(ctx context.Context, offset int64, stored bool) error {
+	origin := t.origin()
+	return untilAvailable(ctx, t.run, t.p, t, func() error {
+		found, err := origin.check(ctx)
+		switch {
+		case err != nil:
+			return err
+		case found == otherStream && stored && offset >= 0:
+			return errOtherStream(t.p.name, offset)
+		case found == otherStream || found == unmarked && stored:
+			found, err = origin.adopt(ctx)
+		}
+		t.noteProvenance(found)
+		return err
+	})
+}
+
+func (t *term) noteProvenance(found provenance) {
+	t.mirror.provenance = found
+	if found == unmarkable {
+		t.unmarkable.Do(func() {
+			t.log.Warn("the Store cannot keep a number under a second group's name, so a stream that is created again may not be noticed", "group", t.cfg.Group)
+		})
+	}
+}
+
+// openBookmark stores where the term starts.
+func (t *term) openBookmark(ctx context.Context, stored bool) error {
+	b := progress.Place{Exists: true, InStore: t.cfg.Store != nil, Stored: stored, Offset: t.committed.Load()}
+	t.mirror.bookmark = b
+	t.mirror.loaded.Store(minOffset)
+	return t.p.tracker.insist(ctx, func(ctx context.Context, l *conn.Lease) error { return b.Put(ctx, l, t.cfg.Group) })
+}
+
+// followStore brings the bookmark up to the Store's offset. The next call makes up for one that fails.
+func (t *term) followStore(ctx context.Context) {
+	if t.cfg.Store == nil {
+		return
+	}
+	m := &t.mirror
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, mirrorLimit)
+	defer cancel()
+	b := m.bookmark
+	if offset := max(t.committed.Load(), m.loaded.Load()); offset > b.Offset {
+		b.Offset, b.Stored = offset, true
+	}
+	if b != m.bookmark && t.p.tracker.insist(ctx, func(ctx context.Context, l *conn.Lease) error { return b.Put(ctx, l, t.cfg.Group) }) == nil {
+		m.bookmark = b
+	}
+	if b.Stored && m.provenance == unmarked {
+		if found, err := t.origin().adopt(ctx); err == nil {
+			t.noteProvenance(found)
+		}
+	}
+}

@@ -1,0 +1,85 @@
+package progress
+
+import (
+	"context"
+
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/note"
+)
+
+// Place is where a group stands in a partition.
+type Place struct {
+	// Exists says that the group has left a trace there.
+	Exists bool
+	// InStore says that its offsets are not the broker's.
+	InStore bool
+	// Stored says that Offset is the group's. Otherwise it is the one before its start.
+	Stored bool
+	Offset int64
+}
+
+// Committed is the last offset that the group has handled, or -1.
+func (p Place) Committed() int64 {
+	if !p.Stored {
+		return -1
+	}
+	return p.Offset
+}
+
+// Lost counts the offsets that retention has removed ahead of the group, in a partition
+// that starts at first.
+func (p Place) Lost(first int64) int64 {
+	if !p.Exists {
+		return 0
+	}
+	return max(first-1-p.Offset, 0)
+}
+
+// Read finds the groups' places in a partition that starts at first.
+func Read(ctx context.Context, l *conn.Lease, first int64, groups ...string) ([]Place, error) {
+	var names []string
+	for _, group := range groups {
+		names = append(names, group, note.Bookmark(group))
+	}
+	found, err := l.QueryOffsets(ctx, l.Stream(), names...)
+	if err != nil {
+		return nil, err
+	}
+	places := make([]Place, len(groups))
+	for i, group := range groups {
+		offset, bookmark := found[2*i], Parse(found[2*i+1].Offset)
+		switch {
+		case bookmark.InStore:
+			places[i] = bookmark
+		case offset.Found:
+			places[i] = Place{Exists: true, Stored: true, Offset: offset.Offset}
+		case bookmark.Exists:
+			places[i] = bookmark.Outlived(first)
+		default:
+			if places[i], err = traces(ctx, l, group); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return places, nil
+}
+
+// Outlived is the bookmark of a group whose offset is gone from the broker. That offset was
+// before first, even if a client that keeps no bookmark has stored it.
+func (p Place) Outlived(first int64) Place {
+	p.Offset = min(p.Offset, first-1)
+	return p
+}
+
+// traces finds a group that has neither an offset nor a bookmark: one that has yet to own
+// the partition, or whose members keep no bookmarks.
+func traces(ctx context.Context, l *conn.Lease, group string) (Place, error) {
+	found, err := l.QueryOffsets(ctx, l.Stream(), note.Start(group), note.Name("owner", group))
+	switch {
+	case err != nil:
+		return Place{}, err
+	case found[0].Found:
+		return Place{Exists: true, Stored: true, Offset: found[0].Offset - note.Kept - 1}, nil
+	}
+	return Place{Exists: found[1].Found, Offset: -1}, nil
+}
