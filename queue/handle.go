@@ -17,6 +17,7 @@ import (
 // one is due, a checkpoint.
 func (s *source) process(intake context.Context, sub *subscription, d *Delivery) {
 	r := s.run
+	uncopied := s.keepAside(sub, d) != nil
 	if !amqpconn.Take(intake, r.turn) {
 		sub.ledger.move(d.tag, open, held)
 		return
@@ -30,6 +31,9 @@ func (s *source) process(intake context.Context, sub *subscription, d *Delivery)
 		sub.ledger.move(d.tag, open, done)
 	}
 	if err := s.handle(sub, d); err != nil {
+		if _, bad := errors.AsType[*BadMessageError](err); uncopied && (!bad || s.OnBadMessage == Stop) {
+			s.hold(intake, sub, d)
+		}
 		s.failed(sub, d, err)
 	}
 	if r.cfg.Ack == AckAtCheckpoint {
@@ -156,9 +160,8 @@ func (s *source) stopError(sub *subscription, err error) error {
 	switch {
 	case s.run.cfg.Ack == AckOnDelivery:
 		return fmt.Errorf("%w (it was acknowledged on delivery, so it is gone)", err)
-	case s.mayDropRedelivered(sub):
-		return fmt.Errorf("%w (it stays in the queue; but a quorum queue with no dead-letter exchange "+
-			"drops a message at its delivery limit, by default after 20 redeliveries, restarts included)", err)
+	case sub.kind == Quorum && s.mayDropRedelivered(sub):
+		return fmt.Errorf("%w (it stays in the queue until its delivery limit, by default 20 redeliveries, and is then set aside in %q)", err, sub.queue+asideSuffix)
 	}
 	return fmt.Errorf("%w (it stays in the queue)", err)
 }

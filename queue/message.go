@@ -49,8 +49,9 @@ type Delivery struct {
 	// Message has the exchange and routing key that it was published with.
 	Message
 
-	ledger *ledger
-	tag    uint64
+	ledger   *ledger
+	tag      uint64
+	setAside bool
 }
 
 // Ack acknowledges a delivery under [AckManual]. It does not block, and may be

@@ -42,10 +42,7 @@ func (s *source) probationFor(d *declarer, name string, kind Type) (*probation, 
 	return &probation{tag: "probation-" + rand.Text(), visible: info != nil}, nil
 }
 
-func suspect(d *Delivery) bool {
-	returns, _ := d.Headers["x-delivery-count"].(int64)
-	return d.Redelivered && returns >= suspectAfter
-}
+func suspect(d *Delivery) bool { return returns(d) >= suspectAfter }
 
 // endProbation changes to a consumer with the full prefetch. The old consumer's
 // message must be unacknowledged until then, so that it is sent no other.

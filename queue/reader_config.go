@@ -153,6 +153,10 @@ type ReaderHooks struct {
 	// Subscribed is called each time that a consumer starts, before its first
 	// delivery, with the queue's actual name.
 	Subscribed func(queue string)
+	// Peers is told how many other consumers a queue has, before Subscribed and then
+	// every few seconds. It is not called for a stream, where the source's settings
+	// allow one active consumer, or if the account may not count them.
+	Peers func(queue string, others int)
 	// Duplicate is called for a message that deduplication skipped.
 	Duplicate func(d *Delivery)
 	// BadMessage is called before the policy is applied.

@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -24,6 +25,9 @@ type source struct {
 	conn *amqpconn.Conn // where that was
 	// resume is where to go on in a stream, which keeps no place for its readers.
 	resume any
+
+	peers     atomic.Int64 // the queue's other consumers
+	heldUntil time.Time    // how long a lost subscription may hold its messages
 }
 
 // A subscription is one consumer on a channel of its own, so that a channel
@@ -38,6 +42,10 @@ type subscription struct {
 	retries    chan *Delivery  // bad messages that were held, and are due again
 	ctx        context.Context // the handlers' context, which also ends with the channel
 	cancel     context.CancelCauseFunc
+
+	counted       bool       // the source's peers were
+	deliveryLimit int64      // 0 until a message has come back
+	aside         *Publisher // nil until a message is set aside
 }
 
 func (sub *subscription) setPrefetch(n int) {
@@ -49,6 +57,7 @@ func (sub *subscription) setPrefetch(n int) {
 func (sub *subscription) close(ctx context.Context) {
 	sub.ledger.flush()
 	sub.ledger.ch.close(ctx)
+	sub.closeAside(ctx)
 	sub.cancel(nil)
 }
 
@@ -56,6 +65,9 @@ func (s *source) subscribe(ctx context.Context) error {
 	topology, lastName, lastConn, resume := s.Declare, s.name, s.conn, s.resume
 	if lastName != "" && s.run.cfg.Connection.NoRedeclare {
 		topology = Topology{}
+	}
+	if err := s.checkFormer(ctx); err != nil {
+		return err
 	}
 	began := time.Now()
 	sub, err := withChannel(ctx, s.run.dialer, func(ch *channel) (*subscription, error) {
@@ -80,6 +92,10 @@ func (s *source) subscribe(ctx context.Context) error {
 	ch := sub.ledger.ch
 	sub.ctx, sub.cancel = context.WithCancelCause(s.run.work)
 	context.AfterFunc(ch.life, func() { sub.cancel(brokerError{context.Cause(ch.life), ErrDisconnected}) })
+	if err := s.meetPeers(ctx, sub); err != nil {
+		sub.close(ctx)
+		return err
+	}
 	s.name, s.conn = sub.queue, ch.conn
 	if from := s.Arguments[streamOffset]; sub.kind == Stream && s.resume == nil && (from == nil || from == "next") {
 		s.resume = began
@@ -156,9 +172,20 @@ func (s *source) serve(intake context.Context) {
 // use reads the current subscription, and closes it if it is lost.
 func (s *source) use(intake context.Context) error {
 	sub := s.current.Load()
+	counting, stopCounting := context.WithCancel(intake)
+	var counter sync.WaitGroup
+	if sub.counted {
+		counter.Go(func() { s.recount(counting, sub) })
+	}
 	err := s.receive(intake, sub)
+	stopCounting()
+	counter.Wait()
 	if err == nil {
+		s.keepPrefetchedAside(sub)
 		return nil
+	}
+	if sub.counted {
+		s.heldUntil = time.Now().Add(amqpconn.HoldTime(s.run.cfg.Connection.Heartbeat))
 	}
 	s.current.Store(nil)
 	sub.close(s.run.work)
