@@ -108,7 +108,8 @@ type Definition struct {
 	// DestKey says where a message's key is, as [ParseKey] reads it. The default
 	// is a queue message's routing key, or a stream message's own key.
 	DestKey string `json:"dest-key,omitempty"`
-	// DestRouting is "hash" (the default), or "key" to route by binding key.
+	// DestRouting is "hash", or "key" to route by binding key. The default is "key"
+	// for a super stream that has binding keys, and otherwise "hash".
 	DestRouting string `json:"dest-routing,omitempty" enum:"hash,key"`
 	// DestPublishProperties overwrite AMQP 0-9-1 properties, such as "app_id".
 	DestPublishProperties map[string]any `json:"dest-publish-properties,omitempty" alias:"publish-properties"`

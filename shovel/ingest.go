@@ -18,7 +18,8 @@ type IngestConfig struct {
 	// Reader says what to read. Its Ack, Deduplicate and Window must be unset. A
 	// source's Handler, if it has one, checks each message before it is moved.
 	Reader queue.ReaderConfig
-	// Cluster and Producer say where to write. The stream must exist.
+	// Cluster and Producer say where to write. The stream must exist. Without a Routing,
+	// messages go by binding key if [topology.RoutesByKey] says so, and else by hash.
 	Cluster  superstream.Config
 	Producer producer.Config
 	// Key is the routing key by default. See [ParseKey].
@@ -40,7 +41,8 @@ type IngestConfig struct {
 const readerDrainTimeout = 30 * time.Second
 
 // NewIngest returns a shovel that moves queues into a stream, and acknowledges
-// each message once the stream has confirmed it.
+// each message once the stream has confirmed it. Of several that move one queue into one
+// stream, one is active and the others stand by.
 //
 // Its Run returns a failure to start at once. After that it recovers from
 // whatever is retryable, as the reader's connection says. It returns
@@ -58,16 +60,18 @@ func NewIngest(cfg IngestConfig) (*Shovel, error) {
 	var refusals errs.Refusals
 	pauses := retry.Backoff{First: 100 * time.Millisecond, Max: 2 * time.Second}
 	return &Shovel{pump: pump{
-		mode: OnConfirm, opts: opts, track: track, limited: conn.NoRecovery,
+		mode: OnConfirm, opts: opts, track: track, limited: conn.NoRecovery, sole: true,
 		open: func(ctx context.Context, s *session) (destination, error) {
 			d := &streamDestination{key: cfg.Key}
 			if cfg.Deduplicate != "" {
 				d.stored = &storedIDs{by: cfg.Deduplicate, size: cmp.Or(cfg.WindowSize, queue.DefaultWindowSize), stream: cfg.Producer.Stream}
 			}
-			return d, d.connect(ctx, s, cfg.Cluster, cfg.Producer)
+			return d, d.connect(ctx, s, cfg.Cluster, cfg.Producer, "")
 		},
 		read: func(ctx context.Context, s *session) error {
-			return s.readQueues(ctx, cfg.Reader, new(int64(unlimited)))
+			return s.whenActive(ctx, conn, cfg.Reader.Sources, "ingest "+cfg.Producer.Stream, func() error {
+				return s.readQueues(ctx, cfg.Reader, new(int64(unlimited)))
+			})
 		},
 		delay: func(failures int, err error) (time.Duration, error) {
 			if failures == 1 {

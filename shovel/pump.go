@@ -47,8 +47,9 @@ type pump struct {
 	track *tracker
 	// limited tells that the attempts to reconnect are counted.
 	limited bool
-	// peers is how many other consumers each source queue had at the last session.
-	peers map[string]int
+	// sole tells that the source queues are not meant to have other consumers.
+	sole  bool
+	peers peers
 
 	open func(ctx context.Context, s *session) (destination, error)
 	// read returns nil when ctx ends or the source is drained.
@@ -127,6 +128,7 @@ type session struct {
 	// session has ended. No later one may go on in its place.
 	abandoned atomic.Bool
 	idle      chan struct{} // signalled when nothing is left in transit
+	unlocked  bool          // the account may not take the lock that keeps replicas apart
 }
 
 func (p *pump) runSession(parent context.Context) (err error) {

@@ -6,11 +6,9 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"time"
 
-	"github.com/warren/warren/internal/amqpconn"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/queue"
@@ -22,8 +20,6 @@ const (
 	// emptyCheck is how long a draining shovel goes without a delivery before it
 	// looks whether other consumers have taken the rest.
 	emptyCheck = 500 * time.Millisecond
-	// killedPatience is how long a broker gets to notice that a process was killed.
-	killedPatience = time.Second
 	// backlogExpiry is how long an exchange source's queue outlives its shovel.
 	backlogExpiry = 24 * time.Hour
 )
@@ -31,35 +27,20 @@ const (
 var errStreamAsQueue = finalError{errs.Invalid("it is a stream, which keeps no place for an AMQP 0-9-1 reader, " +
 	"so messages would be lost or repeated: use a shovel with src-super-stream and a rabbitmq-stream:// src-uri")}
 
-// awaitPredecessor waits until the broker has dropped this shovel's former
-// consumer of a queue. Until then that one holds the oldest messages, and a new
-// one would move later ones ahead of them. It can be told from the queue's other
-// consumers only by their number, so the wait has a limit.
-func (p *pump) awaitPredecessor(ctx context.Context, conn queue.Connection, name string) error {
-	peers, known := p.peers[name]
-	patience := killedPatience
-	if known {
-		patience = 3 * cmp.Or(conn.Heartbeat, amqpconn.DefaultHeartbeat) // The broker waits that long for a silent client.
-	}
-	conn.Hooks, conn.Logger = queue.ConnectionHooks{}, slog.New(slog.DiscardHandler)
-	pause := retry.Backoff{First: 20 * time.Millisecond, Max: time.Second}
-	for deadline := time.Now().Add(patience); ; {
-		info, err := queue.Inspect(ctx, conn, name)
-		if queue.Retryable(err) {
+// readQueues moves messages until ctx ends or left, which it counts down, is 0.
+// A source's own handler runs first, and may refuse the message.
+func (s *session) readQueues(ctx context.Context, cfg queue.ReaderConfig, left *int64) error {
+	for pause := (retry.Backoff{First: 100 * time.Millisecond, Max: time.Second}); ; pause.Wait(ctx) {
+		reading, stop := context.WithCancelCause(ctx)
+		err := s.runReader(reading, stop, cfg, left)
+		stop(nil)
+		if err != nil || !errors.Is(context.Cause(reading), errNotAlone) {
 			return err
-		} else if err != nil && known {
-			return nil // It is the reader's to mend or report.
-		}
-		if info.Consumers <= peers || time.Now().After(deadline) || !pause.Wait(ctx) {
-			p.peers = with(p.peers, name, info.Consumers)
-			return nil
 		}
 	}
 }
 
-// readQueues moves messages until ctx ends or left, which it counts down, is 0.
-// A source's own handler runs first, and may refuse the message.
-func (s *session) readQueues(ctx context.Context, cfg queue.ReaderConfig, left *int64) error {
+func (s *session) runReader(ctx context.Context, stop context.CancelCauseFunc, cfg queue.ReaderConfig, left *int64) error {
 	cfg.Ack, cfg.Connection.NoRecovery, cfg.DrainTimeout = queue.AckManual, true, s.opts.DrainTimeout
 	move := func(ctx context.Context, d *queue.Delivery) error {
 		err := s.move(ctx, parcel{queue: d}, func(letGo bool) {
@@ -106,11 +87,13 @@ func (s *session) readQueues(ctx context.Context, cfg queue.ReaderConfig, left *
 	waiting, subscribed := len(cfg.Sources), cfg.Hooks.Subscribed
 	cfg.Hooks.Subscribed = func(name string) {
 		waiting--
-		if waiting == 0 {
+		if waiting == 0 && ctx.Err() == nil {
+			s.track.standBy(false)
 			s.track.enter(Running, nil)
 		}
 		call(subscribed, name)
 	}
+	cfg.Hooks.Peers = s.watchPeers(stop, cfg.Hooks.Peers)
 	cfg.Connection.Hooks.Connected = s.onConnected(cfg.Connection.Hooks.Connected, func(s *Status, url string) { s.SrcURI = url })
 	reader, err := queue.NewReader(cfg)
 	if err != nil {
@@ -134,15 +117,18 @@ func (s *session) onConnected(hook func(string, bool), record func(*Status, stri
 func (sh *Shovel) readQueue(ctx context.Context, s *session) error {
 	source := sh.source()
 	cfg := queue.ReaderConfig{Connection: sh.connection(sh.def.SrcURI, "source"), Sources: []queue.Source{source}}
-	left := sh.remaining()
-	draining := sh.def.SrcDeleteAfter == QueueLength
-	if draining {
+	if sh.def.SrcDeleteAfter == QueueLength {
 		cfg.IdleTimeout = emptyCheck
 		if err := queue.Declare(ctx, cfg.Connection, source.Declare); err != nil {
 			return err
 		}
 	}
 	call(sh.opts.Reader, &cfg)
+	return s.whenActive(ctx, cfg.Connection, cfg.Sources, sh.brokerName, func() error { return sh.moveQueue(ctx, s, cfg, source) })
+}
+
+func (sh *Shovel) moveQueue(ctx context.Context, s *session, cfg queue.ReaderConfig, source queue.Source) error {
+	left, draining := sh.remaining(), sh.def.SrcDeleteAfter == QueueLength
 	for {
 		if draining {
 			// What a former consumer still holds is part of the queue's length.
@@ -166,7 +152,7 @@ func (sh *Shovel) readQueue(ctx context.Context, s *session) error {
 		if err := s.readQueues(ctx, cfg, &left); !draining || !errors.Is(err, queue.ErrIdle) {
 			return err
 		}
-		delete(s.peers, source.Queue) // That consumer left in good order.
+		s.peers.forget(source.Queue) // That consumer left in good order.
 	}
 }
 

@@ -14,7 +14,6 @@ import (
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/logging"
-	"github.com/warren/warren/partition"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/queue"
 	"github.com/warren/warren/superstream"
@@ -125,12 +124,9 @@ func (sh *Shovel) openDestination(ctx context.Context, s *session) (destination,
 	}
 	d := &streamDestination{stamp: newStamp(sh.def, s.track), ownKey: sh.def.DestKey == ""}
 	d.key, _ = ParseKey(sh.def.DestKey)
-	cfg := producer.Config{Stream: sh.def.DestSuperStream, Routing: partition.Hash()}
-	if sh.def.DestRouting == "key" {
-		cfg.Routing = partition.BindingKey()
-	}
+	cfg := producer.Config{Stream: sh.def.DestSuperStream}
 	call(sh.opts.Producer, &cfg)
-	return d, d.connect(ctx, s, sh.cluster(sh.def.DestURI, "destination"), cfg)
+	return d, d.connect(ctx, s, sh.cluster(sh.def.DestURI, "destination"), cfg, sh.def.DestRouting)
 }
 
 func (sh *Shovel) readSource(ctx context.Context, s *session) error {

@@ -32,6 +32,9 @@ type Status struct {
 	State State  `json:"state"`
 	// Since is when the state was entered.
 	Since time.Time `json:"since"`
+	// Standby tells that a running shovel waits while a replica, or its own former
+	// consumer, has the source queue.
+	Standby bool `json:"standby,omitempty"`
 	// Error is the last failure, which may be over: see ErrorTime and State.
 	Error     string    `json:"reason,omitempty"`
 	ErrorTime time.Time `json:"reason_time,omitzero"`
@@ -124,6 +127,16 @@ func (t *tracker) enter(state State, err error) {
 	}
 	if changed && t.onState != nil {
 		t.onState(t.snapshot())
+	}
+}
+
+// standBy begins or ends a wait for the source, during which the shovel counts as running.
+func (t *tracker) standBy(on bool) {
+	changed := false
+	t.update(func(s *Status) { changed, s.Standby = s.Standby != on, on })
+	if changed && on {
+		t.log.Warn("standing by, since another consumer has the source queue")
+		t.enter(Running, nil)
 	}
 }
 

@@ -19,6 +19,7 @@ type streamDestination struct {
 	key KeyFunc
 	// ownKey keeps the key of a message that comes from a stream.
 	ownKey bool
+	router *router // nil if the producer has a routing of the user's
 	stamp  *stamp
 	stored *storedIDs // nil without deduplication
 
@@ -27,7 +28,7 @@ type streamDestination struct {
 	producer *producer.Producer
 }
 
-func (d *streamDestination) connect(ctx context.Context, s *session, cluster superstream.Config, cfg producer.Config) (err error) {
+func (d *streamDestination) connect(ctx context.Context, s *session, cluster superstream.Config, cfg producer.Config, routing string) (err error) {
 	d.session = s
 	d.cluster, err = s.connectStream(ctx, cluster, "destination", func(s *Status, url string) { s.DestURI = url })
 	if err != nil {
@@ -36,8 +37,14 @@ func (d *streamDestination) connect(ctx context.Context, s *session, cluster sup
 	if cfg.DeliveryTimeout == 0 {
 		cfg.DeliveryTimeout = -1 // The source keeps the message for as long as it takes.
 	}
+	if cfg.Routing == nil {
+		d.router, err = newRouter(ctx, d.cluster.Cluster, cfg.Stream, routing)
+		cfg.Routing = d.router.route
+	}
 	d.config = cfg
-	d.producer, err = producer.New(ctx, d.cluster.Cluster, cfg)
+	if err == nil {
+		d.producer, err = producer.New(ctx, d.cluster.Cluster, cfg)
+	}
 	if err != nil {
 		d.cluster.close()
 		return fmt.Errorf("destination: %w", err)
@@ -49,7 +56,7 @@ func (d *streamDestination) connect(ctx context.Context, s *session, cluster sup
 }
 
 func (d *streamDestination) send(ctx context.Context, p parcel, done func(outcome)) error {
-	msg, err := d.message(p)
+	ctx, msg, err := d.message(ctx, p)
 	if err != nil {
 		return &queue.BadMessageError{Err: err}
 	}
@@ -89,25 +96,34 @@ func (d *streamDestination) send(ctx context.Context, p parcel, done func(outcom
 	return nil
 }
 
-func (d *streamDestination) message(p parcel) (msg superstream.Message, err error) {
+// message also gives the context in which to send it.
+func (d *streamDestination) message(ctx context.Context, p parcel) (_ context.Context, msg superstream.Message, err error) {
 	if p.queue != nil {
 		m := p.queue.Message
 		d.stamp.apply(&m)
 		msg = toStream(&m)
 		msg.Key, err = d.key(unwrapped(p.queue))
 		msg.HasKey = true
-		return msg, err
+		return ctx, msg, err
 	}
 	if msg, err = p.stream.Message(); err != nil {
-		return msg, err
+		return ctx, msg, err
 	}
-	// A message with no key is placed by its routing key, or else with the rest of
-	// its partition, so that it keeps its order.
-	if !d.ownKey || !msg.Keyed() {
+	var from origin
+	if d.router != nil {
+		from.unplaced = p.stream.Offset < d.router.placedFrom[p.stream.Partition]
+		if d.ownKey && !from.unplaced {
+			from.partition = p.stream.Partition
+		}
+		if d.router.byKey || !msg.Keyed() {
+			ctx = context.WithValue(ctx, originKey{}, from)
+		}
+	}
+	if !d.ownKey || !msg.Keyed() && from.partition == "" {
 		view := queue.Delivery{}
 		view.Message, err = toQueue(p.stream)
 		if err != nil {
-			return msg, err
+			return ctx, msg, err
 		}
 		msg.Key, err = d.key(unwrapped(&view))
 		msg.HasKey = true
@@ -117,7 +133,7 @@ func (d *streamDestination) message(p parcel) (msg superstream.Message, err erro
 		set(&props, msg.Properties)
 		props.Annotations, msg.Properties = d.stamp.headers(props.Annotations), &props
 	}
-	return msg, err
+	return ctx, msg, err
 }
 
 func (d *streamDestination) close(ctx context.Context) error {

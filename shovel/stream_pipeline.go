@@ -54,7 +54,7 @@ func (d *streamDestination) pipelineConfig(from consumer.Config, prefetch chan s
 }
 
 func (d *streamDestination) forward(ctx context.Context, in *superstream.Delivery, out *pipeline.Output) error {
-	msg, err := d.message(parcel{stream: in})
+	ctx, msg, err := d.message(ctx, parcel{stream: in})
 	if err == nil {
 		err = out.Send(ctx, msg) // The pipeline knows which errors are not the message's fault.
 	}

@@ -43,6 +43,11 @@ func (sh *Shovel) readStream(ctx context.Context, s *session) error {
 	}
 	cfg, prefetch := sh.consumerConfig(left), make(chan struct{}, cmp.Or(sh.def.SrcPrefetchCount, defaultPrefetch))
 	if d, ok := s.dest.(*streamDestination); ok && d.storesOnce(source) {
+		if d.router != nil {
+			if err := d.router.findPlacedFrom(ctx, cluster.Cluster, source, cfg.Group); err != nil {
+				return err
+			}
+		}
 		p, err := pipeline.New(cluster.Cluster, d.pipelineConfig(cfg, prefetch))
 		if err != nil {
 			return finalError{err}

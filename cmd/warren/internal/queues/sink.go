@@ -36,9 +36,7 @@ func (a *app) sink(in *ingestion) (err error) {
 	}
 	cfg := shovel.IngestConfig{Reader: in.reader, Deduplicate: in.Deduplicate, WindowSize: in.WindowSize}
 	cfg.Producer.Stream = k.SuperStream
-	if k.Routing == "key" {
-		cfg.Producer.Routing = partition.BindingKey()
-	}
+	cfg.Producer.Routing = map[string]partition.Strategy{"key": partition.BindingKey(), "hash": partition.Hash()}[k.Routing]
 	a.URLFlag = cmp.Or(a.URLFlag, strings.Join(k.URL, ",")) // It ranks above the environment.
 	cfg.Cluster, err = a.StreamConfig()
 	if err != nil {
