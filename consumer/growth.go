@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,6 +36,8 @@ type growth struct {
 	byIndex atomic.Pointer[[]*partition]
 	found   chan []string // takes the names of a stream that has grown; nil if the run keeps to its partitions
 	grown   atomic.Bool
+	first   string // the stream's first partition, unless it is plain
+	history cut.History
 }
 
 // wait is a place that another partition has yet to pass.
@@ -65,7 +68,10 @@ func (c *Consumer) follow(r *run, loops *sync.WaitGroup) {
 // noticeGrowth matters to a group that does not commit by the clock. It has to on a stream
 // that has grown, since another member may be waiting for what it has handled.
 func (r *run) noticeGrowth(stream topology.Stream) error {
-	if !r.cfg.commits() || r.cfg.CommitInterval > 0 || stream.Plain {
+	if stream.Plain {
+		return nil
+	}
+	if r.growth.first = stream.Partitions[0].Name; !r.cfg.commits() || r.cfg.CommitInterval > 0 {
 		return nil
 	}
 	first, err := note.FirstCount(r.ctx, r.pool, stream.Partitions[0].Name, conn.Tracking)
@@ -76,14 +82,46 @@ func (r *run) noticeGrowth(stream topology.Stream) error {
 	return err
 }
 
-// passed reports whether a cut is known to be behind the other partitions.
+// enter waits for the cuts that are before a message, since the reader may have started, or
+// retention may have gone, past the messages that carry them.
+func (t *term) enter(ctx context.Context, offset int64) error {
+	if t.growth.first == "" || offset == 0 {
+		return nil
+	}
+	role := conn.Tracking // A group has that connection, and any other consumer this one.
+	if t.cfg.Group == "" {
+		role = conn.Consuming
+	}
+	for {
+		var switches []cut.Switch
+		grown, err := cut.Grown(ctx, t.pool, t.p.name, role)
+		if grown {
+			switches, err = t.growth.history.Read(ctx, t.pool, t.growth.first, role)
+		}
+		switch before := cut.Before(switches, slices.Index(*t.growth.byIndex.Load(), t.p), offset); {
+		case ctx.Err() != nil:
+			return dispatch.ErrStopped
+		case errs.Retryable(err):
+			t.pool.Log().Warn("cannot find out yet how the stream has grown", "partition", t.p.name, "error", err)
+		case err != nil && !errors.Is(err, superstream.ErrAccessRefused) && !errors.Is(err, superstream.ErrNotFound): // Then the run does not read that partition.
+			return err
+		case before == nil:
+			return nil
+		default:
+			return t.awaitCut(ctx, before.Encode(t.cfg.Stream))
+		}
+	}
+}
+
+// passed reports whether a cut is known to be behind the other partitions, and no member can
+// be waiting for this one to commit it.
 func (t *term) passed(encoded []byte) bool {
 	partitions := *t.growth.byIndex.Load()
 	for i, next := range cut.Parse(encoded, t.cfg.Stream) {
 		if i >= len(partitions) {
 			return false
 		}
-		if q := partitions[i]; q != nil && q != t.p && q.passed.Load() < next {
+		if q := partitions[i]; q == t.p && t.cfg.commits() && t.committed.Load() < next-1 || q != nil && q != t.p && q.passed.Load() < next {
 			return false
 		}
 	}
@@ -94,6 +132,9 @@ func (t *term) passed(encoded []byte) bool {
 func (t *term) awaitCut(ctx context.Context, encoded []byte) error {
 	defer t.p.waits.Store(nil)
 	t.growth.grown.Store(true)
+	if t.cfg.commits() {
+		t.commitSoon()
+	}
 	for i, next := range cut.Parse(encoded, t.cfg.Stream) {
 		q, err := t.partitionAt(ctx, i)
 		if err == nil && q != nil && q != t.p {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/warren/warren/consumer/internal/dispatch"
 	"github.com/warren/warren/consumer/internal/fetch"
+	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
@@ -95,12 +96,13 @@ func (t *term) open(begun bool, previous *term) error {
 	t.handling, t.cancel = context.WithCancelCause(t.held)
 	t.feed = fetch.New(fetch.Config{
 		Partition: t.p.name, Share: &t.share, Filter: t.filter, Match: cfg.Match, Group: cfg.Group, End: t.bounds.end, Passed: t.passed,
-		Reuse: t.inPlace || cfg.ReuseBuffers && cfg.Concurrency <= 1 && !h.Defers(), Spanning: h.Batch != nil && !t.inPlace,
+		OnEpoch: access.EpochsOf(t.ctx),
+		Reuse:   t.inPlace || cfg.ReuseBuffers && cfg.Concurrency <= 1 && !h.Defers(), Spanning: h.Batch != nil && !t.inPlace,
 	}, from)
 	t.dispatcher = dispatch.New(t.handling, t.intake, dispatch.Config{
 		Partition: t.p.name, Handler: h, Policy: t.policy(t.p), Source: t.feed.Reader(), Gate: &t.p.gate, Quota: t.quota,
 		After: from.Next - 1, BatchSize: cfg.BatchSize, Concurrency: cfg.Concurrency, KeyOf: cfg.keyOf, Window: window,
-		CommitEvery: cfg.CommitEvery, Commit: t.commitAutomatically, OnGap: t.reportGap, AwaitCut: t.awaitCut, OnHandled: t.handledHook(),
+		CommitEvery: cfg.CommitEvery, Commit: t.commitAutomatically, OnGap: t.reportGap, AwaitCut: t.awaitCut, Enter: t.enter, OnHandled: t.handledHook(),
 		OnFailed: func(err error) { t.p.post(termFailed{t, err}) },
 	})
 	return nil

@@ -17,6 +17,10 @@ func (n *Node) Addr() string { return n.addr }
 // leaders, which may lack what was not confirmed.
 func (n *Node) Kill() { n.cluster.broker.Kill(n.index) }
 
+// KillAtRoll kills the node when a partition that it leads next starts a segment with a batch
+// of messages. The broker then has that batch's sequences, and not the batch. Start calls it off.
+func (n *Node) KillAtRoll() { n.cluster.broker.KillAtRoll(n.index) }
+
 // Start brings a killed node back with its data.
 func (n *Node) Start() { n.cluster.broker.Start(n.index) }
 

@@ -31,19 +31,27 @@ type Layout interface {
 type Strategy func(ctx context.Context, msg superstream.Message, layout Layout) ([]int, error)
 
 // Hash routes by the key's hash, as RabbitMQ's other stream clients do, and
-// deals out messages without a key in turn. It is the producer's default.
+// deals out messages without a key in turn. It is the producer's default. A pipeline's
+// outputs without a key stay together, as they were in its source.
 func Hash() Strategy {
 	spread := RoundRobin()
 	return func(ctx context.Context, msg superstream.Message, layout Layout) ([]int, error) {
-		if !msg.Keyed() {
-			return spread(ctx, msg, layout)
+		if msg.Keyed() {
+			return Only(Index(msg.Key, len(layout.Partitions()))), nil
 		}
-		return Only(Index(msg.Key, len(layout.Partitions()))), nil
+		if l, ok := layout.(pipelineLayout); ok {
+			if indexes := l.Keyless(msg.Sequence); indexes != nil {
+				return indexes, nil
+			}
+		}
+		return spread(ctx, msg, layout)
 	}
 }
 
-// turnGiver is a layout that may have a fixed turn for each sequence.
-type turnGiver interface {
+// pipelineLayout is a layout that may route a pipeline's outputs, which every owner of a
+// source partition must do alike.
+type pipelineLayout interface {
+	Keyless(sequence uint64) []int
 	Turn(sequence uint64) (turn uint64, fixed bool)
 }
 
@@ -54,7 +62,7 @@ func RoundRobin() Strategy {
 	var turn atomic.Uint64
 	turn.Store(uint64(rand.Uint32())) // Short-lived producers must not all favour the first partition.
 	return func(_ context.Context, msg superstream.Message, layout Layout) ([]int, error) {
-		if l, ok := layout.(turnGiver); ok {
+		if l, ok := layout.(pipelineLayout); ok {
 			if turn, fixed := l.Turn(msg.Sequence); fixed {
 				return Only(int(turn % uint64(len(layout.Partitions())))), nil
 			}

@@ -2,17 +2,22 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/cut"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/room"
+	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
 )
 
 const (
@@ -34,6 +39,8 @@ type target struct {
 	// wanted, for one of those to make way.
 	turns, wanted chan struct{}
 	peers         int
+	history       cut.History
+	hasKeys       bool // it is routed by its binding keys, although no Routing says so
 }
 
 func newTarget(ctx context.Context, d Destination, sources int) (*target, error) {
@@ -42,20 +49,41 @@ func newTarget(ctx context.Context, d Destination, sources int) (*target, error)
 	if err != nil {
 		return nil, err
 	}
-	t.turns = make(chan struct{}, max(maxLinks/len(trial.Status()), 1))
+	if err := trial.Close(ctx); err != nil {
+		return nil, err
+	}
+	stream, err := topology.Discover(ctx, d.Cluster, d.To.Stream)
+	if err != nil {
+		return nil, err
+	}
+	t.turns = make(chan struct{}, max(maxLinks/len(stream.Partitions), 1))
 	t.peers = min(sources, cap(t.turns))
-	return t, trial.Close(ctx)
+	_, err = conn.Query(ctx, access.Pool(d.Cluster), func(ctx context.Context, c *conn.Conn) (wire.Stats, error) {
+		return c.Stats(ctx, stream.Partitions[0].Name)
+	})
+	if errors.Is(err, superstream.ErrAccessRefused) {
+		return nil, fmt.Errorf("a pipeline must read its destination too, to know which outputs are stored: %w", err)
+	}
+	if d.To.Routing == nil {
+		t.hasKeys, err = topology.RoutesByKey(ctx, d.Cluster, stream)
+		return t, err
+	}
+	return t, nil
 }
 
 // outlet is one stage's way to one target.
 type outlet struct {
 	*target
-	horizon  func(context.Context) (uint64, error)
+	stage    *stage
+	name     string                            // its producer's
 	producer atomic.Pointer[producer.Producer] // nil until the first output
 
 	// The handler's own.
 	next, sent   uint64 // the next output's sequence, and the highest that was accepted
 	stale, recut bool   // what the producer's Refresh is owed
+	epoch        uint64 // of the inputs that the next two are for
+	shift        uint64 // is added to their sequences
+	replayed     bool   // all their outputs are stored
 
 	mu      sync.Mutex // is held through a send
 	link    access.Outlet
@@ -68,25 +96,35 @@ type outlet struct {
 }
 
 // send stores msg under its sequence, unless an earlier try at the same input has sent that.
-func (o *outlet) send(ctx context.Context, epoch int64, msg *superstream.Message) error {
-	msg.Sequence = o.next
+func (o *outlet) send(ctx context.Context, msg *superstream.Message) error {
+	sequence := o.next
 	o.next++
-	if msg.Sequence <= o.sent {
+	if sequence <= o.sent {
 		return nil
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if !o.hasTurn || o.stale {
-		if err := o.prepare(ctx, epoch); err != nil {
+	if !o.hasTurn || o.stale || o.epoch != o.stage.input.epoch {
+		if err := o.prepare(ctx); err != nil {
 			return err
 		}
 	}
+	if o.replayed {
+		return nil
+	}
 	o.sends.Add(1)
+	msg.Sequence = sequence + o.shift
 	err := o.producer.Load().Send(ctx, *msg)
 	if err == nil {
-		o.sent = msg.Sequence
+		o.sent = sequence
 	}
 	return err
+}
+
+// horizon is the highest sequence that the inputs so far can have. It is called during a send.
+func (o *outlet) horizon(ctx context.Context) (uint64, error) {
+	span, err := topology.Offsets(ctx, o.stage.cluster, o.stage.partition)
+	return firstSequence(span.Last+1) - 1 + o.shift, err
 }
 
 // failed reports whether the producer has given up, as it does at its DeliveryTimeout.
@@ -96,14 +134,17 @@ func (o *outlet) failed() bool {
 }
 
 // prepare gets a producer that is up to date, and a turn. The lock is held.
-func (o *outlet) prepare(ctx context.Context, epoch int64) error {
+func (o *outlet) prepare(ctx context.Context) error {
 	if o.closed {
 		return errStageClosed
 	}
 	if o.producer.Load() == nil {
 		cfg := o.To
-		cfg.Name = note.Name("pipe", fmt.Sprint(epoch, " ", o.Name))
-		o.link = access.Outlet{Room: o.room, Peers: o.peers, Horizon: o.horizon}
+		o.name = note.Name("pipe", fmt.Sprint(o.stage.pass, " ", o.Name))
+		if cfg.Name = o.name; o.hasKeys {
+			cfg.Routing = o.byBindingKey()
+		}
+		o.link = access.Outlet{Room: o.room, Peers: o.peers, Horizon: o.horizon, History: &o.history, Keyless: o.stage.keyless, Moves: o.stage.moves}
 		p, err := producer.New(access.WithOutlet(ctx, &o.link), o.Cluster, cfg)
 		if err != nil {
 			return err
@@ -117,6 +158,13 @@ func (o *outlet) prepare(ctx context.Context, epoch int64) error {
 			return err
 		}
 		o.stale, o.recut = false, false
+	}
+	if in := o.stage.input; o.epoch != in.epoch {
+		n, stored, err := o.number(ctx, in)
+		if err != nil {
+			return err
+		}
+		o.epoch, o.shift, o.replayed, o.link.DealtTo = in.epoch, n.shift<<access.IndexBits, stored, n.dealtTo
 	}
 	for !o.hasTurn {
 		if err := o.takeTurn(ctx); err != nil {

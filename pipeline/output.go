@@ -27,7 +27,7 @@ type Output struct {
 }
 
 // Send copies msg into the buffer for [Config.To], waiting only while that is full. Its
-// Sequence is ignored. Messages without a key are spread over the partitions.
+// Sequence is ignored. Messages without a key stay together, as their inputs were.
 //
 // An error fails the input, whatever the handler returns. If the message itself is at
 // fault, as when it is too large, the input is a [consumer.BadMessage].
@@ -54,7 +54,7 @@ func (o *Output) send(ctx context.Context, to *outlet, msg *superstream.Message)
 	case to.next&MaxOutputs == MaxOutputs:
 		return o.fail(errs.Errorf(producer.ErrInvalidMessage, "one input has over %d outputs for %q: send fewer", MaxOutputs, to.Name))
 	}
-	if err := to.send(ctx, o.stage.epoch, msg); err != nil {
+	if err := to.send(ctx, msg); err != nil {
 		return o.fail(fmt.Errorf("destination %q: %w", to.Name, err))
 	}
 	return nil

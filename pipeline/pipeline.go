@@ -16,6 +16,8 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/cut"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -48,6 +50,7 @@ type run struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	targets []*target
+	history cut.History // of the source
 
 	stages atomic.Pointer[map[string]*stage] // by source partition; replaced under mu
 	mu     sync.Mutex
@@ -89,7 +92,11 @@ func (p *Pipeline) Run(ctx context.Context, handle Handler) error {
 		}
 		return err
 	}
-	err := p.consumer.Run(r.ctx, func(ctx context.Context, d *superstream.Delivery) error {
+	watched := access.WithEpochs(r.ctx, func(partition string, offset int64, epoch uint64) {
+		s := r.stage(partition)
+		s.epochs = append(s.epochs, input{offset: offset, epoch: epoch})
+	})
+	err := p.consumer.Run(watched, func(ctx context.Context, d *superstream.Delivery) error {
 		return r.stage(d.Partition).handle(ctx, d, handle)
 	})
 	for _, s := range *r.stages.Load() {

@@ -94,7 +94,7 @@ func TestNoneOneOrManyOutputsForSeveralDestinations(t *testing.T) {
 		used[d.Partition] = true
 	}
 	for n := range 300 {
-		if times[n] != n%3 || len(used) != 5 {
+		if times[n] != n%3 || len(used) != 3 {
 			t.Fatalf("message %d is stored %d times, and %d partitions are used", n, times[n], len(used))
 		}
 	}
@@ -163,15 +163,14 @@ func TestStreamsThatGrowBetweenACrashAndItsReplay(t *testing.T) {
 	}
 }
 
-func TestAnAccountThatCanOnlyWriteToTheDestination(t *testing.T) {
+func TestAnAccountThatCannotReadTheDestinationIsRefused(t *testing.T) {
 	e := filled(streamtest.Shared(t), 500)
 	user, err := e.Broker.AddUser(e.Ctx, brokertest.Permissions{Write: ".*"})
 	e.Must(err)
 	cfg := toEnd()
 	cfg.ToCluster = e.With(superstream.Config{URLs: []string{user.URL}}).Cluster
-	crash(e, cfg, rekey)
-	e.Must(run(e, cfg, rekey))
-	e.Stored("out").Exactly(t, 0, 500)
+	streamtest.Fails(t, run(e, cfg, rekey), superstream.ErrAccessRefused, "must read its destination", "read permission")
+	e.Stored("out").Exactly(t, 0, 0)
 }
 
 func TestTheFailurePolicy(t *testing.T) {

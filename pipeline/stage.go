@@ -17,7 +17,6 @@ import (
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/superstream"
-	"github.com/warren/warren/topology"
 )
 
 // frozenAfter is less than a member waits before it takes a partition from a silent owner.
@@ -34,7 +33,10 @@ type stage struct {
 	outlets   []*outlet // one for each target
 
 	// The handler's own.
-	epoch    int64
+	pass     int64     // the group's epoch note
+	began    int64     // the first input's offset
+	input    input     // the one being handled
+	epochs   []input   // where the leaders' epochs begin that are yet to be handled
 	stored   time.Time // of the latest input
 	lastSeen time.Time // when that changed
 	cut      []byte    // the latest that a message has carried
@@ -52,7 +54,7 @@ func newStage(r *run, partition string) *stage {
 	s := &stage{run: r, partition: partition}
 	s.out.stage = s
 	for _, t := range r.targets {
-		s.outlets = append(s.outlets, &outlet{target: t, horizon: s.horizon})
+		s.outlets = append(s.outlets, &outlet{target: t, stage: s})
 	}
 	return s
 }
@@ -109,11 +111,16 @@ func (s *stage) excuse(ctx context.Context, err error) error {
 
 // meet does what must come before an input's outputs.
 func (s *stage) meet(ctx context.Context, d *superstream.Delivery) error {
-	if s.epoch == 0 {
-		if err := s.findEpoch(ctx, d); err != nil {
+	if s.pass == 0 {
+		s.began = d.Offset
+		if err := s.findPass(ctx, d); err != nil {
 			return err
 		}
 	}
+	for len(s.epochs) > 0 && s.epochs[0].offset <= d.Offset {
+		s.input.epoch, s.epochs = s.epochs[0].epoch, s.epochs[1:]
+	}
+	s.input.offset, s.input.millis = d.Offset, d.Timestamp.UnixMilli()
 	// A key that has moved in the source came through another stage until now.
 	moved := false
 	for len(s.afterCut) > 0 && s.afterCut[0] <= d.Offset {
@@ -131,26 +138,20 @@ func (s *stage) meet(ctx context.Context, d *superstream.Delivery) error {
 	return nil
 }
 
-// findEpoch reads the number that tells this partition, and this pass of the group over it,
+// findPass reads the number that tells this partition, and this pass of the group over it,
 // from any other. It goes with the partition, and a reset changes it. The first is made from
 // the first input, so that two owners who race to store it agree.
-func (s *stage) findEpoch(ctx context.Context, d *superstream.Delivery) error {
+func (s *stage) findPass(ctx context.Context, d *superstream.Delivery) error {
 	h := fnv.New64a()
 	fmt.Fprintf(h, "%q %q %d %d ", s.from.Group, s.partition, d.Offset, d.Timestamp.UnixMilli())
 	h.Write(d.Raw)
 	return access.Pool(s.cluster).AtLeader(ctx, s.partition, conn.Tracking, func(l *conn.Lease) error {
-		epoch, err := note.Once(l, note.Epoch(s.from.Group), note.Kept|int64(h.Sum64()>>2))
+		pass, err := note.Default(l, note.Epoch(s.from.Group), note.Kept|int64(h.Sum64()>>2))
 		if err == nil {
-			s.epoch = epoch
+			s.pass = pass
 		}
 		return err
 	})
-}
-
-// horizon is the highest sequence that the inputs so far can have.
-func (s *stage) horizon(ctx context.Context) (uint64, error) {
-	span, err := topology.Offsets(ctx, s.cluster, s.partition)
-	return firstSequence(span.Last+1) - 1, err
 }
 
 func (s *stage) flush(ctx context.Context) error {

@@ -26,7 +26,7 @@ func (k *link) Confirm(ids wire.IDs) {
 			answered |= l.bit(r, ids.At(i))
 		}
 		r.unanswered &^= answered
-		guess = at + 1
+		guess, l.confirmed = at+1, max(l.confirmed, ids.At(i-1))
 	}
 	l.advance()
 }

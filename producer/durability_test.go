@@ -33,7 +33,16 @@ func TestAPredecessorsLateFramesHideNothing(t *testing.T) {
 	if got := e.Stored("s").Numbers(); len(got) != 20 {
 		t.Fatalf("all 20 were confirmed, and the stream has %v", got)
 	}
-	streamtest.Fails(t, e.Producer(cfg).Send(e.Ctx, message{Sequence: 1}), producer.ErrSequence, "another name")
+}
+
+func TestSmallSequencesAreRefusedUnderANameThatWasNumberedFromTheClock(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		e.Declare("s", 0)
+		cfg := producer.Config{Stream: "s", Name: "n"}
+		former := e.Producer(cfg)
+		e.Must(errors.Join(former.Send(e.Ctx, message{Sequence: 1<<60 + 5}), former.Close(e.Ctx)))
+		streamtest.Fails(e.T, e.Producer(cfg).Send(e.Ctx, message{Sequence: 1}), producer.ErrSequence, "another name")
+	})
 }
 
 func TestWhatADeletedStreamHadIsNotSkipped(t *testing.T) {

@@ -2,9 +2,7 @@ package producer
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/warren/warren/internal/conn"
@@ -38,23 +36,44 @@ func (p *Producer) advance(ctx context.Context, sequence uint64) error {
 	})
 }
 
+// advanceSoon is advance for a sender that cannot wait, and will try again.
+func (p *Producer) advanceSoon(sequence uint64) error {
+	if p.ctx.Err() != nil {
+		return context.Cause(p.ctx)
+	}
+	if !p.advancing.Swap(true) {
+		p.pool.Go(func() {
+			defer p.advancing.Store(false)
+			if err := p.advance(p.ctx, sequence); err != nil {
+				p.stop(err)
+			}
+		})
+	}
+	return errs.Errorf(ErrBufferFull, "the producer is not ready for sequence %d yet: try again", sequence)
+}
+
 func (p *Producer) enterEra(ctx context.Context, sequence uint64) error {
+	if p.contested {
+		if err := p.awaitName(ctx); err != nil {
+			return err
+		}
+		p.contested = false
+	}
 	r := p.layout.Load().routing
 	if sequence <= r.until {
 		return nil
 	}
-	var eras []era
-	err := p.pool.AtLeader(ctx, r.names[0], p.noteRole(), func(l *conn.Lease) (err error) {
-		eras, err = p.settleEras(l, &r)
-		return err
-	})
-	if errors.Is(err, superstream.ErrAccessRefused) {
-		eras, err = []era{{count: len(r.names)}}, nil
+	if r.plain {
+		r.until = anySequence
+		p.install(r)
+		return nil
 	}
+	eras, err := p.findEras(ctx)
 	if err != nil {
 		return fmt.Errorf("look up how %q has routed its sequences: %w", p.cfg.Name, err)
 	}
 	var current era
+	r = p.layout.Load().routing
 	r.until = anySequence
 	for _, e := range eras {
 		if e.after < sequence {
@@ -63,23 +82,55 @@ func (p *Producer) enterEra(ctx context.Context, sequence uint64) error {
 			r.until = min(r.until, e.after)
 		}
 	}
-	// A predecessor may have died in the middle of its switch, however long after the growth.
-	if current.count == r.count && current.after == 0 {
+	switch r.count = current.count; {
+	case !p.grown(&r) || r.count <= p.firstCount && p.outlet == nil:
+		r.herald, p.owesCut = nil, false
 		p.install(r)
 		return nil
+	case current.after == 0 && p.outlet == nil: // An outlet's peers route a backlog by the old count, however long after the growth.
+		return p.switchTo(ctx, r, firstEra)
+	default: // A predecessor may have died in the middle of its switch, however long after the growth.
+		return p.switchTo(ctx, r, earlierEras)
 	}
-	r.count = current.count
-	return p.switchTo(ctx, r)
+}
+
+// findEras gives eras that end with one for the partitions that the stream has once it is
+// stored. Whoever has seen more partitions has then seen that era too.
+func (p *Producer) findEras(ctx context.Context) (eras []era, err error) {
+	for {
+		r := p.layout.Load().routing
+		err := p.pool.AtLeader(ctx, r.names[0], p.noteRole(), func(l *conn.Lease) (err error) {
+			if err = p.recognise(l); err == nil {
+				eras, err = p.settleEras(l, &r)
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		names, err := p.partitions(ctx)
+		switch {
+		case err != nil:
+			return nil, err
+		case extends(names, r.names):
+			if err := p.addLanes(ctx, names); err != nil {
+				return nil, err
+			}
+		case eras == nil || p.outlet != nil && !slices.Equal(names, r.names):
+			return nil, p.remade()
+		default:
+			return eras, nil
+		}
+	}
 }
 
 // settleEras reads the name's eras, and stores one for the partitions that there are now.
-// The first starts at the first sequence.
+// The first starts at the first sequence. It gives none if the next has more partitions.
 func (p *Producer) settleEras(l *conn.Lease, r *routing) (eras []era, err error) {
 	count := len(r.names)
 	if p.firstCount, err = note.KeepFirstCount(l, count); err != nil {
 		return nil, err
 	}
-	first := min(p.firstCount, count)
 	names := make([]string, count)
 	for i := range names {
 		names[i] = p.eraName(i + 1)
@@ -90,26 +141,41 @@ func (p *Producer) settleEras(l *conn.Lease, r *routing) (eras []era, err error)
 	}
 	for i, s := range stored {
 		if s.Found {
-			eras = append(eras, era{i + 1, uint64(s.Offset & math.MaxInt64)})
+			eras = append(eras, era{i + 1, note.Narrow(s.Offset)})
 		}
 	}
 	// A pipeline's names store their first era too, since their horizon does not show that
 	// they have sent nothing yet.
-	var after uint64
-	if len(eras) > 0 && eras[0].after > 0 || len(eras) == 0 && p.outlet == nil {
-		eras = slices.Insert(eras, 0, era{count: first})
-	}
-	if len(eras) > 0 {
-		last := eras[len(eras)-1]
-		if last.count == count {
-			return eras, l.AwaitCommit(l.Context())
-		}
-		if after, err = p.endOf(l.Context(), last, r); err != nil {
+	if len(eras) == 0 && p.outlet != nil {
+		after, err := note.Once(l, p.eraName(count), note.Wide(0))
+		if err != nil {
 			return nil, err
 		}
+		if note.Narrow(after) > 0 { // Another owner has stored an earlier one meanwhile.
+			return p.settleEras(l, r)
+		}
+		eras = []era{{count: count}}
 	}
-	value, err := note.Once(l, p.eraName(count), int64(after)|math.MinInt64)
-	return append(eras, era{count, uint64(value & math.MaxInt64)}), err
+	if len(eras) == 0 || eras[0].after > 0 {
+		eras = slices.Insert(eras, 0, era{count: min(p.firstCount, count)})
+	}
+	for last := eras[len(eras)-1]; last.count < count; last = eras[len(eras)-1] {
+		// Owners who have seen different counts agree on the next, and then on where it begins.
+		next, err := note.Once(l, note.Name("next", p.eraName(last.count)), note.Wide(uint64(count)))
+		if err != nil || note.Narrow(next) > uint64(count) {
+			return nil, err
+		}
+		end, err := p.endOf(l.Context(), last, r)
+		if err != nil {
+			return nil, err
+		}
+		after, err := note.Once(l, p.eraName(int(note.Narrow(next))), note.Wide(end))
+		if err != nil {
+			return nil, err
+		}
+		eras = append(eras, era{int(note.Narrow(next)), note.Narrow(after)})
+	}
+	return eras, l.AwaitCommit(l.Context())
 }
 
 // endOf gives the highest sequence that may have been sent in an era.
@@ -119,12 +185,34 @@ func (p *Producer) endOf(ctx context.Context, e era, r *routing) (end uint64, er
 	}
 	for _, l := range r.lanes {
 		l.mu.Lock()
-		resumed, sent := l.resumed, l.lastID
+		claimed, sent := max(l.claimed, l.resumed), l.lastID
 		l.mu.Unlock()
-		if resumed > 0 && slices.Index(r.lanes, l) >= e.count {
+		if claimed > 0 && slices.Index(r.lanes, l) >= e.count {
 			return e.after, err // A producer that stores no eras has used the added partitions already.
 		}
-		end = max(end, resumed, sent)
+		end = max(end, claimed, sent)
 	}
 	return max(end, e.after), err
+}
+
+// recognise fails if the first partition, which the lease is on, is not the one whose notes
+// the producer has routed by. A successor would route by the new one's, and so differently.
+func (p *Producer) recognise(l *conn.Lease) error {
+	identity, err := note.IdentityAt(l)
+	if err == nil && !p.identity.CompareAndSwap(0, identity) && p.identity.Load() != identity {
+		return p.remade()
+	}
+	return err
+}
+
+// checkIdentity is recognise for a lane whose partition has nothing under the name.
+func (p *Producer) checkIdentity(ctx context.Context) error {
+	if p.identity.Load() == 0 {
+		return nil
+	}
+	return p.pool.AtLeader(ctx, p.layout.Load().names[0], p.noteRole(), p.recognise)
+}
+
+func (p *Producer) remade() error {
+	return errs.Final(errs.Errorf(superstream.ErrNotFound, "stream %q was deleted and created again, so its sequences must be routed anew: start again", p.cfg.Stream))
 }

@@ -23,9 +23,15 @@ func (k *link) Fill(dst []byte, window, size int) ([]byte, conn.Filled) {
 		now = int64(time.Since(l.p.started))
 	}
 	filled, limit := conn.Filled{Filtered: l.filtered}, len(dst)+size
+	misnamed, atEdge := k.misnamed(), false
 	for l.sent < l.ready {
 		next := l.nextToSend()
 		if filled.Entries+next.entries > window || filled.Entries > 0 && len(dst)+next.frameBytes > limit {
+			break
+		}
+		if atEdge = misnamed || k.holeEnd != 0 && l.at(next.end-1).lastID() > k.holeEnd; atEdge {
+			dst, next.entries = k.fillEdge(dst)
+			filled.Entries += next.entries
 			break
 		}
 		r := l.at(l.sent)
@@ -35,13 +41,13 @@ func (k *link) Fill(dst []byte, window, size int) ([]byte, conn.Filled) {
 		if l.packs {
 			dst = l.appendSubEntry(dst, next)
 		} else {
-			dst = l.appendRun(dst, r)
+			dst = l.appendRun(dst, r, r.unanswered)
 		}
 		l.sent, filled.Entries = next.end, filled.Entries+next.entries
 	}
 	l.closeRun(l.sent)
 	l.everSent = max(l.everSent, l.sent)
-	filled.More = l.sent < l.ready
+	filled.More = l.sent < l.ready && !atEdge
 	return dst, filled
 }
 
@@ -72,16 +78,16 @@ func (l *lane) nextToSend() parcel {
 	return parcel{e, 1, idSize + wire.SubEntryHeaderSize + e.bytes}
 }
 
-// appendRun writes those of a record's plain entries that have no answer.
-func (l *lane) appendRun(dst []byte, r *record) []byte {
-	if r.filtered == l.filtered && bits.OnesCount64(r.unanswered) == int(r.count) {
+// appendRun writes those of a record's plain entries whose bits are set.
+func (l *lane) appendRun(dst []byte, r *record, wanted uint64) []byte {
+	if r.filtered == l.filtered && bits.OnesCount64(wanted) == int(r.count) {
 		return append(dst, r.data...)
 	}
-	for data, unanswered := r.data, r.unanswered; unanswered != 0; unanswered >>= 1 {
+	for data := r.data; wanted != 0; wanted >>= 1 {
 		entry := data[:r.entrySize(data)]
 		data = data[len(entry):]
 		switch {
-		case unanswered&1 == 0:
+		case wanted&1 == 0:
 		case r.filtered == l.filtered:
 			dst = append(dst, entry...)
 		default:

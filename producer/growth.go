@@ -7,14 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/warren/warren/internal/conn"
-	"github.com/warren/warren/internal/cut"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/retry"
-	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
@@ -27,10 +23,6 @@ const (
 	// switchLimit is how long senders are first held for a switch. One that takes longer is
 	// given up and tried again. The limit doubles, up to maxSwitch, if no partition is down.
 	switchLimit, maxSwitch = 900 * time.Millisecond, time.Minute
-	// noticedWithin is how long after a growth some producer may still route by the old count.
-	noticedWithin = 10 * time.Minute
-	// cutWidth is how many partitions are asked at once.
-	cutWidth = 32
 )
 
 var errSealed = errors.New("the producer is switching to added partitions")
@@ -38,46 +30,32 @@ var errSealed = errors.New("the producer is switching to added partitions")
 // catchUp completes the first routing. On a stream that has grown, a producer's
 // messages come after those that its predecessors routed by an earlier count.
 func (p *Producer) catchUp(ctx context.Context, r *routing) (err error) {
-	if p.horizon != nil && p.outlet == nil { // Were it frozen before its first send, a successor must know this count.
-		if err := p.keepFirstCount(ctx, r); err != nil {
-			return err
+	if p.horizon != nil || p.outlet != nil { // Its first sequence finds its era, and the cut for that.
+		r.until = 0
+		if p.outlet != nil {
+			return nil
 		}
+		return p.keepFirstCount(ctx, r) // Were it frozen before its first send, a successor must know this count.
 	}
-	p.firstCount, err = note.FirstCount(ctx, p.pool, r.names[0], p.noteRole())
-	if errors.Is(err, superstream.ErrAccessRefused) {
-		return nil
-	}
-	if p.cfg.Name != "" && (p.firstCount != r.count || p.outlet != nil) {
+	if p.cfg.Name != "" {
 		r.until = 0
 	}
-	if err != nil || !p.grown(r) {
-		return err
+	if p.firstCount, err = note.FirstCount(ctx, p.pool, r.names[0], p.noteRole()); err == nil && p.grown(r) {
+		r.herald, err = p.chooseCut(ctx, r, predecessors)
 	}
-	at := wire.OffsetSpec{Type: wire.OffsetLast}
-	if p.outlet != nil { // Its peers route a backlog by the old count, however long after the growth.
-		r.herald, err = p.takeCut(ctx, r, at)
-		return err
+	if err == nil && p.cfg.Name != "" && p.firstCount == r.count { // It has one era, so no send need wait to find that.
+		if err = p.pool.AtLeader(ctx, r.names[0], p.noteRole(), p.recognise); err == nil {
+			r.until = anySequence
+		}
 	}
-	// The newest partition's oldest message is from after the growth.
-	oldest, err := p.pool.Seek(ctx, r.names[r.count-1], wire.OffsetSpec{Type: wire.OffsetFirst})
-	if noticed := oldest.Chunk.Timestamp + noticedWithin.Milliseconds(); oldest.Found && noticed < time.Now().UnixMilli() {
-		at = wire.OffsetSpec{Type: wire.OffsetTimestamp, Value: noticed}
-	}
-	if err == nil {
-		r.herald, err = p.takeCut(ctx, r, at)
+	if errors.Is(err, superstream.ErrAccessRefused) {
+		r.herald = nil
+		return nil
 	}
 	return err
 }
 
 func (p *Producer) grown(r *routing) bool { return 0 < p.firstCount && p.firstCount < len(r.names) }
-
-// noteRole picks a connection for notes that the producer, or its pipeline, is likely to have.
-func (p *Producer) noteRole() conn.Role {
-	if p.outlet != nil {
-		return conn.Tracking
-	}
-	return conn.Publishing
-}
 
 // follow takes up partitions that are added.
 func (p *Producer) follow() {
@@ -88,7 +66,13 @@ func (p *Producer) follow() {
 			if failure == nil || p.ctx.Err() != nil {
 				break
 			}
-			p.pool.Log().Warn("cannot switch to the added partitions yet", "stream", p.cfg.Stream, "error", failure)
+			refused := errors.Is(failure, superstream.ErrAccessRefused)
+			if refused {
+				failure = fmt.Errorf("keys are not routed to this partition yet, since keeping their order takes read permission on all: %w", failure)
+			}
+			if !refused || p.unswitched.Swap(&failure) == nil {
+				p.pool.Log().Warn("cannot switch to the added partitions yet", "stream", p.cfg.Stream, "error", failure)
+			}
 			if p.down() == nil {
 				limit = min(2*limit, maxSwitch)
 			}
@@ -104,18 +88,24 @@ func (p *Producer) refresh(ctx context.Context, recut bool) error {
 		return nil
 	}
 	return p.exclusively(ctx, func(ctx context.Context) error {
-		names, err := conn.Query(ctx, p.pool, func(ctx context.Context, c *conn.Conn) ([]string, error) { return c.Partitions(ctx, p.cfg.Stream) })
+		names, err := p.partitions(ctx)
 		if err != nil {
 			return err
 		}
 		if err := p.grow(ctx, names, maxSwitch); err != nil {
 			return err
 		}
-		if r := p.layout.Load().routing; recut && p.grown(&r) {
-			return p.switchTo(ctx, r)
+		if r := p.layout.Load().routing; recut && r.until == 0 {
+			p.owesCut = true
+		} else if recut && p.grown(&r) {
+			return p.switchTo(ctx, r, allStored)
 		}
 		return nil
 	})
+}
+
+func (p *Producer) partitions(ctx context.Context) ([]string, error) {
+	return conn.Query(ctx, p.pool, func(ctx context.Context, c *conn.Conn) ([]string, error) { return c.Partitions(ctx, p.cfg.Stream) })
 }
 
 // exclusively runs a change of layout. Its context also ends when the producer does.
@@ -133,23 +123,14 @@ func (p *Producer) exclusively(ctx context.Context, change func(context.Context)
 // keys anew without anyone having asked for it, so it is only logged.
 func (p *Producer) grow(ctx context.Context, names []string, limit time.Duration) error {
 	r := p.layout.Load().routing
-	if len(names) < len(r.names) || !slices.Equal(names[:len(r.names)], r.names) {
-		p.pool.Log().Warn("partitions were removed or reordered; routing stays as it was", "stream", p.cfg.Stream)
-		return nil
-	}
-	if len(names) > len(r.names) {
-		if err := p.keepFirstCount(ctx, &r); err != nil {
+	if extends(names, r.names) {
+		if err := p.addLanes(ctx, names); err != nil {
 			return err
 		}
-		attached := p.extend(&r, names)
-		for range cap(attached) { // A named producer must know how far it got there. A lane that fails tells its messages.
-			<-attached
-		}
-		if p.cfg.Name != "" && r.until == anySequence {
-			r.until = 0
-		}
-		p.install(r)
-		p.pool.Log().Info("partitions added", "stream", p.cfg.Stream, "partitions", len(names))
+		r = p.layout.Load().routing
+	} else if !slices.Equal(names, r.names) {
+		p.pool.Log().Warn("partitions were removed or reordered; routing stays as it was", "stream", p.cfg.Stream)
+		return nil
 	}
 	// With the caller's sequences, the first that is past until makes the switch.
 	if r.count == len(names) || p.outlet != nil || p.numbering.Load() == numberedByCaller {
@@ -160,24 +141,46 @@ func (p *Producer) grow(ctx context.Context, names []string, limit time.Duration
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
+	if p.firstCount == 0 { // Without the permission, it is refused before any sender is held.
+		if err := p.keepFirstCount(ctx, &r); err != nil {
+			return err
+		}
+	}
 	r.count = len(names)
-	return p.switchTo(ctx, r)
+	return p.switchTo(ctx, r, allStored)
+}
+
+func extends(names, former []string) bool {
+	return len(names) > len(former) && slices.Equal(names[:len(former)], former)
+}
+
+// addLanes reaches the added partitions, and routes as before.
+func (p *Producer) addLanes(ctx context.Context, names []string) error {
+	r := p.layout.Load().routing
+	if err := p.keepFirstCount(ctx, &r); errs.Retryable(err) || ctx.Err() != nil {
+		return errs.Interrupted(ctx, err)
+	}
+	attached := p.extend(&r, names)
+	for range cap(attached) { // A named producer must know how far it got there. A lane that fails tells its messages.
+		<-attached
+	}
+	if p.cfg.Name != "" && r.until == anySequence {
+		r.until = 0
+	}
+	p.install(r)
+	p.pool.Log().Info("partitions added", "stream", p.cfg.Stream, "partitions", len(names))
+	return nil
 }
 
 // keepFirstCount tells later producers that the stream has grown.
 func (p *Producer) keepFirstCount(ctx context.Context, r *routing) error {
-	count := len(r.names)
-	err := p.pool.AtLeader(ctx, r.names[0], p.noteRole(), func(l *conn.Lease) (err error) {
-		count, err = note.KeepFirstCount(l, len(r.names))
+	return p.pool.AtLeader(ctx, r.names[0], p.noteRole(), func(l *conn.Lease) error {
+		count, err := note.KeepFirstCount(l, r.count)
+		if err == nil {
+			p.firstCount = count
+		}
 		return err
 	})
-	if errs.Retryable(err) || ctx.Err() != nil {
-		return errs.Interrupted(ctx, err)
-	}
-	if err == nil {
-		p.firstCount = count
-	}
-	return nil
 }
 
 // down says why a partition is recovering, if one is.
@@ -192,45 +195,20 @@ func (p *Producer) down() error {
 
 // switchTo installs r, with a cut after all that has been sent. If that fails, routing
 // stays as it was.
-func (p *Producer) switchTo(ctx context.Context, r routing) (err error) {
+func (p *Producer) switchTo(ctx context.Context, r routing, after follows) (err error) {
+	if p.owesCut {
+		after = allStored
+	}
 	t := p.layout.Load()
 	t.seal()
 	if err = p.drain(ctx); err == nil {
-		r.herald, err = p.takeCut(ctx, &r, wire.OffsetSpec{Type: wire.OffsetLast})
+		r.herald, err = p.chooseCut(ctx, &r, after)
 	}
 	if err != nil {
 		r = t.routing
+	} else {
+		p.owesCut = false
 	}
 	p.install(r)
 	return err
-}
-
-// takeCut finds where each partition is at a position: its end, or a time.
-func (p *Producer) takeCut(ctx context.Context, r *routing, at wire.OffsetSpec) (*herald, error) {
-	c := make(cut.Cut, len(r.names))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(cutWidth)
-	for i, name := range r.names {
-		group.Go(func() error {
-			b, err := p.pool.Seek(ctx, name, at)
-			switch {
-			case errors.Is(err, superstream.ErrNotFound):
-				return nil
-			case at.Type == wire.OffsetLast:
-				c[i] = b.Chunk.End()
-			case b.Found:
-				c[i] = b.Chunk.First
-			case err == nil: // It has had nothing since.
-				b, err = p.pool.Seek(ctx, name, wire.OffsetSpec{Type: wire.OffsetLast})
-				c[i] = b.Chunk.End()
-			}
-			return err
-		})
-	}
-	err := group.Wait()
-	if errors.Is(err, superstream.ErrAccessRefused) {
-		p.pool.Log().Warn("a key that moves to another partition can be handled out of order: give the producer read permission", "stream", p.cfg.Stream)
-		return nil, nil
-	}
-	return newHerald(c.Encode(p.cfg.Stream), len(r.names)), err
 }

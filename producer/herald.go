@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/amqp10"
+	"github.com/warren/warren/internal/cut"
 	"github.com/warren/warren/superstream"
 )
 
@@ -16,8 +17,9 @@ const maxTold = 1 << 16
 // herald puts a cut on a partition's messages until one that has it is stored. It does so
 // for each filter value, since a consumer with a filter gets only some of the chunks.
 type herald struct {
-	cut  []byte
-	told []atomic.Bool // by partition, for messages with no filter value
+	cut    *cut.Switch
+	stream string
+	told   []atomic.Bool // by partition, for messages with no filter value
 
 	seed     maphash.Seed
 	mu       sync.RWMutex
@@ -25,11 +27,11 @@ type herald struct {
 }
 
 // newHerald returns nil for an empty cut.
-func newHerald(cut []byte, partitions int) *herald {
-	if cut == nil {
+func newHerald(s *cut.Switch, stream string, partitions int) *herald {
+	if s.Cut.Encode(stream) == nil {
 		return nil
 	}
-	return &herald{cut: cut, told: make([]atomic.Bool, partitions), seed: maphash.MakeSeed(), filtered: map[uint64]bool{}}
+	return &herald{cut: s, stream: stream, told: make([]atomic.Bool, partitions), seed: maphash.MakeSeed(), filtered: map[uint64]bool{}}
 }
 
 // owes reports whether a message needs the cut in a partition.
@@ -63,7 +65,13 @@ func (p *Producer) announce(h *herald, indexes []int, filter string, own *supers
 	}
 	annotations := map[string]any{}
 	maps.Copy(annotations, properties.DeliveryAnnotations)
-	annotations[amqp10.CutAnnotation] = h.cut
+	var c cut.Cut
+	for _, index := range indexes {
+		c = c.Max(h.cut.For(index))
+	}
+	if encoded := c.Encode(h.stream); encoded != nil {
+		annotations[amqp10.CutAnnotation] = encoded
+	}
 	properties.DeliveryAnnotations = annotations
 	return &properties, outcome{notify: func(r Result) {
 		if r.Err == nil && !r.Duplicate {

@@ -52,12 +52,21 @@ type lane struct {
 	ready    uint64 // those before it can be sent
 	everSent uint64 // those before it have left on some link
 	filtered bool   // a message has had a filter value
-	resumed  uint64 // the broker had this id under the name at the start
+
+	claimed   uint64 // the broker had this id under the Name at the start
+	resumed   uint64 // the caller's sequences up to it are stored
+	confirmed uint64 // the highest id that the broker has confirmed
+	filledTo  uint64 // the end of the last hole that the lane has filled
 
 	// These serve compression.
 	packing           uint64 // the records before it are, or have been, with the packer
 	entries           int    // between head and ready
 	loose, looseBytes int    // the messages between ready and tail, and their data
+
+	// These belong to the goroutine that attaches.
+	reference string // the automatic name, if any
+	contact   contact
+	attached  bool // ever
 
 	link    *link
 	trouble error // why there is no link
@@ -150,10 +159,7 @@ func (l *lane) addLocked(m *outgoing, o *outcome) error {
 func (l *lane) number(sequence uint64) (stored bool, err error) {
 	switch {
 	case sequence == 0:
-		if l.p.cfg.Name != "" {
-			l.lastID = numberAfter(l.resumed)
-		}
-		l.lastID++
+		l.lastID, l.resumed = l.p.reference.lastID+1, 0
 		return false, nil
 	case sequence < clockIDs && l.resumed >= clockIDs:
 		return false, errs.Errorf(ErrSequence, "the name %q has been used in partition %q without sequences, or with ones from %d up, so sequence %d would pass for stored: use another name",

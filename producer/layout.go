@@ -52,6 +52,14 @@ func (t *layout) Turn(sequence uint64) (turn uint64, fixed bool) {
 	return sequence>>access.IndexBits + sequence%(1<<access.IndexBits), t.p.outlet != nil
 }
 
+// Keyless gives partition.Hash the place of a pipeline's output that has no key.
+func (t *layout) Keyless(sequence uint64) []int {
+	if o := t.p.outlet; o != nil && sequence > o.DealtTo {
+		return o.Keyless(t.count)
+	}
+	return nil
+}
+
 // Bound implements partition.Layout. A plain stream takes every key.
 func (t *layout) Bound(ctx context.Context, key string) ([]int, error) {
 	if t.plain {
@@ -138,7 +146,7 @@ func (p *Producer) extend(r *routing, names []string) <-chan error {
 	for _, name := range names {
 		i := slices.IndexFunc(r.all, func(l *lane) bool { return l.name == name })
 		if i < 0 {
-			i, r.all = len(r.all), append(r.all, &lane{p: p, name: name, lastID: p.reference.lastID, packs: p.cfg.SubEntrySize > 0})
+			i, r.all = len(r.all), append(r.all, &lane{p: p, name: name, reference: p.referenceName(), packs: p.cfg.SubEntrySize > 0})
 		}
 		r.lanes = append(r.lanes, r.all[i])
 	}

@@ -20,7 +20,21 @@ type link struct {
 	publisher *conn.Publisher
 	wake      func() // has Fill called soon
 	resends   uint64 // the ids up to it may have left on an earlier link
+	byName    bool   // it was made for the caller's sequences
+	// holeEnd, unless it is 0, is the highest id that it may send. edgeSent says that it has
+	// sent the first part of the record that goes beyond.
+	holeEnd  uint64
+	edgeSent bool
+	retire   func() // has the lane make another link on the same lease
 }
+
+func (k *link) declare(name string) (err error) {
+	k.publisher, err = k.lease.Publish(name, k)
+	return err
+}
+
+// misnamed reports whether the producer's messages have turned out to have no sequences.
+func (k *link) misnamed() bool { return k.byName && !k.lane.p.sendsByName() }
 
 // start runs a new lane's goroutines, for as long as the producer lives.
 func (l *lane) start(persist bool, attached chan<- error) {
@@ -68,12 +82,26 @@ func (p *Producer) rest() {
 func (l *lane) run(ctx context.Context, persist bool, attached func(error)) {
 	recovery := conn.Recovery{Pool: l.p.pool, Stream: l.name, Role: conn.Publishing, Persist: persist, Failed: l.detach}
 	first := true
-	err := recovery.Keep(ctx, func(lease *conn.Lease) error { return l.attach(lease, first) }, func(lease *conn.Lease) error {
+	var link context.Context
+	attach := func(lease *conn.Lease) (err error) {
+		link, err = l.attach(lease)
+		return err
+	}
+	err := recovery.Keep(ctx, attach, func(lease *conn.Lease) (err error) {
 		if first {
 			first = false
 			attached(nil)
 		}
-		return lease.Wait(ctx)
+		defer context.AfterFunc(ctx, func() { lease.Fail(context.Cause(ctx)) })()
+		for ; err == nil; err = attach(lease) {
+			<-link.Done()
+			l.contact.at = time.Now()
+			if cause := context.Cause(lease.Context()); cause != nil {
+				l.contact.broken = errors.Is(cause, conn.ErrRestarted)
+				return cause
+			}
+		}
+		return err
 	})
 	if first {
 		attached(err)
@@ -91,24 +119,24 @@ func (l *lane) run(ctx context.Context, persist bool, attached func(error)) {
 	}
 }
 
-func (l *lane) attach(lease *conn.Lease, first bool) (err error) {
-	// The stream may have been made again, so what is left to skip is asked anew.
-	l.mu.Lock()
-	stored, ask := l.resumed, l.p.cfg.Name != "" && l.p.outlet == nil && (first || l.resumed > l.lastID)
-	l.mu.Unlock()
-	if ask {
-		if stored, err = lease.CommittedSequence(l.p.cfg.Name); err != nil {
-			return err
-		}
+// attach makes the lane a link, and returns a context that ends when it needs another.
+func (l *lane) attach(lease *conn.Lease) (context.Context, error) {
+	l.contact.renew(lease.Home())
+	k := &link{lane: l, lease: lease, byName: l.p.sendsByName()}
+	at, err := l.resume(k)
+	if err != nil {
+		return nil, err
 	}
-	k := &link{lane: l, lease: lease}
-	if k.publisher, err = lease.Publish(l.p.reference.name, k); err != nil {
-		return err
-	}
-	k.wake = k.publisher.Wake
+	life, retire := context.WithCancel(lease.Context())
+	k.wake, k.holeEnd, k.retire = k.publisher.Wake, at.HoleEnd, retire
+	l.contact.broken = false
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.resumed, l.link, l.trouble, l.sent = stored, k, nil, l.head
+	l.link, l.trouble, l.sent, l.attached = k, nil, l.head, true
+	if k.byName { // It can also fall, since the stream may have been made again.
+		l.resumed = at.Stored
+	}
+	l.skipStored(at.Stored)
 	if l.head < l.everSent {
 		k.resends = l.at(l.everSent - 1).lastID()
 	}
@@ -116,7 +144,7 @@ func (l *lane) attach(lease *conn.Lease, first bool) (err error) {
 		l.wakePacker()
 	}
 	k.wake()
-	return nil
+	return life, nil
 }
 
 func (l *lane) detach(cause error) {

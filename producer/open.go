@@ -75,6 +75,9 @@ func (p *Producer) discover(ctx context.Context) (topology.Stream, error) {
 
 func (p *Producer) begin(ctx context.Context, stream topology.Stream) (err error) {
 	r := routing{plain: stream.Plain, count: len(stream.Partitions), until: anySequence}
+	first := stream.Partitions[0].Name
+	defer p.takeReference(ctx, first)()
+	p.contested = p.ownsName() && !p.lockName(ctx, first)
 	attached := p.extend(&r, stream.Names())
 	if !p.lazy() || p.cfg.Name != "" { // A named producer must know how far it got in each partition.
 		stop := context.AfterFunc(ctx, func() { p.stop(context.Cause(ctx)) }) // The lanes then say what they were waiting for.
@@ -90,6 +93,9 @@ func (p *Producer) begin(ctx context.Context, stream topology.Stream) (err error
 	}
 	if err != nil {
 		return err
+	}
+	if p.contested {
+		r.until = 0
 	}
 	p.install(r)
 	p.spawn(p.keepTime)

@@ -19,6 +19,7 @@ import (
 
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/cut"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/room"
@@ -55,6 +56,13 @@ type Producer struct {
 	switching  *semaphore.Weighted // is held to change the layout
 	sealing    sync.RWMutex        // keeps a message for several lanes on one side of a switch
 	firstCount int                 // of partitions, or 0 if that is not known; guarded by switching
+	owesCut    bool                // the next switch must take a new cut; guarded by switching
+	history    *cut.History
+	unswitched atomic.Pointer[error] // why the added partitions are not used, if that will not pass by itself
+	lock       nameLock
+	contested  bool         // the name was not free, and has yet to be waited for; guarded by switching
+	identity   atomic.Int64 // of the first partition, once sequences are routed by its notes
+	advancing  atomic.Bool  // a goroutine is doing what TrySend could not wait for
 
 	layout    atomic.Pointer[layout]
 	maxBlock  atomic.Int64
@@ -85,15 +93,12 @@ func New(ctx context.Context, cluster *superstream.Cluster, cfg Config) (*Produc
 	pool := access.Pool(cluster)
 	p := &Producer{
 		cfg: cfg, cluster: cluster, pool: pool, hooks: access.Hooks(cluster), started: time.Now(), hashes: hashes,
-		reference: reference{name: cfg.Name}, room: room.New(cfg.BufferBytes), switching: semaphore.NewWeighted(1),
-		outlet: access.OutletOf(ctx), horizon: access.HorizonOf(ctx),
-	}
-	if p.automatic() {
-		p.reference = borrowReference()
+		room: room.New(cfg.BufferBytes), switching: semaphore.NewWeighted(1),
+		outlet: access.OutletOf(ctx), horizon: access.HorizonOf(ctx), history: new(cut.History),
 	}
 	if o := p.outlet; o != nil { // Its name passes from owner to owner, and they may overlap.
-		p.room, o.Rest, o.Refresh = o.Room, p.rest, p.refresh
-	} else if _, taken := named.LoadOrStore(p.claim(), true); taken && cfg.Name != "" {
+		p.room, p.history, o.Rest, o.Refresh = o.Room, o.History, p.rest, p.refresh
+	} else if _, taken := named.LoadOrStore(p.nameInUse(), true); taken && cfg.Name != "" {
 		return nil, errs.Invalid("producer.Config.Name %q is in use on %q by another producer of this handle: close that one first", cfg.Name, cfg.Stream)
 	}
 	p.ctx, p.stop = context.WithCancelCause(pool.Context())
@@ -110,8 +115,6 @@ func New(ctx context.Context, cluster *superstream.Cluster, cfg Config) (*Produc
 
 // lazy is not for an outlet, which attaches late anyway.
 func (p *Producer) lazy() bool { return p.cfg.Lazy && p.outlet == nil }
-
-func (p *Producer) automatic() bool { return p.cfg.Name == "" && !p.cfg.NoDeduplication }
 
 // spawn runs f on a goroutine that both Close and the cluster's Close wait for.
 func (p *Producer) spawn(f func()) bool {
@@ -218,16 +221,7 @@ func (p *Producer) shutdown(cause error) {
 	p.stop(cause)
 	p.goroutines.Wait()
 	p.retire.Do(func() {
-		named.Delete(p.claim())
-		if !p.automatic() {
-			return
-		}
-		used := p.reference
-		for _, l := range p.layout.Load().all {
-			l.mu.Lock()
-			used.lastID = max(used.lastID, l.lastID)
-			l.mu.Unlock()
-		}
-		returnReference(used)
+		named.Delete(p.nameInUse())
+		p.returnReference()
 	})
 }

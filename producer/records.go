@@ -44,6 +44,14 @@ func (r *record) lastID() uint64 { return r.id + uint64(r.count) - 1 }
 
 func (r *record) holds(id uint64) bool { return id-r.id < uint64(r.count) }
 
+// upTo has the bits of r's plain entries up to an id.
+func (r *record) upTo(id uint64) uint64 {
+	if id < r.id {
+		return 0
+	}
+	return 1<<(id-r.id+1) - 1
+}
+
 // The sizes of a plain entry's fields.
 const (
 	idSize           = 8

@@ -1,63 +1,143 @@
 package producer
 
 import (
-	"crypto/rand"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/note"
 )
 
-// reference is the name under which the broker deduplicates a producer's
-// resends, with the highest id that any of its holders has used.
+// A partition remembers only the 255 names that wrote last, so each new name may cost an
+// idle producer its deduplication. Automatic names are therefore handed on: at once to the
+// process's next producer of the stream, and through the stream's first partition to other
+// processes, when the cluster handle closes. Each holder numbers on from the one before.
+
+const (
+	// A reference that is handed on through the stream is one number: its own, and how many
+	// rounds of ids it has used.
+	numberBits, roundBits = 48, 15
+	idsInRound            = 1 << 40
+	// maxSpare bounds the references that a process keeps.
+	maxSpare = 1024
+	// inheritTime is how long a new producer looks for a reference in its stream.
+	inheritTime = time.Second
+)
+
+// reference is the automatic name under which the broker deduplicates a producer's resends.
 type reference struct {
-	name   string
-	lastID uint64
+	number    uint64
+	lastID    uint64 // the highest that any of its holders has used
+	inherited bool   // another process has held it
+	stream    string
 }
 
-// A stream remembers only 255 names, so a process lends those of its closed
-// producers to its new ones. Each holder numbers on from the one before it,
-// which needs no permission to ask the broker.
+func newReference(stream string) reference {
+	return reference{number: rand.Uint64N(1 << numberBits), stream: stream}
+}
+
+func (r reference) name() string { return fmt.Sprintf("warren-%012x", r.number) }
+
+// referenceName is empty for a producer that needs no automatic name.
+func (p *Producer) referenceName() string {
+	if p.reference.stream == "" {
+		return ""
+	}
+	return p.reference.name()
+}
+
 var spare struct {
 	sync.Mutex
 	references []reference
 }
 
-func borrowReference() reference {
+func takeSpare(stream string) (r reference, ok bool) {
 	spare.Lock()
 	defer spare.Unlock()
-	if n := len(spare.references); n > 0 {
-		r := spare.references[n-1]
-		spare.references = spare.references[:n-1]
-		return r
+	i := slices.IndexFunc(spare.references, func(r reference) bool { return r.stream == stream })
+	if i < 0 {
+		return r, false
 	}
-	return reference{name: "warren-" + rand.Text()}
+	r = spare.references[i]
+	spare.references = slices.Delete(spare.references, i, i+1)
+	return r, true
 }
 
-func returnReference(r reference) {
+func putSpare(r reference) {
 	spare.Lock()
 	defer spare.Unlock()
-	spare.references = append(spare.references, r)
+	spare.references = append(spare.references[max(len(spare.references)-maxSpare+1, 0):], r)
 }
 
-// clockIDs is below any id that numberAfter gives, and above any that is counted from 1.
-const clockIDs = 1 << 60
-
-// numberAfter is where a producer with a Name and no sequences starts its ids. A
-// predecessor that has died may still have frames on their way, which would make
-// the broker drop new messages with ids at or below theirs. The clock runs ahead
-// of any producer, and the margin covers a predecessor whose clock was fast.
-func numberAfter(stored uint64) uint64 {
-	const margin = 1 << 40
-	return max(stored+margin, uint64(time.Now().UnixNano()), clockIDs)
+// takeReference gives the producer a spare reference, or else a new one. Its caller calls
+// done when the lanes have attached, so that they find the connection open.
+func (p *Producer) takeReference(ctx context.Context, first string) (done func()) {
+	done = func() {}
+	if p.cfg.NoDeduplication || p.horizon != nil || p.outlet != nil {
+		return done
+	}
+	p.pool.BeforeClose("references of "+p.cfg.Stream, bequest(p.pool, p.cfg.Stream, first))
+	var found bool
+	if p.reference, found = takeSpare(p.cfg.Stream); found {
+		return done
+	}
+	p.reference = newReference(p.cfg.Stream)
+	ctx, cancel := context.WithTimeout(ctx, inheritTime)
+	defer cancel()
+	recovery := conn.Recovery{Pool: p.pool, Stream: first, Role: conn.Publishing}
+	lease, err := recovery.Attach(ctx, func(l *conn.Lease) error {
+		if l.Serving() != nil { // The lanes find out whether that matters.
+			return nil
+		}
+		if packed, ok, _ := note.TakeSpare(l); ok {
+			p.reference.number, p.reference.lastID = packed>>roundBits, packed%(1<<roundBits)*idsInRound
+			p.reference.inherited = true
+		}
+		return nil
+	})
+	if err != nil {
+		return done
+	}
+	return lease.Release
 }
 
-// named holds the claims of the open producers.
-var named sync.Map
-
-type claim struct {
-	pool         *conn.Pool
-	stream, name string
+// returnReference makes the reference spare, once the producer has stopped.
+func (p *Producer) returnReference() {
+	used := p.reference
+	if p.numbering.Load() == numberedByProducer {
+		for _, l := range p.layout.Load().all {
+			l.mu.Lock()
+			used.lastID = max(used.lastID, l.lastID)
+			l.mu.Unlock()
+		}
+	}
+	if used.stream != "" && used.lastID > 0 {
+		putSpare(used)
+	}
 }
 
-func (p *Producer) claim() claim { return claim{p.pool, p.cfg.Stream, p.cfg.Name} }
+// bequest returns a function that leaves a stream the process's spare references for it. An
+// account that may not read cannot do that, and keeps them.
+func bequest(pool *conn.Pool, stream, first string) func(context.Context) {
+	return func(ctx context.Context) {
+		r, found := takeSpare(stream)
+		if !found {
+			return
+		}
+		_ = pool.AtLeader(ctx, first, conn.Tracking, func(l *conn.Lease) (err error) { // The next process makes a new one.
+			for ; found && err == nil; r, found = takeSpare(stream) { // One that may have been put is never used again.
+				if rounds := r.lastID/idsInRound + 1; rounds < 1<<roundBits {
+					err = note.PutSpare(l, r.number<<roundBits|rounds)
+				}
+			}
+			return err
+		})
+		if found {
+			putSpare(r)
+		}
+	}
+}

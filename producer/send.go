@@ -147,8 +147,10 @@ func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outco
 		err := p.check(msg)
 		switch {
 		case err != nil:
-		case msg.Sequence > t.until:
+		case msg.Sequence > t.until && how.wait:
 			err = p.advance(ctx, msg.Sequence)
+		case msg.Sequence > t.until:
+			err = p.advanceSoon(msg.Sequence)
 		default:
 			if err = p.place(ctx, t, msg, o, how); err != errSealed { //nolint:errorlint // It is never wrapped.
 				return err
@@ -168,7 +170,7 @@ func (p *Producer) place(ctx context.Context, t *layout, msg *superstream.Messag
 		return err
 	}
 	properties := msg.Properties
-	if h := t.herald; h != nil && (msg.Keyed() || !p.hashes) && slices.ContainsFunc(indexes, func(i int) bool { return h.owes(i, msg.FilterValue) }) {
+	if h := t.herald; h != nil && (msg.Keyed() || !p.hashes || p.outlet != nil) && slices.ContainsFunc(indexes, func(i int) bool { return h.owes(i, msg.FilterValue) }) {
 		properties, o = p.announce(h, slices.Clone(indexes), msg.FilterValue, properties, o)
 	}
 	m := outgoing{layout: t}
@@ -223,8 +225,14 @@ func (p *Producer) check(msg *superstream.Message) error {
 	default:
 		numbering = numberedByCaller
 	}
-	if p.numbering.Load() != numbering && !p.numbering.CompareAndSwap(0, numbering) && p.numbering.Load() != numbering {
+	if p.numbering.Load() == numbering {
+		return nil
+	}
+	if !p.numbering.CompareAndSwap(0, numbering) && p.numbering.Load() != numbering {
 		return errs.Errorf(ErrSequence, "some messages have a Sequence and some do not: give one to all or to none")
+	}
+	if numbering == numberedByProducer && p.ownsName() {
+		p.lock.withdraw()
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/superstream"
@@ -19,7 +20,8 @@ type PartitionStatus struct {
 	// the producer's Name when it started.
 	Sequence uint64
 	// Connected is false while the partition is recovering or has failed, and
-	// Err then says why.
+	// Err then says why. A partition that was added is connected and has an Err
+	// while the producer lacks the permission to move keys to it.
 	Connected bool
 	Err       error
 }
@@ -27,7 +29,8 @@ type PartitionStatus struct {
 // Status describes each partition, in the broker's order. It is empty until a lazy
 // producer has found its stream.
 func (p *Producer) Status() []PartitionStatus {
-	lanes := p.layout.Load().all
+	t := p.layout.Load()
+	lanes := t.all
 	status := make([]PartitionStatus, len(lanes))
 	for i, l := range lanes {
 		l.mu.Lock()
@@ -37,6 +40,8 @@ func (p *Producer) Status() []PartitionStatus {
 		}
 		if l.err != nil {
 			status[i].Err = l.err
+		} else if why := p.unswitched.Load(); why != nil && l.trouble == nil && !slices.Contains(t.lanes[:t.count], l) {
+			status[i].Err = *why
 		}
 		l.mu.Unlock()
 	}

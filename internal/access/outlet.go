@@ -3,6 +3,7 @@ package access
 import (
 	"context"
 
+	"github.com/warren/warren/internal/cut"
 	"github.com/warren/warren/internal/room"
 )
 
@@ -16,6 +17,14 @@ type Outlet struct {
 	// Room is the buffer that they share, and Peers how many of them use it at once.
 	Room  *room.Room
 	Peers int
+	// History is what they have read of the stream's growth.
+	History *cut.History
+	// Keyless routes the outputs that have no key. Those up to the sequence DealtTo are dealt
+	// out in turn.
+	Keyless func(partitions int) []int
+	DealtTo uint64
+	// Moves counts the times that keys may have come to the outlet from its peers.
+	Moves func(context.Context) (int, error)
 	// Horizon is as for [WithHorizon].
 	Horizon Horizon
 
@@ -35,6 +44,7 @@ type Horizon func(context.Context) (uint64, error)
 type (
 	outletKey  struct{}
 	horizonKey struct{}
+	epochsKey  struct{}
 )
 
 // WithHorizon returns a context for producer.New, for a name whose former holder may still
@@ -61,4 +71,19 @@ func WithOutlet(ctx context.Context, o *Outlet) context.Context {
 func OutletOf(ctx context.Context) *Outlet {
 	o, _ := ctx.Value(outletKey{}).(*Outlet)
 	return o
+}
+
+// Epochs is told where each leader's epoch begins in what a consumer reads of a partition. It
+// is called on the handler's goroutine, before Match sees the messages.
+type Epochs func(partition string, offset int64, epoch uint64)
+
+// WithEpochs returns a context for a consumer's run.
+func WithEpochs(ctx context.Context, e Epochs) context.Context {
+	return context.WithValue(ctx, epochsKey{}, e)
+}
+
+// EpochsOf returns nil for the context of an ordinary run.
+func EpochsOf(ctx context.Context) Epochs {
+	e, _ := ctx.Value(epochsKey{}).(Epochs)
+	return e
 }

@@ -22,6 +22,9 @@ const consumerShare = 64
 // over, since the broker serves each connection from one process.
 const readerSlots = 4
 
+// ErrRestarted is why a lease ends when the broker says that its stream has stopped.
+var ErrRestarted = errors.New("was restarted, moved or deleted")
+
 // Lease is the use of a connection for one stream. It ends when it is
 // released, when the connection does, or when the stream leaves that node.
 type Lease struct {

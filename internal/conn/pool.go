@@ -19,6 +19,8 @@ import (
 // hope of reaching one node. With 5 nodes picked at random, all miss once in 7,500.
 const balancerTries = 40
 
+const farewellTime = 500 * time.Millisecond
+
 // Pool holds all of a cluster handle's connections and goroutines.
 type Pool struct {
 	cfg    Config
@@ -37,6 +39,7 @@ type Pool struct {
 	looking bool     // a goroutine is working through batches
 
 	redialling map[string]bool // the addresses that hurry is dialling
+	farewells  map[string]func(context.Context)
 }
 
 // target is a kind of connection to one place.
@@ -56,7 +59,10 @@ type dial struct {
 // Connect returns a pool that has logged in through one of the seeds, unless it is lazy.
 func Connect(ctx context.Context, cfg Config) (*Pool, error) {
 	cfg.epoch = time.Now()
-	p := &Pool{cfg: cfg, conns: map[target][]*Conn{}, dials: map[target]*dial{}, redialling: map[string]bool{}}
+	p := &Pool{
+		cfg: cfg, conns: map[target][]*Conn{}, dials: map[target]*dial{}, redialling: map[string]bool{},
+		farewells: map[string]func(context.Context){},
+	}
 	p.tokens = tokenCache{lock: semaphore.NewWeighted(1), backoff: retry.Backoff{First: minRenewal, Max: maxRenewal}}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	for _, seed := range cfg.Seeds {
@@ -96,8 +102,27 @@ func (p *Pool) goLocked(f func()) bool {
 	return true
 }
 
+// BeforeClose has Close call f while the connections still work, for at most farewellTime.
+// Of the functions that are given one key, it calls the last.
+func (p *Pool) BeforeClose(key string, f func(context.Context)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.farewells[key] = f
+}
+
 // Close ends every connection and goroutine, and waits for them.
 func (p *Pool) Close() {
+	ctx, cancel := context.WithTimeout(p.ctx, farewellTime)
+	defer cancel()
+	var farewells sync.WaitGroup
+	p.mu.Lock()
+	for _, f := range p.farewells {
+		farewells.Go(func() { f(ctx) })
+	}
+	clear(p.farewells)
+	p.mu.Unlock()
+	farewells.Wait()
+
 	p.mu.Lock()
 	p.cancel(errPoolClosed)
 	for _, conns := range p.conns {

@@ -57,11 +57,12 @@ type Publisher struct {
 	pace     pace
 }
 
-// Publish declares a publisher on the lease's stream. An empty reference
-// turns the broker's deduplication off.
+// Publish declares a publisher on the lease's stream, and then deletes the one that the
+// lease had. An empty reference turns the broker's deduplication off.
 func (l *Lease) Publish(reference string, source Source) (*Publisher, error) {
 	c, pub := l.Conn, &Publisher{lease: l, source: source}
 	c.mu.Lock()
+	former := l.publisher
 	id, ok := c.publishers.take(pub)
 	if ok {
 		pub.id, l.publisher = id, pub
@@ -69,6 +70,9 @@ func (l *Lease) Publish(reference string, source Source) (*Publisher, error) {
 	c.mu.Unlock()
 	if !ok {
 		return nil, c.outOfIDs()
+	}
+	if former != nil {
+		defer former.close()
 	}
 	_, err := c.call(l.ctx, op{"publish to", l.stream, "write"}, wire.Request(wire.DeclarePublisher).Uint8(id).Text(reference).Text(l.stream))
 	if HasCode(err, wire.PreconditionFailed) {

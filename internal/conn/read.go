@@ -121,7 +121,7 @@ func (c *Conn) readChunk(in *bufio.Reader, version uint16, size int) error {
 	if err != nil {
 		return err
 	}
-	sub := c.subscription(head[0])
+	sub, trailerSize := c.subscription(head[0]), rest-chunk.Size
 	_, _ = in.Discard(len(head)) // Just peeked.
 
 	if sub != nil && sub.sink.Want != nil && sub.sink.Want(chunk) {
@@ -137,7 +137,17 @@ func (c *Conn) readChunk(in *bufio.Reader, version uint16, size int) error {
 		sub.sink.Chunk(chunk, buf)
 		rest -= chunk.Size
 	}
-	_, err = in.Discard(rest)
+	if sub == nil || sub.sink.Trailer == nil {
+		_, err = in.Discard(rest)
+		return err
+	}
+	if _, err = in.Discard(rest - trailerSize); err != nil {
+		return err
+	}
+	trailer, err := readInto(in, nil, trailerSize, readBuffer)
+	if err == nil {
+		sub.sink.Trailer(chunk, trailer)
+	}
 	return err
 }
 
@@ -161,7 +171,7 @@ func (c *Conn) dispatch(key wire.Key, r wire.Reader) error {
 		}
 	case wire.MetadataUpdate:
 		if _, stream := r.Code(), r.Text(); r.Err() == nil {
-			c.evict(stream, errs.Errorf(errs.ErrUnavailable, "stream %q was restarted, moved or deleted", stream))
+			c.evict(stream, errs.Errorf(errs.ErrUnavailable, "stream %q %w", stream, ErrRestarted))
 		}
 	case wire.Tune:
 		select {

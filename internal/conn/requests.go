@@ -66,8 +66,8 @@ func (c *Conn) Stats(ctx context.Context, stream string) (wire.Stats, error) {
 	return ask(ctx, c, op{"read from", stream, "read"}, wire.Request(wire.StreamStats).Text(stream), (*wire.Reader).Stats)
 }
 
-// sequence gives the highest id stored under a publisher's name, or 0.
-func (c *Conn) sequence(ctx context.Context, reference, stream string) (uint64, error) {
+// Sequence gives the id up to which the leader drops what is sent under a publisher's name, or 0.
+func (c *Conn) Sequence(ctx context.Context, reference, stream string) (uint64, error) {
 	return ask(ctx, c, op{"look up a named producer's sequence in", stream, "read"},
 		wire.Request(wire.QuerySequence).Text(reference).Text(stream), (*wire.Reader).Uint64)
 }

@@ -15,6 +15,8 @@ type Sink struct {
 	// Want sees each chunk's header, and says whether Chunk is to get its entries.
 	Want  func(wire.Chunk) bool
 	Chunk func(wire.Chunk, *bufpool.Buffer)
+	// Trailer, if set, gets what follows the entries of each chunk, wanted or not.
+	Trailer func(wire.Chunk, []byte)
 	// Pooled takes Chunk's buffers from bufpool.
 	Pooled bool
 	// Update says that a group member is now active or not. Each needs an Answer.

@@ -106,24 +106,6 @@ func (p *Pool) AtLeader(ctx context.Context, stream string, role Role, use func(
 	return err
 }
 
-// CommittedSequence gives the highest id under a publisher's name that would
-// outlive the leader, which the lease must be on. The leader answers from its
-// memory, where an id can be that no replica has.
-func (l *Lease) CommittedSequence(reference string) (uint64, error) {
-	if err := l.Serving(); errs.Retryable(err) { // Any other refusal is better put by the query.
-		return 0, err
-	}
-	id, err := l.sequence(l.ctx, reference, l.stream)
-	if err != nil || id == 0 {
-		return 0, err
-	}
-	if err := l.AwaitCommit(l.ctx); err != nil {
-		return 0, errs.Errorf(errs.ErrUnavailable, "what is stored under %q has not reached most of the stream's replicas: %w", reference, err)
-	}
-	again, err := l.sequence(l.ctx, reference, l.stream) // A new leader may have less.
-	return min(id, again), err
-}
-
 // AwaitCommit waits until most replicas have what the leader has now. The lease
 // must be on the leader.
 func (l *Lease) AwaitCommit(ctx context.Context) error {

@@ -13,8 +13,11 @@ const identityName = "warren-identity"
 // name. It is a random number of [Kept] or more, which the first caller stores.
 func Identity(ctx context.Context, pool *conn.Pool, stream string) (identity int64, err error) {
 	err = pool.AtLeader(ctx, stream, conn.Tracking, func(l *conn.Lease) (err error) {
-		identity, err = Once(l, identityName, Kept|rand.Int64N(Kept))
+		identity, err = IdentityAt(l)
 		return err
 	})
 	return identity, err
 }
+
+// IdentityAt is [Identity] for a caller that has a lease on the leader.
+func IdentityAt(l *conn.Lease) (int64, error) { return Once(l, identityName, Kept|rand.Int64N(Kept)) }

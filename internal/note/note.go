@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"hash/fnv"
+	"math"
 	"regexp"
 
 	"github.com/warren/warren/internal/conn"
@@ -15,6 +16,12 @@ import (
 // Kept is added to a small number, since the broker deletes the stored offsets that
 // retention has passed.
 const Kept = 1 << 62
+
+// Wide makes a note that is kept from a number of up to 63 bits, by setting the 64th.
+func Wide(number uint64) int64 { return int64(number) | math.MinInt64 }
+
+// Narrow undoes [Wide].
+func Narrow(stored int64) uint64 { return uint64(stored & math.MaxInt64) }
 
 // MemberProperty is the subscription property in which a group's member says which
 // process it is. The broker ignores it, and its management API shows it.
@@ -47,8 +54,10 @@ func Put(l *conn.Lease, name string, value int64) error {
 	return l.AwaitCommit(l.Context())
 }
 
-// Once is Put unless the note exists. It gives the value that stands.
-func Once(l *conn.Lease, name string, value int64) (int64, error) {
+// Default is Put unless the note exists, and gives the value that it found or stored. A
+// caller that stalls between the two can write over another, so all must have the same
+// value. [Once] is for those that may not.
+func Default(l *conn.Lease, name string, value int64) (int64, error) {
 	stored, found, err := l.QueryOffset(l.Context(), name, l.Stream())
 	if err != nil {
 		return 0, err
@@ -77,6 +86,6 @@ func FirstCount(ctx context.Context, pool *conn.Pool, first string, role conn.Ro
 
 // KeepFirstCount notes a count unless one is noted, and gives the one that stands.
 func KeepFirstCount(l *conn.Lease, count int) (int, error) {
-	stored, err := Once(l, countName, Kept+int64(count))
+	stored, err := Default(l, countName, Kept+int64(count))
 	return int(max(stored-Kept, 1)), err
 }

@@ -18,7 +18,11 @@ func (w *World) Declare(ctx context.Context, stream string, partitions int) erro
 		return err
 	}
 	defer cluster.Close()
-	return topology.Declare(ctx, cluster, topology.Spec{Name: stream, Partitions: partitions})
+	spec := topology.Spec{Name: stream, Partitions: partitions}
+	if w.smallSegments() {
+		spec.SegmentBytes = 1
+	}
+	return topology.Declare(ctx, cluster, spec)
 }
 
 // Grow binds one to three more partitions to a super stream, so many times during the run.

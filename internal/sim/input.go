@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/warren/warren/consumer"
-	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
 )
@@ -48,16 +47,28 @@ func StartInput(ctx context.Context, w *World, cfg producer.Config) (*Input, err
 	}
 	sending, stop := context.WithCancel(ctx)
 	in := &Input{world: w, stop: stop, done: make(chan struct{})}
+	bursts := make(chan struct{}, 1)
+	w.burst = func() {
+		select {
+		case bursts <- struct{}{}:
+		default:
+		}
+	}
 	w.Go(ctx, process, func(ctx context.Context, _ *Process) error {
 		defer close(in.done)
 		defer cluster.Close()
 		random := w.Random(0)
-		for retry.Sleep(sending, time.Duration(random.Int64N(int64(800*time.Millisecond)))) {
+		for {
+			select {
+			case <-sending.Done():
+				return p.Close(ctx)
+			case <-bursts:
+			case <-time.After(time.Duration(random.Int64N(int64(800 * time.Millisecond)))):
+			}
 			for range 1 + random.IntN(3) {
 				in.send(ctx, p)
 			}
 		}
-		return p.Close(ctx)
 	})
 	return in, nil
 }

@@ -40,6 +40,7 @@ type World struct {
 	Fake *fakecluster.Cluster
 
 	began     time.Time
+	burst     func() // has the input send at once
 	processes sync.WaitGroup
 	members   []*Process
 	trace     trace
@@ -48,6 +49,12 @@ type World struct {
 	failures []string
 }
 
+// rollTime is how long a kill waits for a segment roll to land on.
+const rollTime = 100 * time.Millisecond
+
+// smallSegments reports whether the run's streams start a segment with every batch.
+func (w *World) smallSegments() bool { return w.Seed%3 == 0 }
+
 // maxFailures is how many of a run's failures are reported.
 const maxFailures = 5
 
@@ -55,7 +62,7 @@ const maxFailures = 5
 // the schedule and a trace.
 func Run(t *testing.T, schedule Schedule, workload Workload) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &World{Schedule: schedule, began: time.Now()}
+		w := &World{Schedule: schedule, began: time.Now(), burst: func() {}}
 		w.Fake = fakecluster.New(t, fakecluster.Config{Nodes: Nodes, Seed: schedule.Seed})
 		w.play(t.Context(), workload)
 		if len(w.failures) > 0 {
@@ -106,7 +113,13 @@ func (w *World) play(ctx context.Context, workload Workload) {
 func (w *World) do(ctx context.Context, s Step, workload Workload) {
 	switch nodes := w.Fake.Nodes(); s.Action {
 	case Kill:
-		nodes[s.Target].Kill()
+		if w.smallSegments() {
+			nodes[s.Target].KillAtRoll()
+			w.burst()
+			time.AfterFunc(min(rollTime, (s.Until-s.At)/2), nodes[s.Target].Kill)
+		} else {
+			nodes[s.Target].Kill()
+		}
 	case Freeze:
 		nodes[s.Target].Pause()
 	case Cut:

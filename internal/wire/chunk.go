@@ -15,7 +15,10 @@ const chunkMagic = 5
 type Chunk struct {
 	// User is false for the broker's own tracking chunks, which take up offsets
 	// but hold no messages.
-	User      bool
+	User bool
+	// Snapshot is a tracking chunk that starts a segment, and has all that the broker tracks.
+	Snapshot  bool
+	Epoch     uint64 // of the leader that wrote it; each election raises it
 	Entries   int
 	Records   int64 // offsets taken up; a sub-entry takes one per message
 	Timestamp int64 // milliseconds since the epoch
@@ -45,6 +48,8 @@ func ParseChunk(h []byte, rest int) (Chunk, error) {
 	}
 	return Chunk{
 		User:      h[1] == 0,
+		Snapshot:  h[1] == 2,
+		Epoch:     be.Uint64(h[16:]),
 		Entries:   int(be.Uint16(h[2:])),
 		Records:   int64(be.Uint32(h[4:])),
 		Timestamp: int64(be.Uint64(h[8:])),

@@ -166,8 +166,11 @@ func TestAProducerThatStartsAfterTheGrowthFollowsItsPredecessor(t *testing.T) {
 	})
 	testutil.Eventually(t, "the status to show the wait", func() bool {
 		s := r.Status()
-		return len(s) == 5 && s[4].WaitsFor == "s-1" && s[4].WaitsForOffset > 0 && s[4].Handled < 0
+		return len(s) == 5 && s[4].WaitsFor == "s-1" && s[4].WaitsForOffset > 0
 	})
+	if slices.ContainsFunc(log.All(), func(d *delivery) bool { return d.Partition == "s-4" }) {
+		t.Error("the partition that waits has had a message handled")
+	}
 	e.Must(r.Resume())
 	log.Await(t, 1000)
 	log.Exactly(t, 0, 1000)
@@ -328,18 +331,22 @@ func TestANamedProducerIsKilledAtEachStepOfItsSwitch(t *testing.T) {
 	t.Run("real", func(t *testing.T) { killAtEachStep(streamtest.Shared(t), testutil.Scale[int64](9, 1)) })
 }
 
-func TestAProducerThatCannotReadStillSwitches(t *testing.T) {
+func TestAProducerThatCannotReadKeepsToTheOldCount(t *testing.T) {
 	e := streamtest.Shared(t)
-	e.Declare("s", 2)
+	e.Declare("s", 3)
 	user, err := e.Broker.AddUser(e.Ctx, brokertest.Permissions{Write: ".*"})
 	e.Must(err)
 	p := e.With(superstream.Config{URLs: []string{user.URL}}).Producer(producer.Config{Stream: "s", RefreshInterval: 20 * time.Millisecond})
-	stop := e.Flow(p, 1000)
-	byHand(e, "s", 2, 3)
-	testutil.Eventually(t, "the new partition to be in use", func() bool { return e.Stored("s-2").Len() > 0 })
-	if n := stop(); e.Stored("s").Len() != n {
-		t.Errorf("not all of %d messages are stored", n)
-	}
+	e.Send(p, 0, 1000)
+	_, err = to(e, topology.Spec{Name: "s", Partitions: 6})
+	e.Must(err)
+	testutil.Eventually(t, "the status to say why", func() bool { s := p.Status(); return len(s) == 6 && s[5].Err != nil })
+	streamtest.Fails(t, p.Status()[5].Err, superstream.ErrAccessRefused, "read permission")
+	e.Send(p, 1000, 2000)
+	e.Must(errors.Join(p.Status()[0].Err, p.Ready(), p.Close(e.Ctx)))
+	var logs senders
+	e.Must(e.Consumer(consumer.Config{Stream: "s", StopAtEnd: true}).Run(e.Ctx, logs.handle))
+	logs[0].Exactly(t, 0, 2000)
 }
 
 // BenchmarkSwitchPause reports the longest Send of a producer that is at full speed while its
@@ -419,8 +426,9 @@ func TestStopAtAnOffsetBeforeTheGrowth(t *testing.T) {
 	streamtest.Fake(t, 1, func(e *streamtest.Env) {
 		grown(e)
 		cfg := consumer.Config{Stream: "s", StopAt: consumer.AtOffset(9)}
-		if n := e.Read(cfg).Len(); n != 40 {
-			e.T.Errorf("a reader got %d messages, and not 10 from each partition", n)
+		want := slices.DeleteFunc(e.Stored("s").All(), func(d *delivery) bool { return d.Offset > 9 })
+		if n := e.Read(cfg).Len(); n != len(want) || n <= 20 {
+			e.T.Errorf("a reader got %d messages, and the four partitions have %d up to that offset", n, len(want))
 		}
 
 		// A group leaves the added partitions for the run that has read the others.

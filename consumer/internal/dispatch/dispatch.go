@@ -80,6 +80,8 @@ type Config struct {
 	OnGap       func(context.Context, fetch.Gap)
 	// AwaitCut waits until the message that carries a cut may be handled.
 	AwaitCut func(context.Context, []byte) error
+	// Enter, if set, waits until a message may be handled that is the first, or follows a gap.
+	Enter func(ctx context.Context, offset int64) error
 	// OnHandled, if set, is told of each run of messages that has gone to the handler.
 	OnHandled func(messages int, took time.Duration)
 	// OnFailed, if set, is told Run's error while Run still waits for other calls
@@ -106,6 +108,7 @@ type Dispatcher struct {
 	accepted    int64 // the last message that the handler finished
 	uncommitted int
 
+	entered    bool // a message has been taken since the start, or the last gap
 	view       fetch.View
 	walkFailed error // Walk's error, for the batch that comes next
 
@@ -273,7 +276,7 @@ func (d *Dispatcher) pump(r route) error {
 		if d.cfg.OnHandled != nil {
 			began = time.Now()
 		}
-		if d.cfg.Walk != nil && d.cfg.Quota == nil && d.walkFailed == nil && source.View(&d.view, room) {
+		if d.cfg.Walk != nil && d.entered && d.cfg.Quota == nil && d.walkFailed == nil && source.View(&d.view, room) {
 			if err := d.walk(began); err != nil {
 				return err
 			}
@@ -310,8 +313,28 @@ func (d *Dispatcher) tell(messages int, began time.Time) {
 	}
 }
 
+// enter is done with all before a message, which another partition may be waiting for, and
+// then waits for the cuts that it has not seen.
+func (d *Dispatcher) enter(offset int64, r route) error {
+	d.entered = true
+	if d.cfg.Enter == nil {
+		return nil
+	}
+	if err := r.flush(); err != nil {
+		return err
+	}
+	d.read.Store(offset - 1)
+	d.handled.Store(offset - 1)
+	return d.cfg.Enter(d.intake, offset)
+}
+
 // take deals with a gap, a cut or a malformed message in its place in the order.
 func (d *Dispatcher) take(b fetch.Batch, r route) error {
+	if !d.entered && len(b.Messages) > 0 {
+		if err := d.enter(b.Messages[0].Offset, r); err != nil {
+			return err
+		}
+	}
 	if b.Gap == nil && b.Malformed == nil && b.Cut == nil {
 		d.read.Store(b.Through)
 		return r.offer(b)
@@ -324,6 +347,7 @@ func (d *Dispatcher) take(b fetch.Batch, r route) error {
 	}
 	if b.Gap != nil {
 		d.cfg.OnGap(d.ctx, *b.Gap)
+		d.entered = false
 		d.read.Store(b.Through)
 		d.handled.Store(b.Through)
 		return nil

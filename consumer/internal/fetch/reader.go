@@ -44,6 +44,7 @@ type Reader struct {
 	current   item
 	opened    bool
 	stored    time.Time
+	epoch     uint64
 	data, sub []byte // what is left of it, and of the sub-entry being read
 	offset    int64  // of the next message
 	labelled  bool   // it has had a filter value, or was not read whole
@@ -275,6 +276,10 @@ func (r *Reader) openChunk() error {
 	}
 	r.opened, r.data, r.offset, r.stored = true, r.current.buf.B, chunk.First, time.UnixMilli(chunk.Timestamp)
 	r.labelled = r.cfg.Filter == nil || chunk.First <= r.through
+	if r.cfg.OnEpoch != nil && chunk.Epoch != r.epoch {
+		r.epoch = chunk.Epoch
+		r.cfg.OnEpoch(r.cfg.Partition, chunk.First, chunk.Epoch)
+	}
 	return nil
 }
 

@@ -20,6 +20,7 @@ type node struct {
 	changes    int // of state, by which a timer knows that it is stale
 	delay, lag time.Duration
 	lost       []int // connections that the coordinator lost with it
+	doomed     bool  // it dies when a batch that it writes starts a segment
 }
 
 func (n *node) enter(s nodeState) { n.state, n.changes = s, n.changes+1 }
@@ -32,24 +33,26 @@ func (b *Broker) connsOf(n *node) []*conn {
 }
 
 // Kill ends a node at once.
-func (b *Broker) Kill(i int) {
-	b.change(func() {
-		n := b.nodes[i]
-		noticed := !n.present()
-		n.enter(down)
-		if !noticed {
-			b.lose(n)
-		}
-		for _, c := range b.connsOf(n) {
-			c.reset()
-		}
-	})
+func (b *Broker) Kill(i int) { b.change(func() { b.kill(b.nodes[i]) }) }
+
+// KillAtRoll has a node die between a segment's snapshot and the batch that follows it.
+func (b *Broker) KillAtRoll(i int) { b.change(func() { b.nodes[i].doomed = true }) }
+
+func (b *Broker) kill(n *node) {
+	noticed := !n.present()
+	n.enter(down)
+	if !noticed {
+		b.lose(n)
+	}
+	for _, c := range b.connsOf(n) {
+		c.reset()
+	}
 }
 
 // Start brings a killed node back.
 func (b *Broker) Start(i int) {
 	b.change(func() {
-		if b.nodes[i].state == down {
+		if b.nodes[i].doomed = false; b.nodes[i].state == down {
 			b.regain(b.nodes[i])
 		}
 	})

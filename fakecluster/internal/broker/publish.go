@@ -57,7 +57,12 @@ func (c *conn) publish(body []byte, version uint16) outcome {
 	}
 	s := p.stream
 	c.unconfirmed += len(entries)
+	end := s.log.End()
 	stored, duplicates := s.log.Write(p.name, entries)
+	if next := s.log.From(end); s.leader.node.doomed && next != nil && next.Kind == streamlog.Snapshot {
+		s.dieAt(next.End)
+		return done
+	}
 	for _, ids := range [][]uint64{duplicates, stored} {
 		if len(ids) > 0 {
 			s.receipts = append(s.receipts, receipt{s.log.End(), p, ids})

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"slices"
+	"time"
 
 	"github.com/warren/warren/fakecluster/internal/streamlog"
 	"github.com/warren/warren/internal/wire"
@@ -37,6 +38,15 @@ type stream struct {
 
 func (s *stream) on(n *node) *replica {
 	return first(s.replicas, func(r *replica) bool { return r.node == n })
+}
+
+func (s *stream) retainHourly() {
+	s.b.after(time.Hour, func() {
+		if !s.deleted {
+			s.log.Retain()
+			s.retainHourly()
+		}
+	})
 }
 
 // advance commits what a majority has, and sends replicas and clients what is new.
@@ -85,6 +95,17 @@ func (s *stream) replicate(r *replica) {
 			s.advance()
 		}
 	})
+}
+
+// dieAt kills the leader's node at the moment when its running replicas have all up to end.
+func (s *stream) dieAt(end int64) {
+	for _, r := range s.replicas {
+		if r.node.state == up {
+			r.end = end
+		}
+	}
+	s.log.Truncate(end)
+	s.b.kill(s.leader.node)
 }
 
 // stop ends the epoch. Every replica stops, and what was not confirmed never will be.

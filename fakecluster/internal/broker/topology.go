@@ -74,6 +74,9 @@ func (b *Broker) create(name string, arguments map[string]string, from *node) wi
 		}
 	}
 	s.leader, b.byName[name], b.streams = s.replicas[0], s, append(b.streams, s)
+	if retention.MaxAge > 0 {
+		s.retainHourly()
+	}
 	return wire.OK
 }
 

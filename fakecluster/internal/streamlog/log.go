@@ -121,8 +121,7 @@ func (l *Log) Write(name string, entries []Entry) (stored, duplicates []uint64) 
 }
 
 func (l *Log) writeChunk(name string, entries []Entry) {
-	l.roll()
-	c := l.begin(Messages)
+	c := l.beginBatch(Messages, register{false, name}, entries[len(entries)-1].ID)
 	for _, e := range entries {
 		c.entries, c.End, c.data = c.entries+1, c.End+int64(e.Records), append(c.data, e.Data...)
 		if !e.Filtered {
@@ -131,21 +130,37 @@ func (l *Log) writeChunk(name string, entries []Entry) {
 			c.filters = append(c.filters, e.Filter)
 		}
 	}
-	if name != "" {
-		r, id := register{false, name}, entries[len(entries)-1].ID
-		l.set(c, r, id)
-		c.trailer = r.append(nil, id)
-	}
 	l.add(c)
 }
 
 // Store stores an offset under a name, in a chunk of its own.
 func (l *Log) Store(name string, offset uint64) {
-	l.roll()
-	c, r := l.begin(Tracking), register{true, name}
-	l.set(c, r, offset)
-	c.hold(r.append(nil, offset))
-	l.add(c)
+	if c := l.beginBatch(Tracking, register{true, name}, offset); c.trailer != nil {
+		c.hold(c.trailer)
+		c.trailer = nil
+		l.add(c)
+	}
+}
+
+// beginBatch sets the register of a batch that has one, and begins its chunk. As in the broker,
+// the register is set first. If a segment starts, the snapshot has it, and the trailer has not.
+func (l *Log) beginBatch(kind Kind, r register, n uint64) *Chunk {
+	c := l.begin(kind)
+	if r.name != "" {
+		l.set(c, r, n)
+		c.trailer = r.append(nil, n)
+	}
+	if last := l.segments[len(l.segments)-1]; last.bytes < l.retention.SegmentBytes && last.chunks < maxSegmentChunks {
+		return c
+	}
+	l.segments = append(l.segments, segment{})
+	if len(l.registers) > 0 {
+		c.Kind, c.trailer = Snapshot, nil
+		c.hold(l.trim(c))
+		l.add(c)
+	}
+	l.Retain()
+	return l.begin(kind)
 }
 
 // Truncate begins a new leader's epoch, and drops all that lies beyond its copy.
@@ -175,18 +190,9 @@ func (l *Log) add(c *Chunk) {
 	l.chunks, l.end = append(l.chunks, c), c.End
 }
 
-// roll starts a new segment if the last is full. Only then does retention act.
-func (l *Log) roll() {
-	last := l.segments[len(l.segments)-1]
-	if last.bytes < l.retention.SegmentBytes && last.chunks < maxSegmentChunks {
-		return
-	}
-	l.segments = append(l.segments, segment{})
-	if len(l.registers) > 0 {
-		c := l.begin(Snapshot)
-		c.hold(l.trim(c))
-		l.add(c)
-	}
+// Retain removes the oldest segments that are due. The broker does that when a segment
+// starts, and once an hour if there is a MaxAge.
+func (l *Log) Retain() {
 	for len(l.segments) > 1 && l.oldestIsDue() {
 		l.chunks = slices.Delete(l.chunks, 0, l.segments[0].chunks)
 		l.segments = l.segments[1:]

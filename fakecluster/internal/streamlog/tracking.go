@@ -50,7 +50,7 @@ func (l *Log) set(c *Chunk, r register, n uint64) {
 }
 
 func (l *Log) revert(c *Chunk) {
-	for _, was := range c.undo {
+	for _, was := range slices.Backward(c.undo) {
 		if was.existed {
 			l.registers[was.register] = was.value
 		} else {
@@ -72,8 +72,12 @@ func (l *Log) trim(c *Chunk) (snapshot []byte) {
 		if r.offset && n < uint64(l.First()) || !r.offset && sequences > maxSequences {
 			l.remember(c, r)
 			delete(l.registers, r)
-		} else {
+			continue
+		}
+		if r.offset {
 			snapshot = r.append(snapshot, n)
+		} else {
+			snapshot = binary.BigEndian.AppendUint64(r.append(snapshot, uint64(l.registers[r].at)), n)
 		}
 	}
 	return snapshot

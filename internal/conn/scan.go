@@ -1,0 +1,75 @@
+package conn
+
+import (
+	"context"
+	"time"
+
+	"github.com/warren/warren/internal/bufpool"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/wire"
+)
+
+// scanCredit is how many chunks a scan asks for at a time.
+const scanCredit = 64
+
+// Tracked is a chunk of any kind, with the publishers' sequences that it records.
+type Tracked struct {
+	wire.Chunk
+	Sequences []wire.Sequence
+}
+
+// Scan visits the chunks from the one that holds an offset to the one that holds another,
+// which must be committed. If retention has removed those, it visits the first that is left.
+func (l *Lease) Scan(from, to int64, visit func(Tracked)) error {
+	type arrival struct {
+		wire.Chunk
+		tracking []byte
+	}
+	arrivals := make(chan arrival, scanCredit)
+	var entries []byte
+	sub, err := l.Subscribe(l.ctx, wire.OffsetSpec{Type: wire.OffsetAt, Value: from}, map[string]string{"chunk_selector": "all"}, Sink{
+		Want:  func(c wire.Chunk) bool { return !c.User },
+		Chunk: func(_ wire.Chunk, buf *bufpool.Buffer) { entries = buf.B },
+		Trailer: func(c wire.Chunk, tracking []byte) {
+			if !c.User {
+				tracking, _, _ = wire.CutMessage(entries)
+			}
+			select {
+			case arrivals <- arrival{c, tracking}:
+			default:
+				l.Fail(errs.Errorf(wire.ErrCorrupt, "the broker sent more chunks of stream %q than were asked for", l.stream))
+			}
+		},
+	})
+	if err != nil {
+		return err
+	}
+	defer sub.Close()
+	for credit := 0; ; credit-- {
+		if credit == 0 {
+			credit = int(min(max(to-from+1, 1), scanCredit))
+			sub.Credit(credit)
+		}
+		select {
+		case a := <-arrivals:
+			sequences, err := wire.Sequences(a.tracking, a.Snapshot)
+			if err != nil {
+				return err
+			}
+			visit(Tracked{a.Chunk, sequences})
+			if from = a.End(); from > to {
+				return nil
+			}
+		case <-time.After(l.cfg.Timeout):
+			return errs.Errorf(errs.ErrUnavailable, "stream %q did not deliver offset %d within %v", l.stream, from, l.cfg.Timeout)
+		case <-l.ctx.Done():
+			return context.Cause(l.ctx)
+		}
+	}
+}
+
+// ChunkAt is Scan for one offset.
+func (l *Lease) ChunkAt(offset int64) (chunk Tracked, err error) {
+	err = l.Scan(offset, offset, func(t Tracked) { chunk = t })
+	return chunk, err
+}

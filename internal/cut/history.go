@@ -1,0 +1,174 @@
+package cut
+
+import (
+	"context"
+	"encoding/binary"
+	"math"
+	"slices"
+	"sync"
+
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/note"
+)
+
+// Switch is a cut as the first partition's notes keep it, for readers that start past the
+// messages which carry it, and for producers that start later.
+type Switch struct {
+	// Count is how many partitions the producer routes over from then on.
+	Count int
+	// Counts has the counts that keys may have been hashed over. It is empty if the
+	// producer has a routing of its own.
+	Counts []int
+	// By is a hash of the name whose sequences switched, or 0.
+	By uint32
+	// Deadline is when all producers should have switched, in milliseconds since the epoch.
+	// Final says that the cut was taken then.
+	Deadline int64
+	Final    bool
+	Cut      Cut
+	// From is where the partitions ended once all of Cut was known. What comes after that can
+	// wait for Cut without making a cycle.
+	From Cut
+}
+
+// For leaves out of the cut the partitions that cannot have had any of one partition's keys.
+func (s *Switch) For(partition int) Cut {
+	c := slices.Clone(s.Cut)
+	for other := range c {
+		shares := func(count int) bool { return other < count && (partition-other)%gcd(count, s.Count) == 0 }
+		if len(s.Counts) > 0 && other != partition && !slices.ContainsFunc(s.Counts, shares) {
+			c[other] = 0
+		}
+	}
+	return c
+}
+
+// Precedes reports whether all of the cut was stored before a message.
+func (s *Switch) Precedes(partition int, offset int64) bool {
+	return 0 <= partition && partition < len(s.From) && s.From[partition] <= offset
+}
+
+func gcd(a, b int) int {
+	for b != 0 {
+		a, b = b, a%b
+	}
+	return a
+}
+
+// Max gives the earliest cut that is not before c or other.
+func (c Cut) Max(other Cut) Cut {
+	later := slices.Concat(c, other[min(len(c), len(other)):])
+	for i, offset := range other {
+		later[i] = max(later[i], offset)
+	}
+	return later
+}
+
+// Before gives what a reader must wait for if it enters a partition at an offset.
+func Before(switches []Switch, partition int, offset int64) (c Cut) {
+	for _, s := range switches {
+		if s.Precedes(partition, offset) {
+			c = c.Max(s.For(partition))
+		}
+	}
+	return c
+}
+
+func (s *Switch) encode() []byte {
+	numbers := []int64{format, int64(s.Count), int64(s.By), s.Deadline, 0, int64(len(s.Counts))}
+	if s.Final {
+		numbers[4] = 1
+	}
+	for _, count := range s.Counts {
+		numbers = append(numbers, int64(count))
+	}
+	for i, offset := range s.Cut {
+		numbers = append(numbers, offset, max(s.From[i]-offset, 0))
+	}
+	var b []byte
+	for _, n := range numbers {
+		b = binary.AppendUvarint(b, uint64(n))
+	}
+	return b
+}
+
+// parseSwitch gives a zero Switch for anything that encode cannot have made.
+func parseSwitch(b []byte) Switch {
+	const fixed = 6
+	var numbers []int64
+	for len(b) > 0 {
+		n, size := binary.Uvarint(b)
+		if size <= 0 || n > math.MaxInt64/2 {
+			return Switch{}
+		}
+		numbers, b = append(numbers, int64(n)), b[size:]
+	}
+	if len(numbers) < fixed || numbers[0] != format || numbers[1] == 0 || numbers[5] > int64(len(numbers)-fixed) {
+		return Switch{}
+	}
+	s := Switch{Count: int(numbers[1]), By: uint32(numbers[2]), Deadline: numbers[3], Final: numbers[4] == 1}
+	for _, count := range numbers[fixed:][:numbers[5]] {
+		s.Counts = append(s.Counts, int(count))
+	}
+	for rest := numbers[fixed+numbers[5]:]; len(rest) > 1; rest = rest[2:] {
+		s.Cut, s.From = append(s.Cut, rest[0]), append(s.From, rest[0]+rest[1])
+	}
+	return s
+}
+
+const listName = "switches"
+
+// grownName is a note in every partition of a stream that has a History. So a reader of one
+// that has none needs no other partition.
+var grownName = note.Name("grown", "")
+
+// MarkGrown tells the readers of the lease's partition to look for a History.
+func MarkGrown(l *conn.Lease) error {
+	_, err := note.Default(l, grownName, note.Kept)
+	return err
+}
+
+// Grown reports whether a partition has been marked.
+func Grown(ctx context.Context, pool *conn.Pool, partition string, role conn.Role) (grown bool, err error) {
+	err = pool.AtLeader(ctx, partition, role, func(l *conn.Lease) (err error) {
+		_, grown, err = l.QueryOffset(l.Context(), grownName, partition)
+		return err
+	})
+	return grown, err
+}
+
+// History is a super stream's switches, as far as they have been read. It is safe for
+// concurrent use.
+type History struct {
+	mu       sync.Mutex
+	switches []Switch
+}
+
+func (h *History) known() []Switch {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clip(h.switches)
+}
+
+// Read gives all the switches, from the stream's first partition.
+func (h *History) Read(ctx context.Context, pool *conn.Pool, first string, role conn.Role) ([]Switch, error) {
+	err := pool.AtLeader(ctx, first, role, func(l *conn.Lease) error {
+		switches := h.known()
+		items, err := note.Items(l, listName, len(switches))
+		for _, item := range items {
+			switches = append(switches, parseSwitch(item))
+		}
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if err == nil && len(switches) > len(h.switches) {
+			h.switches = switches
+		}
+		return err
+	})
+	return h.known(), err
+}
+
+// Add keeps a switch in the stream's first partition.
+func (h *History) Add(ctx context.Context, pool *conn.Pool, first string, role conn.Role, s Switch) error {
+	return pool.AtLeader(ctx, first, role, func(l *conn.Lease) error { return note.Append(l, listName, len(h.known()), s.encode()) })
+}

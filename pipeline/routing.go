@@ -1,0 +1,58 @@
+package pipeline
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/cut"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/placement"
+	"github.com/warren/warren/partition"
+	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
+)
+
+// keyless is where the stage's outputs go if they have no key.
+func (s *stage) keyless(partitions int) []int {
+	return placement.ByHash(&superstream.Message{}, s.partition, partitions)
+}
+
+// byBindingKey is the default routing for a destination that has binding keys of its own.
+// An output that it cannot place ends the run, since no routing was chosen for it.
+func (o *outlet) byBindingKey() partition.Strategy {
+	hash := partition.Hash()
+	return func(ctx context.Context, msg superstream.Message, layout partition.Layout) ([]int, error) {
+		if msg.Sequence <= o.link.DealtTo {
+			return hash(ctx, msg, layout)
+		}
+		indexes, err := placement.ByKey(ctx, &msg, o.stage.partition, layout)
+		if errors.Is(err, partition.ErrUnroutable) {
+			err = errs.Invalid("its partitions have binding keys, and an output of %q fits none (%v): give it one, or set the routing to hash", o.stage.partition, err)
+		}
+		return indexes, err
+	}
+}
+
+// moves counts the source's switches that are before the stage's first input. Each may have
+// moved keys to it from another stage.
+func (s *stage) moves(ctx context.Context) (n int, err error) {
+	pool := access.Pool(s.cluster)
+	if grown, err := cut.Grown(ctx, pool, s.partition, conn.Tracking); !grown {
+		return 0, err
+	}
+	source, err := topology.Discover(ctx, s.cluster, s.from.Stream)
+	if err != nil {
+		return 0, err
+	}
+	switches, err := s.history.Read(ctx, pool, source.Partitions[0].Name, conn.Tracking)
+	index := slices.Index(source.Names(), s.partition)
+	for _, passed := range switches {
+		if passed.Precedes(index, s.began) {
+			n++
+		}
+	}
+	return n, err
+}
