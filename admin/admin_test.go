@@ -68,6 +68,10 @@ func TestAMonitorFollowsLagRatesAndAges(t *testing.T) {
 		if p := look().Groups[0].Partitions[0]; p.Lag != 0 || !p.Oldest.IsZero() {
 			e.T.Errorf("at the end: %+v", p)
 		}
+		e.Fill("s", 200, 203)
+		if s := look(); s.Partitions[0].Messages() != 203 || s.Groups[0].Lag() != 3 {
+			e.T.Errorf("among the group's commits: %+v", s)
+		}
 		_, err := newClient(e, "").Monitor(admin.MonitorConfig{Stream: "s"})
 		streamtest.Fails(e.T, err, admin.ErrNoManagement)
 	})

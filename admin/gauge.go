@@ -10,6 +10,9 @@ import (
 	"github.com/warren/warren/internal/wire"
 )
 
+// smallPartition is the most offsets of a partition whose messages are counted.
+const smallPartition = 1000
+
 // gauge follows one partition. Every message and every stored offset changes the
 // partition's statistics, so while those stay the same a look is one small request.
 type gauge struct {
@@ -32,6 +35,7 @@ type gauge struct {
 type reading struct {
 	at          time.Time
 	first, last int64
+	entries     int64 // as in PartitionState
 	newest      wire.Chunk
 	groups      map[string]Progress
 }
@@ -90,22 +94,22 @@ func (g *gauge) readOn(ctx context.Context, l *conn.Lease, groups []string, ages
 		return err
 	}
 	next.last = next.newest.End() - 1
-	lags := map[int64]int64{} // by the last offset that is done with
-	if next.newest == g.now.newest {
-		for _, was := range g.now.groups {
-			lags[g.now.done(was)] = was.Lag
+	if next.newest == g.now.newest && next.first == g.now.first {
+		next.entries = g.now.entries
+	} else if span := next.last + 1 - next.first; span <= smallPartition {
+		messages, err := progress.Unread(ctx, l, next.first-1, next.newest)
+		if err != nil {
+			return err
 		}
+		next.entries = max(span, 0) - messages
 	}
 	for i, group := range groups {
 		p := Progress{Committed: places[i].Committed(), Stored: places[i].Stored, Lost: places[i].Lost(next.first)}
-		done := next.done(p)
-		if _, counted := lags[done]; !counted {
-			if lags[done], err = progress.Unread(ctx, l, done, next.newest); err != nil {
-				return err
-			}
+		if p.Lag, err = g.unread(ctx, l, next, next.done(p)); err != nil {
+			return err
 		}
-		if p.Lag = lags[done]; ages && p.Lag > 0 {
-			if p.Oldest, err = g.oldest(ctx, l, group, done); err != nil {
+		if ages && p.Lag > 0 {
+			if p.Oldest, err = g.oldest(ctx, l, group, next.done(p)); err != nil {
 				return err
 			}
 		}
@@ -113,6 +117,18 @@ func (g *gauge) readOn(ctx context.Context, l *conn.Lease, groups []string, ages
 	}
 	g.stats, g.groups, g.now = stats, groups, next
 	return nil
+}
+
+// unread counts the messages after an offset, unless this look or the last has done so.
+func (g *gauge) unread(ctx context.Context, l *conn.Lease, next reading, done int64) (int64, error) {
+	for _, r := range []reading{next, g.now} {
+		for _, p := range r.groups {
+			if r.newest == next.newest && r.done(p) == done {
+				return p.Lag, nil
+			}
+		}
+	}
+	return progress.Unread(ctx, l, done, next.newest)
 }
 
 // done is the last offset that a group will not read. What retention has removed counts.
@@ -142,7 +158,7 @@ func (g *gauge) state() PartitionState {
 	if g.err != nil {
 		return PartitionState{Name: g.name, Last: -1, Err: g.err}
 	}
-	return PartitionState{Name: g.name, First: g.now.first, Last: g.now.last, Rate: g.rate(max(g.before.last, g.before.first-1), g.now.last)}
+	return PartitionState{Name: g.name, First: g.now.first, Last: g.now.last, entries: g.now.entries, Rate: g.rate(max(g.before.last, g.before.first-1), g.now.last)}
 }
 
 func (g *gauge) progress(group string) Progress {

@@ -29,11 +29,13 @@ type PartitionState struct {
 	// Err is why the partition could not be asked. Nothing is then known of it, nor of
 	// any group's progress in it.
 	Err error
+
+	entries int64 // how many offsets from First to Last are known to be the broker's own
 }
 
-// Messages is how many messages the partition holds. It is an upper bound, since the
-// broker's own entries take up offsets too.
-func (p PartitionState) Messages() int64 { return max(p.Last+1-p.First, 0) }
+// Messages is how many messages the partition holds. Beyond 1,000 offsets or 4 MiB it is an
+// upper bound, since the broker's own entries take up offsets too.
+func (p PartitionState) Messages() int64 { return max(p.Last+1-p.First-p.entries, 0) }
 
 // GroupState is a group on one stream.
 type GroupState struct {

@@ -118,3 +118,34 @@ func TestAGapUnderAFilterIsReported(t *testing.T) {
 		}
 	})
 }
+
+func TestResetIsRefusedWhileAMemberRuns(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		e.Declare("s", 2)
+		cfg := consumer.Config{Stream: "s", Group: "g"}
+		member := e.Start(cfg, ignore)
+		_, err := consumer.Reset(e.Ctx, e.Cluster, cfg, consumer.First())
+		streamtest.Fails(e.T, err, nil, "stop them first")
+		member.Stop()
+		_, err = consumer.Reset(e.Ctx, e.Cluster, cfg, consumer.First())
+		e.Must(err)
+	})
+}
+
+func TestAGroupWithAStoreIsToldOfAGapBeforeItsFirstCommit(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		e.Must(topology.Declare(e.Ctx, e.Cluster, topology.Spec{Name: "s", Plain: true, MaxBytes: 40_000, SegmentBytes: 10_000}))
+		var gaps testutil.List[consumer.Gap]
+		cfg := consumer.Config{Stream: "s", Group: "g", Store: new(memoryStore), OnGap: func(_ context.Context, gap consumer.Gap) { gaps.Add(gap) }}
+		e.Read(cfg)
+		for n := 0; e.Lag("s", "g")[0].First == 0; {
+			n = outrun(e, n)
+		}
+		e.Read(cfg)
+		cfg.Store = new(memoryStore) // One that is emptied has lost nothing.
+		e.Read(cfg)
+		if all := gaps.All(); len(all) != 1 {
+			e.T.Errorf("the gaps are %+v", all)
+		}
+	})
+}

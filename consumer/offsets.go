@@ -81,10 +81,25 @@ func PlanReset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to
 //
 // A pipeline stores what it reads after a reset again.
 //
-// Stop the group's members first: a running one would write over the reset, and
-// [HasMembers] says whether there is one.
-// After an error, some partitions may have been reset; it is safe to call again.
+// It fails while the group has members, which would write over the reset, unless a
+// [FencingStore] shuts them out. After any other error, some partitions may have been
+// reset; it is safe to call again.
 func Reset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to Position) ([]OffsetChange, error) {
+	if _, fenced := cfg.Store.(FencingStore); !fenced {
+		running, err := HasMembers(ctx, cluster, cfg)
+		if err != nil {
+			return nil, err
+		}
+		if running {
+			return nil, fmt.Errorf("group %q has members on %q, whose next commit would undo a reset, so nothing is changed: stop them first", cfg.Group, cfg.Stream)
+		}
+	}
+	return ForceReset(ctx, cluster, cfg, to)
+}
+
+// ForceReset is [Reset] whether or not the group has members. It is for those of a lost
+// node, which count for as long as the broker waits for them.
+func ForceReset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to Position) ([]OffsetChange, error) {
 	changes, err := PlanReset(ctx, cluster, cfg, to)
 	for _, change := range changes {
 		err := renewEpoch(ctx, cluster, cfg.Group, change.Partition)

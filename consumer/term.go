@@ -12,6 +12,8 @@ import (
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/progress"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/sac"
 	"github.com/warren/warren/superstream"
@@ -127,9 +129,9 @@ func (t *term) resume(from *fetch.Start, begun bool, previous *term) error {
 	if err == nil && cfg.Store != nil {
 		err = t.checkOrigin(t.intake, offset, stored)
 	}
-	var first int64
-	if err == nil && !stored && begun && cfg.Store == nil && !t.bounds.ahead && !t.bounds.agreed {
-		first, err = p.tracker.first(ctx)
+	var outrun bool
+	if err == nil && !stored && begun && !t.bounds.ahead && !t.bounds.agreed {
+		outrun, err = t.outrun(ctx)
 	}
 	switch {
 	case err != nil:
@@ -137,7 +139,7 @@ func (t *term) resume(from *fetch.Start, begun bool, previous *term) error {
 		from.ReportGap, from.MustExist = true, true
 	case stored:
 		*from = fetch.Start{Next: max(offset, -1) + 1, ReportGap: true, MustExist: true}
-	case first > 0: // Retention has removed the offset, with messages that the group never saw.
+	case outrun:
 		*from = fetch.Start{ReportGap: true}
 	case t.bounds.pinned:
 		err = untilAvailable(ctx, t.run, p, t, func() error { return t.store(ctx, from.Next-1) })
@@ -156,6 +158,22 @@ func (t *term) resume(from *fetch.Start, begun bool, previous *term) error {
 		}
 	}
 	return err
+}
+
+// outrun reports whether retention has removed messages ahead of a group that has been in
+// the partition, and has no offset there. A Store may just have been emptied, so there it
+// takes a bookmark at the very start.
+func (t *term) outrun(ctx context.Context) (outrun bool, err error) {
+	err = t.p.tracker.insist(ctx, func(ctx context.Context, l *conn.Lease) error {
+		stats, err := l.Stats(ctx, t.p.name)
+		if outrun = stats.First > 0; err != nil || !outrun || t.cfg.Store == nil {
+			return err
+		}
+		bookmark, _, err := l.QueryOffset(ctx, note.Bookmark(t.cfg.Group), t.p.name)
+		outrun = progress.Parse(bookmark) == progress.Place{Exists: true, InStore: true, Offset: -1}
+		return err
+	})
+	return outrun, err
 }
 
 // claim shuts out former owners, if the store can.

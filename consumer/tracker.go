@@ -137,16 +137,6 @@ func (t *tracker) beacon(ctx context.Context) (b sac.Beacon, err error) {
 	return b, err
 }
 
-// first is the oldest offset that retention has left.
-func (t *tracker) first(ctx context.Context) (first int64, err error) {
-	err = t.insist(ctx, func(ctx context.Context, l *conn.Lease) error {
-		stats, err := l.Stats(ctx, t.partition)
-		first = max(stats.First, 0)
-		return err
-	})
-	return first, err
-}
-
 // run runs an errand's part with the broker. There is one at a time.
 func (t *tracker) run(ctx context.Context, e sac.Errand) (r sac.Record, err error) {
 	asked, stale := time.Now(), false

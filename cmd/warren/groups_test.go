@@ -15,6 +15,8 @@ import (
 
 	"github.com/warren/warren/brokertest"
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/notebook"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/amqptest"
 	"github.com/warren/warren/internal/testutil/streamtest"
@@ -233,4 +235,25 @@ func TestRedriveTakesOverFromAGroupNamedAfterItsDestination(t *testing.T) {
 	sh.says(exitDone, "redrive failed --to payments", "1 message sent")
 	testutil.Equal(t, e.Read(charging).Numbers(), 0, 2)
 	e.Read(consumer.Config{Stream: "payments", Group: "ledger"}).Exactly(t, 0, 0)
+}
+
+func TestAKilledRedriveIsFinishedBeforeAnotherDestination(t *testing.T) {
+	sh, e := managedEnv(t)
+	for _, name := range []string{"a", "b", "failed"} {
+		e.Declare(name, 0)
+	}
+	e.Fill("failed", 0, 5)
+	// This member has the partition, so the command waits for it.
+	stuck := e.Start(consumer.Config{Stream: "failed", Group: "redrive", ManualCommit: true}, new(streamtest.Log).Handle)
+	stuck.AwaitOwned(1)
+	child := testutil.StartChild(t, realMain, "redrive", "failed", "--to", "a", "--url", e.Broker.URL())
+	testutil.Eventually(t, "the command to begin", func() bool {
+		_, begun, err := notebook.In(e.Cluster, "failed").Get(e.Ctx, note.Name("redrive", "redrive"))
+		return err == nil && begun
+	})
+	child.Kill()
+	stuck.Stop()
+	sh.says(exitFailed, "redrive failed --to b", "was killed")
+	sh.says(exitDone, "redrive failed --to a", "5 messages")
+	sh.says(exitDone, "redrive failed --to b", "0 messages")
 }

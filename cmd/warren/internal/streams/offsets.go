@@ -43,7 +43,7 @@ It also refuses a group that has no offsets in the broker, and a position beyond
 			if cfg.Group == "" {
 				return cli.Usagef("--group is empty")
 			}
-			ctx, reset, outcome := cmd.Context(), consumer.Reset, "%s is reset on %s"
+			ctx, reset, outcome := cmd.Context(), consumer.ForceReset, "%s is reset on %s"
 			if dryRun {
 				reset, outcome = consumer.PlanReset, "nothing is changed; without --dry-run, %s would be reset on %s"
 			}

@@ -3,6 +3,8 @@ package streams
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"hash/crc32"
 	"slices"
 	"strings"
 	"sync"
@@ -41,10 +43,10 @@ existed at its start. Each is sent exactly once, so the next run sends only newe
 			}
 			t.cfg.From.Stream, t.cfg.From.StopAtEnd = args[0], true
 			ctx := cmd.Context()
-			if t.cfg.From.Group == "" {
-				t.settle = func(cluster *superstream.Cluster) error { return a.settleRedrive(ctx, &t, cluster) }
+			if t.cfg.From.Group != "" {
+				return a.transfer(ctx, &t, "", pipeline.Redrive)
 			}
-			return a.transfer(ctx, &t, redriveGroup, pipeline.Redrive)
+			return t.outcome(ctx, a.WithCluster(ctx, func(cluster *superstream.Cluster) error { return a.redrive(ctx, &t, cluster) }))
 		},
 	}
 	t.bind(cmd, redriveGroup)
@@ -54,8 +56,13 @@ existed at its start. Each is sent exactly once, so the next run sends only newe
 	return a.Monitored(cmd)
 }
 
-// settleRedrive checks the two ends, and moves a new redriveGroup past what has been sent.
-func (a *app) settleRedrive(ctx context.Context, t *transfer, cluster *superstream.Cluster) error {
+// underWay names the note in a dead-letter stream that has a hash of the destination of a run
+// that has not ended, or else note.Kept.
+var underWay = note.Name("redrive", redriveGroup)
+
+// redrive runs as redriveGroup. What a killed run has sent and not committed is known only to
+// its destination, so no other may follow it.
+func (a *app) redrive(ctx context.Context, t *transfer, cluster *superstream.Cluster) error {
 	source, sourceErr := topology.Discover(ctx, cluster, t.cfg.From.Stream)
 	dest, destErr := topology.Discover(ctx, cluster, t.cfg.To.Stream)
 	if err := cmp.Or(sourceErr, destErr); err != nil {
@@ -64,6 +71,29 @@ func (a *app) settleRedrive(ctx context.Context, t *transfer, cluster *superstre
 	if err := checkApart(source, dest); err != nil {
 		return err
 	}
+	notes, hash := notebook.Of(cluster, source), note.Kept+1+int64(crc32.ChecksumIEEE([]byte(dest.Name)))
+	other, found, err := notes.Get(ctx, underWay)
+	if err != nil {
+		return err
+	}
+	if found && other != note.Kept && other != hash {
+		return fmt.Errorf("a redrive of %q to another stream is running or was killed, and its last messages would be sent twice: finish it with its own --to first", source.Name)
+	}
+	if err := a.catchUp(ctx, cluster, source, dest); err != nil {
+		return err
+	}
+	if err := notes.Put(ctx, underWay, hash); err != nil {
+		return err
+	}
+	err = a.transfer(ctx, t, redriveGroup, pipeline.Redrive)
+	if superstream.Retryable(err) { // Its last commit may be missing.
+		return err
+	}
+	return cmp.Or(err, notes.Put(context.WithoutCancel(ctx), underWay, note.Kept))
+}
+
+// catchUp moves a new redriveGroup past what has been sent.
+func (a *app) catchUp(ctx context.Context, cluster *superstream.Cluster, source, dest topology.Stream) error {
 	formers := sync.OnceValues(func() ([]string, error) { return a.formerRedrives(ctx, source.Name, dest.Name) })
 	return cmp.Or(inParallel(source.Names(), func(partition string) error {
 		notes := notebook.In(cluster, partition)
