@@ -67,6 +67,9 @@ func TestARestoreThatWasBegunByHashResumes(t *testing.T) {
 		}
 	}
 	e.Must(p.Close(e.Ctx))
+	for _, other := range [][]string{backup[:5], backup[6:]} {
+		sh.fails(exitFailed, "a name of its own", strings.Join(other, "\n"), "produce", "s", "--json", "--name", "restore")
+	}
 	for _, lines := range []int{9, 12} {
 		sh.ok(strings.Join(backup[:lines], "\n"), "produce", "s", "--json", "--name", "restore")
 	}

@@ -1,19 +1,24 @@
 package streams
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/warren/warren/cmd/warren/internal/cli"
+	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/notebook"
 	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
 )
 
 // fingerprint stands for the first lines of an input.
@@ -43,6 +48,8 @@ func (f fingerprint) note() int64 {
 // A run goes on only if its input begins with the lines that the note stands for.
 type namedLoad struct {
 	name     string
+	cluster  *superstream.Cluster
+	body     func(line []byte) []byte // of the line's message
 	notes    notebook.Book
 	patience time.Duration // with an outage
 
@@ -50,18 +57,16 @@ type namedLoad struct {
 	// unnoted is the last sequence that the name had stored when it got its first note.
 	// Those runs did not look for binding keys.
 	unnoted uint64
-	// unchecked tells that more is stored than the note stands for.
+	// unchecked tells that more is stored than the note stands for, and could not be compared.
 	unchecked bool
 }
 
 // resume checks the input, and leaves it to be read from its start. The settings are those
 // that decide where a line goes.
 func (n *namedLoad) resume(ctx context.Context, in *cli.Input, settings string, partitions []producer.PartitionStatus) error {
-	var stored uint64
-	for _, p := range partitions {
-		stored = max(stored, p.Sequence)
-	}
-	unnoted, err := n.notes.Once(ctx, note.Name("unnoted", n.name), note.Kept|int64(stored))
+	furthest := slices.MaxFunc(partitions, func(a, b producer.PartitionStatus) int { return cmp.Compare(a.Sequence, b.Sequence) })
+	stored := int64(furthest.Sequence)
+	unnoted, err := n.notes.Once(ctx, note.Name("unnoted", n.name), note.Kept|stored)
 	if err != nil {
 		return err
 	}
@@ -71,19 +76,56 @@ func (n *namedLoad) resume(ctx context.Context, in *cli.Input, settings string, 
 	}
 	lines := noted & math.MaxInt64 >> sumBits
 	n.start = fingerprint{sum: crc32.Checksum([]byte(settings), castagnoli)}
-	n.earlier, n.unnoted, n.unchecked = n.start, uint64(unnoted&^note.Kept), stored > uint64(lines)
-	if lines == 0 {
+	n.earlier, n.unnoted = n.start, uint64(unnoted&^note.Kept)
+	used := max(lines, stored)
+	if used == 0 {
 		return nil
 	}
+	var (
+		read int64
+		last []byte
+	)
 	err = in.Preview(func(line []byte) bool {
-		n.earlier = n.earlier.with(line)
-		return n.earlier.lines < lines
+		if read++; read <= lines {
+			n.earlier = n.earlier.with(line)
+		}
+		if read == used {
+			last = bytes.Clone(line)
+		}
+		return read < used
 	})
-	if err == nil && n.earlier.note() != noted {
+	same := read == used && (lines == 0 || n.earlier.note() == noted)
+	if err == nil && same && stored > lines {
+		same, err = n.mayHold(ctx, furthest.Partition, n.body(last))
+	}
+	if err == nil && !same {
 		err = fmt.Errorf("--name %s was used for %s that this input does not begin with, or with other flags for keys and routing; nothing was sent: give each input a name of its own",
-			n.name, cli.Counted(lines, "line"))
+			n.name, cli.Counted(used, "line"))
 	}
 	return err
+}
+
+// maxSearched is how many of a partition's last offsets mayHold reads.
+const maxSearched = 1_000_000
+
+// mayHold looks for the last message that the name has stored without a note, as a program's
+// producer does. It reports false only if it has seen all that the partition ever held.
+func (n *namedLoad) mayHold(ctx context.Context, partition string, body []byte) (bool, error) {
+	held, err := topology.Offsets(ctx, n.cluster, partition)
+	if err != nil {
+		return false, err
+	}
+	from, found := max(held.First, held.Last-maxSearched), false
+	c, err := consumer.New(n.cluster, consumer.Config{Stream: partition, Start: consumer.AtOffset(from), StopAtEnd: true, ReuseBuffers: true})
+	if err != nil {
+		return false, err
+	}
+	err = c.Run(ctx, func(_ context.Context, d *superstream.Delivery) error {
+		found = found || bytes.Equal(d.Body, body)
+		return nil
+	})
+	n.unchecked = !found
+	return found || from > 0, err
 }
 
 // send notes each batch of lines, and then sends it.

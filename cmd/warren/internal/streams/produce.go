@@ -173,7 +173,7 @@ func (a *app) produce(ctx context.Context, p *production, file []string) error {
 		}
 		var load *namedLoad
 		if p.cfg.Name != "" {
-			load = &namedLoad{name: p.cfg.Name, notes: notebook.Of(cluster, stream), patience: cmp.Or(p.cfg.DeliveryTimeout, 2*time.Minute)}
+			load = &namedLoad{name: p.cfg.Name, cluster: cluster, body: p.bodyOf, notes: notebook.Of(cluster, stream), patience: cmp.Or(p.cfg.DeliveryTimeout, 2*time.Minute)}
 		}
 		byKey, err := p.chooseRouting(ctx, cluster, stream, load)
 		if err != nil {
@@ -286,6 +286,17 @@ func (p *production) sender(ctx context.Context, in *cli.Input, out *producer.Pr
 		}
 		return line.Explain(err)
 	}
+}
+
+// bodyOf gives the body of a line's message, or nil for a bad line.
+func (p *production) bodyOf(line []byte) []byte {
+	if p.keyer != nil {
+		_, line, _ = p.keyer(line)
+	} else if p.fromJSON {
+		msg, _, _ := parseLine(line)
+		line = msg.Body
+	}
+	return line
 }
 
 // restore reads a line of consume --json. The flags' headers and filter value replace its own.
