@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strings"
 	"testing"
 
 	amqp10 "github.com/Azure/go-amqp"
@@ -135,7 +136,9 @@ func TestQueuesAreOfTheVirtualHostsDefaultType(t *testing.T) {
 	r.API(http.MethodGet, "queues/{vhost}", nil, &all)
 	var types []string
 	for _, q := range all {
-		types = append(types, q.Name[:1]+" "+q.Type)
+		if !strings.HasPrefix(q.Name, "warren.shovel.lock.") {
+			types = append(types, q.Name[:1]+" "+q.Type)
+		}
 	}
 	testutil.Equal(t, types, "a quorum", "b quorum", "c classic", "d classic", "s classic", "w quorum")
 }
