@@ -14,6 +14,7 @@ import (
 	"github.com/warren/warren/internal/testutil/streamtest"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
 )
 
 func TestMain(m *testing.M) { testutil.Main(m) }
@@ -86,5 +87,21 @@ func FuzzFrames(f *testing.F) {
 			time.Sleep(time.Second) // virtual time
 			s.dial(1, 0).none(wire.Close)
 		})
+	})
+}
+
+func TestAgeRemovesAllButTheLastSegmentOfAnIdleStream(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		e.Ctx = e.T.Context() // It takes longer than the usual limit.
+		e.Must(topology.Declare(e.Ctx, e.Cluster, topology.Spec{Name: "s", Plain: true, MaxAge: time.Minute, SegmentBytes: 1000}))
+		for n := 0; n < 1000; n += 100 {
+			e.Fill("s", n, n+100)
+		}
+		time.Sleep(59 * time.Minute)
+		e.Stored("s").Exactly(e.T, 0, 1000)
+		time.Sleep(2 * time.Minute)
+		if left := e.Stored("s").Numbers(); len(left) == 0 || len(left) > 100 || left[len(left)-1] != 999 {
+			e.T.Errorf("%d messages are left", len(left))
+		}
 	})
 }

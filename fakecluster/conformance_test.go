@@ -181,6 +181,21 @@ var facts = map[string]func(s subject, c *client){
 		c.delivery()
 		same(c, "the reader has jumped", c.delivery().First > 10, true)
 	},
+	"a snapshot comes before its batch, and has that batch's sequence": func(_ subject, c *client) {
+		c.open("p", properties{"stream-max-segment-size-bytes": "1000"}, 0)
+		for id := range int64(2) {
+			c.send(publish(0, make([]byte, 1000), id+1))
+			c.confirmed(1)
+		}
+		c.ok(subscribe(0, "s", at(1), 9, properties{"chunk_selector": "all"}))
+		frame := c.take(wire.Deliver)[1:]
+		entry, _, _ := wire.CutMessage(frame[wire.ChunkHeaderSize:])
+		sequences, err := wire.Sequences(entry, true)
+		same(c, "the snapshot", err, nil)
+		sameList(c, "its sequences", sequences, wire.Sequence{Name: "p", ID: 2, At: 1})
+		batch := c.delivery()
+		same(c, "the batch, with no trailer", [2]int64{batch.First, int64(batch.trailerSize)}, [2]int64{2, 0})
+	},
 	"a stored offset is a chunk that only some see": func(_ subject, c *client) {
 		c.open("p", nil, 0)
 		same(c, "empty", c.stats(), wire.Stats{First: -1, Last: -1, Committed: -1})

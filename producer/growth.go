@@ -77,6 +77,9 @@ func (p *Producer) follow() {
 				limit = min(2*limit, maxSwitch)
 			}
 			backoff.Wait(p.ctx)
+			if latest, err := p.partitions(p.ctx); err == nil {
+				names = latest
+			}
 		}
 	}
 }

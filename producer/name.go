@@ -54,6 +54,9 @@ func (p *Producer) lockName(ctx context.Context, first string) (free bool) {
 	refused, refuse := context.WithTimeout(ctx, 2*lockPatience)
 	defer refuse()
 	properties := conn.LockProperties(note.Name("name", p.cfg.Stream+" "+p.cfg.Name))
+	// A holder that has only lost its connection asks again at once. So a producer that has had
+	// to wait steps aside when it is chosen, and has the name if it is chosen again without a wait.
+	var waited, steppedAside bool
 	request := func(l *conn.Lease) error {
 		sub, chosen, err := l.RequestLock(life, properties)
 		if err != nil {
@@ -62,17 +65,17 @@ func (p *Producer) lockName(ctx context.Context, first string) (free bool) {
 		defer sub.Close()
 		ctx, cancel := l.Bind(life)
 		defer cancel()
-		for waited := false; ; waited = true {
+		for {
 			select {
 			case <-time.After(lockPatience):
+				waited, steppedAside = true, false
 				refuse()
 				continue
 			case <-ctx.Done():
 				return context.Cause(ctx)
 			case <-chosen:
 			}
-			// The holder may only have lost its connection. It then asks again at once, and is let ahead.
-			if waited && held.Err() == nil {
+			if waited && !steppedAside && held.Err() == nil {
 				return nil
 			}
 			hold()
@@ -89,7 +92,7 @@ func (p *Producer) lockName(ctx context.Context, first string) (free bool) {
 			}
 			err = request(l)
 			l.Release()
-			if err == nil {
+			if steppedAside = err == nil; steppedAside {
 				retry.Sleep(life, lockPatience)
 			} else if !errs.Retryable(err) {
 				return

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -72,8 +73,7 @@ func TestAShovelOutwaitsALostNodesConsumer(t *testing.T) {
 	r := shared(t)
 	r.Queue("quorum", amqp.Table{"x-queue-type": "quorum"})
 	proxy, through := r.Proxy()
-	r.opts.Connection = func(c *queue.Connection) { c.Heartbeat = time.Second }
-	j := r.run(r.queues(keys{"src-uri": through, "src-queue": "quorum"})).running()
+	j := r.run(r.queues(keys{"src-uri": through + "?" + url.Values{"heartbeat": {"1"}}.Encode(), "src-queue": "quorum"})).running()
 	proxy.Refuse(true)
 	proxy.Cut()
 	r.WaitConsumers("quorum", 0)

@@ -91,6 +91,8 @@ func (s Spec) check() error {
 		return errs.Invalid("topology.Spec.MaxAge is %v: use a positive number of whole seconds", s.MaxAge)
 	case s.MaxBytes < 0 || s.SegmentBytes < 0 || s.Replicas < 0:
 		return errs.Invalid("topology.Spec.MaxBytes, SegmentBytes and Replicas cannot be negative")
+	case 0 < s.SegmentBytes && s.SegmentBytes <= 8: // A segment's header has that many.
+		return errs.Invalid("topology.Spec.SegmentBytes is %d, so the broker would start segments for ever: give the size in bytes", s.SegmentBytes)
 	case s.FilterBytes != 0 && (s.FilterBytes < 16 || s.FilterBytes > 255):
 		return errs.Invalid("topology.Spec.FilterBytes is %d: use 16 to 255", s.FilterBytes)
 	}

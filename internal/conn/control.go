@@ -39,13 +39,15 @@ func (p *Pool) WithControl(ctx context.Context, use func(*Conn) error) error {
 }
 
 // Query makes a read-only request of whichever node answers first. It asks
-// the one that answered last, and the others in turn if that fails or is slow.
+// the one that answered last, and the others in turn if that fails or is slow. If none has
+// answered then, it asks all once more, since it may be behind a request that hangs.
 func Query[T any](ctx context.Context, p *Pool, request func(context.Context, *Conn) (T, error)) (v T, err error) {
 	type result struct {
 		from    target
 		v       T
 		err     error
 		reached bool
+		again   bool
 	}
 	if ctx.Err() != nil {
 		return v, context.Cause(ctx)
@@ -55,11 +57,11 @@ func Query[T any](ctx context.Context, p *Pool, request func(context.Context, *C
 	p.mu.Unlock()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	results := make(chan result, len(entries))
-	try := func(t target) {
-		r := result{from: t}
+	results := make(chan result, 2*len(entries))
+	try := func(t target, again bool) {
+		r := result{from: t, again: again}
 		var c *Conn
-		if r.err = p.acquire(ctx, t, func(found *Conn) bool { c = found; return true }); r.err == nil {
+		if r.err = p.acquire(ctx, t, func(found *Conn) bool { c = found; return !c.stuck() }); r.err == nil {
 			r.v, r.err = request(ctx, c)
 			r.reached = c.usable()
 		}
@@ -68,10 +70,13 @@ func Query[T any](ctx context.Context, p *Pool, request func(context.Context, *C
 
 	hedge := time.NewTimer(hedgeDelay)
 	defer hedge.Stop()
-	var failures []error
+	var (
+		failures []error
+		again    = time.After(2 * lookupPatience)
+	)
 	for asked := 0; len(failures) < len(entries); {
 		if asked < len(entries) {
-			if t := entries[asked]; !p.Go(func() { try(t) }) {
+			if t := entries[asked]; !p.Go(func() { try(t, false) }) {
 				return v, errPoolClosed
 			}
 			asked++
@@ -83,7 +88,13 @@ func Query[T any](ctx context.Context, p *Pool, request func(context.Context, *C
 				p.prefer(r.from)
 				return r.v, r.err
 			}
-			failures = append(failures, r.err)
+			if !r.again {
+				failures = append(failures, r.err)
+			}
+		case <-again:
+			for _, t := range entries[:asked] {
+				p.Go(func() { try(t, true) })
+			}
 		case <-hedge.C:
 		case <-ctx.Done():
 			return v, errs.Interrupted(ctx, errs.Join(append(failures, errs.Errorf(errs.ErrUnavailable, "no answer from %s", entries[asked-1].addr))))
@@ -110,9 +121,9 @@ func (p *Pool) passOver() {
 	p.entries = append(p.entries[1:], p.entries[0])
 }
 
-// Placements says where streams live. It remembers their nodes, so that the
+// askPlacements asks where streams live. It remembers their nodes, so that the
 // cluster stays in reach when every seed is down.
-func (p *Pool) Placements(ctx context.Context, streams []string) (map[string]wire.Placement, error) {
+func (p *Pool) askPlacements(ctx context.Context, streams []string) (map[string]wire.Placement, error) {
 	all := make(map[string]wire.Placement, len(streams))
 	for some := range slices.Chunk(streams, lookupSize) {
 		found, err := Query(ctx, p, func(ctx context.Context, c *Conn) (map[string]wire.Placement, error) { return c.metadata(ctx, some) })
@@ -121,6 +132,7 @@ func (p *Pool) Placements(ctx context.Context, streams []string) (map[string]wir
 		}
 		for stream, placement := range found {
 			all[stream] = placement
+			p.learn(stream, placement)
 			p.remember(append(placement.Replicas, placement.Leader))
 		}
 	}
@@ -155,7 +167,7 @@ type lookup struct {
 func (p *Pool) locate(ctx context.Context, stream string) (wire.Placement, error) {
 	p.mu.Lock()
 	if !p.looking {
-		p.looking = p.goLocked(p.runLookups)
+		p.looking, p.unanswered = p.goLocked(p.runLookups), time.Now()
 		if !p.looking {
 			p.mu.Unlock()
 			return wire.Placement{}, errPoolClosed
@@ -166,10 +178,17 @@ func (p *Pool) locate(ctx context.Context, stream string) (wire.Placement, error
 	}
 	l := p.lookup
 	l.streams[stream] = struct{}{}
+	var late <-chan time.Time
+	known, ok := p.known[stream]
+	if ok {
+		late = time.After(time.Until(p.unanswered.Add(lookupPatience)))
+	}
 	p.mu.Unlock()
 
 	select {
 	case <-l.done:
+	case <-late:
+		return known, nil
 	case <-ctx.Done():
 		return wire.Placement{}, context.Cause(ctx)
 	}
@@ -199,6 +218,9 @@ func (p *Pool) runLookups() {
 			streams = append(streams, stream)
 		}
 		l.found, l.err = p.hurry(streams)
+		p.mu.Lock()
+		p.unanswered = time.Now()
+		p.mu.Unlock()
 		for _, at := range l.found {
 			if at.Leader == "" { // One node's view can be wrong for good, so the next look-up asks another.
 				p.passOver()

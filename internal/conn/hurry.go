@@ -16,7 +16,7 @@ const (
 	askedEnough = time.Second
 )
 
-// hurry is Placements for recovery. A healthy node answers by calling each of
+// hurry is askPlacements for recovery. A healthy node answers by calling each of
 // a stream's nodes, so a request made while one is frozen hangs, and its
 // connection with it, for seconds after the cluster has moved on. Only a new
 // connection gets the news sooner.
@@ -34,7 +34,7 @@ func (p *Pool) hurry(streams []string) (map[string]wire.Placement, error) {
 		default:
 		}
 	}
-	if !p.Go(func() { found, err := p.Placements(ctx, streams); offer(result{found, err}) }) {
+	if !p.Go(func() { found, err := p.askPlacements(ctx, streams); offer(result{found, err}) }) {
 		return nil, errPoolClosed
 	}
 	ticker := time.NewTicker(askAgain)
@@ -93,6 +93,9 @@ func (p *Pool) askAfresh(ctx context.Context, t target, streams []string) (map[s
 	if !adopt {
 		c.shutdown()
 		return nil, false
+	}
+	for stream, at := range found {
+		p.learn(stream, at)
 	}
 	p.prefer(t)
 	return found, true

@@ -13,6 +13,7 @@ import (
 
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/retry"
+	"github.com/warren/warren/internal/wire"
 )
 
 // balancerTries bounds the connections made through a load balancer in the
@@ -38,6 +39,9 @@ type Pool struct {
 	lookup  *lookup  // the batch that is gathering
 	looking bool     // a goroutine is working through batches
 
+	unanswered time.Time                 // when it began the one that is under way
+	known      map[string]wire.Placement // by stream
+
 	redialling map[string]bool // the addresses that hurry is dialling
 	farewells  map[string]func(context.Context)
 }
@@ -61,7 +65,7 @@ func Connect(ctx context.Context, cfg Config) (*Pool, error) {
 	cfg.epoch = time.Now()
 	p := &Pool{
 		cfg: cfg, conns: map[target][]*Conn{}, dials: map[target]*dial{}, redialling: map[string]bool{},
-		farewells: map[string]func(context.Context){},
+		known: map[string]wire.Placement{}, farewells: map[string]func(context.Context){},
 	}
 	p.tokens = tokenCache{lock: semaphore.NewWeighted(1), backoff: retry.Backoff{First: minRenewal, Max: maxRenewal}}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())

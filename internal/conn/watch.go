@@ -59,7 +59,7 @@ func (p *Pool) sweep() (suspects []*Lease) {
 			silent, owed, leases := c.condition()
 			switch {
 			case c.role == Control:
-				if c.retired.Load() || i > 0 && owed == 0 && p.conns[t][0].usable() { // A newer one has taken its place.
+				if c.retired.Load() || i > 0 && owed == 0 && p.conns[t][0].usable() && !p.conns[t][0].stuck() { // A newer one has taken its place.
 					c.shutdown()
 				}
 			case len(leases) == 0:
@@ -68,6 +68,9 @@ func (p *Pool) sweep() (suspects []*Lease) {
 				}
 			case min(silent, owed) > overdue:
 				suspects = append(suspects, leases...)
+				if c.role == Consuming && min(silent, owed) > replicaPatience {
+					p.leaveReplica(t.addr, leases)
+				}
 			case owed == 0 && (c.role == Consuming && silent > quiet || c.role == Locking && silent > lockQuiet):
 				_, _ = c.request(metadataRequest(nil), func(wire.Reader) {}) // Has no field that can be too long.
 			}

@@ -39,32 +39,46 @@ func Find(l *conn.Lease, name string, next uint64) (Position, error) {
 	if err := l.Serving(); errs.Retryable(err) {
 		return Position{}, err
 	}
-	at := Position{Name: name}
-	for {
-		claimed, err := l.Sequence(l.Context(), at.Name, l.Stream())
-		if at.HoleEnd == 0 {
-			at.Claimed = claimed
-		}
-		if err != nil || claimed < max(next, 1) {
-			return at, err
-		}
-		written, err := written(l, at.Name, claimed)
-		if errors.Is(err, errs.ErrUnavailable) {
-			return at, fmt.Errorf("what is stored under %q has not been found on most of the stream's replicas: %w", name, err)
-		}
-		at.Stored = max(at.Stored, written)
-		if err != nil || written == claimed {
-			return at, err
-		}
-		at.Name, at.HoleEnd = holeName("refill", at.Name, claimed), claimed // It can have a hole too.
+	at, err := query(l, name, max(next, 1))
+	if errors.Is(err, errs.ErrUnavailable) {
+		err = fmt.Errorf("what is stored under %q has not been found on most of the stream's replicas: %w", name, err)
 	}
+	return at, err
+}
+
+func query(l *conn.Lease, name string, next uint64) (Position, error) {
+	claimed, err := l.Sequence(l.Context(), name, l.Stream())
+	if err != nil {
+		return Position{}, err
+	}
+	return resolve(l, name, claimed, next)
+}
+
+// resolve gives the position that follows from an id which the broker has had for a name.
+func resolve(l *conn.Lease, name string, claimed, next uint64) (Position, error) {
+	at := Position{Claimed: claimed, Name: name}
+	if claimed < next {
+		return at, nil
+	}
+	start, err := written(l, name, claimed)
+	if at.Stored = start; err != nil || start == claimed {
+		return at, err
+	}
+	// The hole may start with another, if a sub-entry went across that one's end and was lost too.
+	before, err := resolve(l, name, start, next)
+	if err != nil {
+		return at, err
+	}
+	refill, err := query(l, holeName("refill", name, claimed), next) // It can have a hole of its own.
+	at.Stored, at.Name, at.HoleEnd = max(before.Stored, refill.Stored), refill.Name, cmp.Or(refill.HoleEnd, claimed)
+	return at, err
 }
 
 func holeName(kind, name string, end uint64) string {
 	return note.Name(kind, fmt.Sprint(end, " ", name))
 }
 
-// written gives the highest id that was written under a name for which the broker claims one.
+// written gives the id itself, or where the hole starts that it is the end of.
 func written(l *conn.Lease, name string, claimed uint64) (uint64, error) {
 	ctx, stream := l.Context(), l.Stream()
 	stats, err := l.Stats(ctx, stream)

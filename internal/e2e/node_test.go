@@ -58,6 +58,7 @@ func TestNode(t *testing.T) {
 	t.Run("a token is due during a disk alarm", func(t *testing.T) { tokenDuringAlarm(streamtest.On(t, b), key) })
 	t.Run("a chunk of 20 MB", func(t *testing.T) { largeChunk(streamtest.On(t, b)) })
 	t.Run("a disk alarm", func(t *testing.T) { diskAlarm(streamtest.On(t, b)) })
+	t.Run("logs that lose their end", func(t *testing.T) { damagedLogs(t, b) })
 	t.Run("ten restarts under a full window", func(t *testing.T) { restarts(streamtest.On(t, b)) })
 }
 

@@ -20,7 +20,7 @@ func (w *World) Declare(ctx context.Context, stream string, partitions int) erro
 	defer cluster.Close()
 	spec := topology.Spec{Name: stream, Partitions: partitions}
 	if w.smallSegments() {
-		spec.SegmentBytes = 1
+		spec.SegmentBytes = 10
 	}
 	return topology.Declare(ctx, cluster, spec)
 }

@@ -36,10 +36,15 @@ func byHand(e *streamtest.Env, stream string, from, to int) {
 			continue
 		}
 		e.Declare(name, 0)
-		e.Must(queue.Declare(e.Ctx, queue.Connection{URL: e.Broker.AMQPURL()}, queue.Topology{Mode: queue.DeclareAll, Bindings: []queue.Binding{
-			{Exchange: stream, Queue: name, Keys: []string{key}, Arguments: queue.Table{"x-stream-partition-order": i}},
-		}}))
+		bind(e, stream, i)
 	}
+}
+
+func bind(e *streamtest.Env, stream string, i int) {
+	e.T.Helper()
+	e.Must(queue.Declare(e.Ctx, queue.Connection{URL: e.Broker.AMQPURL()}, queue.Topology{Mode: queue.DeclareAll, Bindings: []queue.Binding{
+		{Exchange: stream, Queue: fmt.Sprint(stream, "-", i), Keys: []string{strconv.Itoa(i)}, Arguments: queue.Table{"x-stream-partition-order": i}},
+	}}))
 }
 
 // senders keeps a log for each producer, which a message's filter value names.

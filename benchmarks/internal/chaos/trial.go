@@ -99,7 +99,10 @@ func (t *trial) start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := t.WithSeed(ctx, func(c *raw.Conn) error { return c.Create(t.Name, fault.Partitions) }); err != nil {
+	// With small segments, a kill can land on a roll.
+	if err := t.WithSeed(ctx, func(c *raw.Conn) error {
+		return c.Create(t.Name, fault.Partitions, "stream-max-segment-size-bytes", "200000")
+	}); err != nil {
 		return err
 	}
 	for member := range fault.Members {

@@ -150,6 +150,16 @@ func (e *Env) Send(p *producer.Producer, from, to int) {
 	}
 }
 
+// Load is Send for a named producer. A message's sequence is its number plus 1.
+func (e *Env) Load(p *producer.Producer, from, to int) {
+	e.T.Helper()
+	for n := from; n < to; n++ {
+		msg := Numbered(n)
+		msg.Sequence = uint64(n + 1)
+		e.Must(p.Send(e.Ctx, msg))
+	}
+}
+
 // Fill stores the messages numbered from from to before to.
 func (e *Env) Fill(stream string, from, to int) {
 	e.T.Helper()
