@@ -7,6 +7,7 @@ import (
 	"github.com/warren/warren/consumer/internal/fetch"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/progress"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/topology"
 )
@@ -21,12 +22,13 @@ type bounds struct {
 	pinned     bool       // a group stores the start, which a later run would take otherwise
 	agreed     bool       // the start is in the group's note
 	ahead      bool       // the start is an offset that the partition has not reached
+	sought     bool       // the partition was looked at
 	mark       wire.Chunk // the newest chunk then, if it was looked at
 }
 
 func (b *bounds) locate(r *run, p *partition) (err error) {
 	var at conn.Bounds
-	if p.position != First() || r.cfg.StopAtEnd || r.cfg.Group != "" {
+	if b.sought = p.position != First() || r.cfg.StopAtEnd; b.sought {
 		// A run that has stopped at MaxMessages still owes its group the start.
 		if at, err = r.pool.Seek(r.alive, p.name, wire.OffsetSpec{Type: wire.OffsetLast}); err != nil {
 			return err
@@ -47,6 +49,23 @@ func (b *bounds) locate(r *run, p *partition) (err error) {
 	b.ahead = p.position.kind == atOffset && b.start > max(span.Last+1, span.First)
 	b.pinned = p.position != First() && !b.ahead
 	return err
+}
+
+// seek is a member's look at the partition, if locate has had no need of one. Its tracker has
+// a connection to the leader already.
+func (b *bounds) seek(r *run, p *partition) error {
+	if b.sought {
+		return nil
+	}
+	return p.tracker.insist(r.alive, func(ctx context.Context, l *conn.Lease) error {
+		stats, err := l.Stats(ctx, p.name)
+		if err != nil {
+			return err
+		}
+		b.start = max(stats.First, 0)
+		b.mark, err = progress.Newest(ctx, l, stats)
+		return err
+	})
 }
 
 // place notes the start of a group that has never owned the partition, so that the group

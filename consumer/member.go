@@ -167,6 +167,10 @@ func (m *member) begin() error {
 		p.post(troubled{part: trackerPart})
 		return p.tracker.serve(m.life, l)
 	}, p.tracker.close)
+	if err := m.bounds.seek(m.run, p); err != nil {
+		return err
+	}
+	m.remember(m.bounds.mark)
 	return m.bounds.place(m.run, p)
 }
 
