@@ -89,11 +89,11 @@ func TestShortLivedProducersDoNotMakeAGroupWaitForTheClock(t *testing.T) {
 				log     streamtest.Log
 				members []*streamtest.Running
 			)
-			for range 2 {
+			for range partitions {
 				members = append(members, e.With(superstream.Config{}).Start(consumer.Config{Stream: "s", Group: "g", CommitInterval: time.Hour}, log.Handle))
 			}
 			for _, m := range members {
-				m.AwaitOwned(partitions / 2)
+				m.AwaitOwned(1)
 			}
 			const producers, each = 10, 200
 			for i := range producers {
