@@ -141,15 +141,17 @@ func (b *Broker) start(ctx context.Context, cfg Config) error {
 		p.serve([]string{n.direct})
 		n.proxy, n.stream.Host = p, p.Addr()
 	}
-	if len(b.nodes) > 1 && !cfg.Standalone {
-		_, err = b.nodes[0].Ctl(ctx, "rabbitmqctl", "eval", startCoordinator)
+	for _, n := range b.nodes {
+		if _, err = n.Ctl(ctx, "rabbitmqctl", "eval", startCoordinator); err != nil || !cfg.Standalone {
+			break
+		}
 	}
 	return err
 }
 
-// startCoordinator has a cluster start its stream coordinator, which it does for
+// startCoordinator has a broker start its stream coordinator, which it does for
 // its first stream, and write that to disk. A node that is killed before then
-// comes back without it, and the next failure leaves streams with no majority.
+// comes back without it, and its streams stay down or have no majority.
 const startCoordinator = `{ok, _} = rabbit_stream_manager:create(<<"/">>, <<"brokertest">>, #{}, <<"brokertest">>),
 	{ok, _} = rabbit_stream_manager:delete(<<"/">>, <<"brokertest">>, <<"brokertest">>),
 	[rpc:call(N, dets, sync, [T]) || N <- rabbit_nodes:list_running(), T <- rpc:call(N, dets, all, [])].`

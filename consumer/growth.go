@@ -84,7 +84,7 @@ func (r *run) noticeGrowth(stream topology.Stream) error {
 
 // enter waits for the cuts that are before a message, since the reader may have started, or
 // retention may have gone, past the messages that carry them.
-func (t *term) enter(ctx context.Context, offset int64) error {
+func (t *term) enter(ctx context.Context, start, offset int64) error {
 	if t.growth.first == "" || offset == 0 {
 		return nil
 	}
@@ -94,8 +94,15 @@ func (t *term) enter(ctx context.Context, offset int64) error {
 	}
 	for {
 		var switches []cut.Switch
-		grown, err := cut.Grown(ctx, t.pool, t.p.name, role)
-		if grown {
+		var missed bool
+		err := t.pool.AtLeader(ctx, t.p.name, role, func(l *conn.Lease) error {
+			stats, err := l.Stats(l.Context(), t.p.name)
+			if err == nil && (stats.First > 0 || start > 0) {
+				missed, err = cut.Grown(l)
+			}
+			return err
+		})
+		if missed {
 			switches, err = t.growth.history.Read(ctx, t.pool, t.growth.first, role)
 		}
 		switch before := cut.Before(switches, slices.Index(*t.growth.byIndex.Load(), t.p), offset); {

@@ -40,7 +40,12 @@ func (o *outlet) byBindingKey() partition.Strategy {
 // moved keys to it from another stage.
 func (s *stage) moves(ctx context.Context) (n int, err error) {
 	pool := access.Pool(s.cluster)
-	if grown, err := cut.Grown(ctx, pool, s.partition, conn.Tracking); !grown {
+	var grown bool
+	err = pool.AtLeader(ctx, s.partition, conn.Tracking, func(l *conn.Lease) (err error) {
+		grown, err = cut.Grown(l)
+		return err
+	})
+	if !grown {
 		return 0, err
 	}
 	source, err := topology.Discover(ctx, s.cluster, s.from.Stream)

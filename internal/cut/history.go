@@ -128,12 +128,9 @@ func MarkGrown(l *conn.Lease) error {
 	return err
 }
 
-// Grown reports whether a partition has been marked.
-func Grown(ctx context.Context, pool *conn.Pool, partition string, role conn.Role) (grown bool, err error) {
-	err = pool.AtLeader(ctx, partition, role, func(l *conn.Lease) (err error) {
-		_, grown, err = l.QueryOffset(l.Context(), grownName, partition)
-		return err
-	})
+// Grown reports whether the lease's partition has been marked.
+func Grown(l *conn.Lease) (bool, error) {
+	_, grown, err := l.QueryOffset(l.Context(), grownName, l.Stream())
 	return grown, err
 }
 

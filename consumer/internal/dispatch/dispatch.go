@@ -81,7 +81,8 @@ type Config struct {
 	// AwaitCut waits until the message that carries a cut may be handled.
 	AwaitCut func(context.Context, []byte) error
 	// Enter, if set, waits until a message may be handled that is the first, or follows a gap.
-	Enter func(ctx context.Context, offset int64) error
+	// Reading began at start.
+	Enter func(ctx context.Context, start, offset int64) error
 	// OnHandled, if set, is told of each run of messages that has gone to the handler.
 	OnHandled func(messages int, took time.Duration)
 	// OnFailed, if set, is told Run's error while Run still waits for other calls
@@ -325,7 +326,7 @@ func (d *Dispatcher) enter(offset int64, r route) error {
 	}
 	d.read.Store(offset - 1)
 	d.handled.Store(offset - 1)
-	return d.cfg.Enter(d.intake, offset)
+	return d.cfg.Enter(d.intake, d.cfg.After+1, offset)
 }
 
 // take deals with a gap, a cut or a malformed message in its place in the order.
