@@ -20,7 +20,35 @@ type Tracked struct {
 
 // Scan visits the chunks from the one that holds an offset to the one that holds another,
 // which must be committed. If retention has removed those, it visits the first that is left.
-func (l *Lease) Scan(from, to int64, visit func(Tracked)) error {
+//
+// A kill can leave a snapshot in a segment's file and not in its index, and the next leader
+// then writes another behind it. The broker gives the stale one to a reader that comes from the
+// segment before, and then ends its connection. So each snapshot is asked for by its offset.
+func (p *Pool) Scan(ctx context.Context, stream string, from, to int64, visit func(Tracked)) error {
+	for {
+		began := from
+		err := p.AtLeader(ctx, stream, Consuming, func(l *Lease) (err error) {
+			for err == nil && from <= to {
+				start := from
+				err = l.scan(from, to, func(t Tracked) bool {
+					if t.Snapshot && from > start {
+						return false
+					}
+					visit(t)
+					from = t.End()
+					return from <= to
+				})
+			}
+			return err
+		})
+		if !errs.Retryable(err) || from == began {
+			return err
+		}
+	}
+}
+
+// scan visits chunks for as long as that returns true, and asks for no more than can be up to an offset.
+func (l *Lease) scan(from, to int64, visit func(Tracked) bool) error {
 	type arrival struct {
 		wire.Chunk
 		tracking []byte
@@ -56,8 +84,7 @@ func (l *Lease) Scan(from, to int64, visit func(Tracked)) error {
 			if err != nil {
 				return err
 			}
-			visit(Tracked{a.Chunk, sequences})
-			if from = a.End(); from > to {
+			if from = a.End(); !visit(Tracked{a.Chunk, sequences}) {
 				return nil
 			}
 		case <-time.After(l.cfg.Timeout):
@@ -68,8 +95,8 @@ func (l *Lease) Scan(from, to int64, visit func(Tracked)) error {
 	}
 }
 
-// ChunkAt is Scan for one offset.
+// ChunkAt gives the committed chunk that holds an offset, or else the first that retention has left.
 func (l *Lease) ChunkAt(offset int64) (chunk Tracked, err error) {
-	err = l.Scan(offset, offset, func(t Tracked) { chunk = t })
+	err = l.scan(offset, offset, func(t Tracked) bool { chunk = t; return false })
 	return chunk, err
 }

@@ -71,7 +71,7 @@ func noteHolesOf(l *conn.Lease, first int64, chunk conn.Tracked) error {
 	for to, window := chunk.First-1, int64(firstWindow); len(ends) > 0; to, window = to-window, 2*window {
 		starts, complete := map[string]uint64{}, to-window < first
 		if to >= first {
-			err := l.Scan(max(to-window+1, first), to, func(earlier conn.Tracked) {
+			err := l.Pool().Scan(l.Context(), l.Stream(), max(to-window+1, first), to, func(earlier conn.Tracked) {
 				if earlier.First > to { // Retention has removed the window.
 					complete = true
 					return

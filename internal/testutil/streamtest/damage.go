@@ -73,13 +73,9 @@ func hasBatch(snapshot conn.Tracked) bool {
 // Chunks lists a partition's chunks of every kind.
 func (e *Env) Chunks(partition string) (chunks []conn.Tracked) {
 	e.T.Helper()
-	e.Must(access.Pool(e.Cluster).AtLeader(e.Ctx, partition, conn.Tracking, func(l *conn.Lease) error {
-		chunks = nil
-		stats, err := l.Stats(l.Context(), partition)
-		if err != nil || stats.Committed < 0 {
-			return err
-		}
-		return l.Scan(stats.First, stats.Committed, func(c conn.Tracked) { chunks = append(chunks, c) })
-	}))
+	pool := access.Pool(e.Cluster)
+	b, err := pool.Seek(e.Ctx, partition, wire.OffsetSpec{Type: wire.OffsetLast})
+	e.Must(err)
+	e.Must(pool.Scan(e.Ctx, partition, b.First, b.LastChunk, func(c conn.Tracked) { chunks = append(chunks, c) }))
 	return chunks
 }
