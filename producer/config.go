@@ -23,15 +23,15 @@ type Config struct {
 
 	// Name makes deduplication outlast the process: a message whose
 	// [superstream.Message.Sequence] is already stored under this name is
-	// skipped. That holds while one producer at a time uses the name and a
-	// sequence number always routes to the same partition. It needs read
-	// permission as well as write, and is at most 255 bytes.
+	// skipped. That holds if a sequence always routes to the same partition. A
+	// second producer with sequences waits until the first has closed. It needs
+	// read permission as well as write, and is at most 255 bytes.
 	Name string
 	// NoDeduplication sends without any name, so that a resend after a failure
-	// may be stored twice. By default a producer without a Name gets a random
-	// one. A partition remembers only the 255 names that wrote last, so turn
-	// that off when more producers than that come and go on it, and named ones
-	// must not be forgotten.
+	// may be stored twice. By default a producer without sequences has an
+	// automatic name, which it hands on when it closes. A partition remembers
+	// only the 255 names that wrote last, so turn that off if hundreds of
+	// producers are killed or may not read, and named ones must not be forgotten.
 	NoDeduplication bool
 
 	// BufferBytes bounds the messages that are not yet confirmed, over all

@@ -36,7 +36,8 @@ func (p *Producer) SendAsync(ctx context.Context, msg superstream.Message, callb
 	return p.send(ctx, &msg, outcome{callback: callback}, sending{wait: true})
 }
 
-// TrySend is SendAsync that returns [ErrBufferFull] and does not wait for room.
+// TrySend is SendAsync that returns [ErrBufferFull] and does not wait for room, or for
+// the producer to find out how a sequence is routed.
 // The callback may be nil. The context is for middleware, and for the first
 // look-up of a binding key.
 func (p *Producer) TrySend(ctx context.Context, msg superstream.Message, callback func(Result)) error {

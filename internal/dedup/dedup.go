@@ -11,7 +11,6 @@ package dedup
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 
 	"github.com/warren/warren/internal/conn"
@@ -39,11 +38,7 @@ func Find(l *conn.Lease, name string, next uint64) (Position, error) {
 	if err := l.Serving(); errs.Retryable(err) {
 		return Position{}, err
 	}
-	at, err := query(l, name, max(next, 1))
-	if errors.Is(err, errs.ErrUnavailable) {
-		err = fmt.Errorf("what is stored under %q has not been found on most of the stream's replicas: %w", name, err)
-	}
-	return at, err
+	return query(l, name, max(next, 1))
 }
 
 func query(l *conn.Lease, name string, next uint64) (Position, error) {
@@ -86,7 +81,7 @@ func written(l *conn.Lease, name string, claimed uint64) (uint64, error) {
 		return 0, err
 	}
 	if err := l.AwaitCommit(ctx); err != nil {
-		return 0, err
+		return 0, errs.Errorf(errs.ErrUnavailable, "what is stored under %q has not reached most of the stream's replicas: %w", name, err)
 	}
 	if again, err := l.Sequence(ctx, name, stream); err != nil || again < claimed {
 		return 0, cmp.Or(err, errs.Errorf(errs.ErrUnavailable, "stream %q has a new leader", stream))

@@ -39,7 +39,7 @@ func uncommitted(e *streamtest.Env) {
 	withoutFollowers(e, func() {
 		streamtest.Fails(e.T, first.SendWait(e.Ctx, superstream.Message{Sequence: 1}), producer.ErrTimeout)
 		_ = first.Close(e.Ctx)
-		_, err := producer.New(e.Within(time.Second), e.Cluster, cfg)
+		_, err := producer.New(e.Within(4*time.Second), e.Cluster, cfg) // It asks for its name first.
 		streamtest.Fails(e.T, err, context.DeadlineExceeded, "replicas")
 		streamtest.Fails(e.T, r.Commit(e.Within(time.Second)), context.DeadlineExceeded)
 	})
