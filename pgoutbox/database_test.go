@@ -146,6 +146,8 @@ func TestASnapshotDoesNotMakePollsDearer(t *testing.T) {
 
 func TestARowThatCommitsLateIsSentBeforeItsKeysNext(t *testing.T) {
 	s := newShop(t)
+	s.Declare("late", 3) // A key's lock is the whole database's, and other tests use those of s.
+	s.use(pgoutbox.Config{Stream: "late", Lease: lease})
 	relay := s.relay()
 	late := s.begin()
 	s.Must(s.outbox.Add(s.Ctx, late, streamtest.Numbered(0)))
@@ -162,7 +164,7 @@ func TestARowThatCommitsLateIsSentBeforeItsKeysNext(t *testing.T) {
 	s.add(200, 500)
 	s.awaitEmpty()
 	s.stop(relay)
-	s.Stored("s").Exactly(t, 0, 500)
+	s.Stored("late").Exactly(t, 0, 500)
 }
 
 func (s *shop) awaitRenewal() {
