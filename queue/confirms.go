@@ -26,11 +26,12 @@ type outlet struct {
 // deferred kind, because its confirm listeners see a nack as an ack when that
 // arrives out of order and a multiple ack follows.
 type inFlight struct {
-	confirm  *amqp.DeferredConfirmation
-	deadline time.Time
-	done     func(error)
-	print    fingerprint
-	returned error
+	confirm   *amqp.DeferredConfirmation
+	deadline  time.Time
+	done      func(error)
+	mandatory bool
+	print     fingerprint
+	returned  error
 }
 
 func (p *Publisher) open(ctx context.Context, t Topology) (*outlet, error) {
@@ -40,12 +41,10 @@ func (p *Publisher) open(ctx context.Context, t Topology) (*outlet, error) {
 			return nil, err
 		}
 		out := &outlet{channel: d.ch}
-		if p.cfg.Mandatory {
-			out.returns = out.NotifyReturn(make(chan amqp.Return, p.cfg.MaxInFlight))
-		}
 		if p.cfg.Confirm == ConfirmOff {
 			return out, nil
 		}
+		out.returns = out.NotifyReturn(make(chan amqp.Return, p.cfg.MaxInFlight))
 		if err := out.Confirm(false); err != nil {
 			return nil, classify(err)
 		}

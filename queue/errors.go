@@ -38,8 +38,8 @@ var (
 
 	// ErrNacked is a message that the broker refused, as a full queue does.
 	ErrNacked = errors.New("the broker refused the message (nack), as it does when a queue is full")
-	// ErrUnroutable is a mandatory message that reached no queue, or any message
-	// with neither an exchange nor a routing key.
+	// ErrUnroutable is a message for a queue that does not exist, a mandatory one
+	// that reached no queue, or one with neither an exchange nor a routing key.
 	ErrUnroutable = errors.New("the message is unroutable")
 	// ErrUnconfirmed is a message that was sent and has no confirm, so it may or
 	// may not be stored.

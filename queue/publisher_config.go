@@ -44,8 +44,9 @@ type PublisherConfig struct {
 	// leave Exchange empty and give the queue's name as RoutingKey.
 	Exchange   string
 	RoutingKey string
-	// Mandatory makes a message that reaches no queue fail with ErrUnroutable.
-	// Without it the broker confirms such a message and drops it.
+	// Mandatory makes a message fail with ErrUnroutable if its exchange has no
+	// queue bound for it; otherwise that counts as having no subscribers. One that is
+	// addressed to a missing queue always fails, unless Confirm is off.
 	Mandatory bool
 
 	// Confirm is ConfirmSync by default.

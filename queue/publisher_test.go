@@ -134,7 +134,12 @@ func TestEachMessageGetsItsOwnResult(t *testing.T) {
 		}
 	}
 	testutil.Equal(t, []int{len(results.All()), r.Ready("open")}, 3000, 1000)
-	r.Must(r.publisher(queue.PublisherConfig{RoutingKey: "nowhere"}).Publish(t.Context(), body("not mandatory")))
+	r.Must(r.publisher(queue.PublisherConfig{Exchange: "amq.direct", RoutingKey: "nowhere"}).Send(t.Context(), body("not mandatory")))
+}
+
+func TestAMessageForAMissingQueueFails(t *testing.T) {
+	r := shared(t)
+	testutil.Fails(t, r.publisher(queue.PublisherConfig{RoutingKey: "nowhere"}).Send(t.Context(), body("lost")), queue.ErrUnroutable, "nowhere")
 }
 
 func TestMessagesCutOffBeforeTheirConfirm(t *testing.T) {

@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/warren/warren/internal/amqpconn"
@@ -21,11 +22,11 @@ func (p *Publisher) write(ctx context.Context, m *Message, done func(error)) err
 	if err := context.Cause(ctx); err != nil {
 		return err
 	}
-	f := &inFlight{done: done}
-	if p.cfg.Mandatory {
+	confirming := p.cfg.Confirm != ConfirmOff
+	f := &inFlight{done: done, mandatory: p.cfg.Mandatory || confirming && namesQueue(m)}
+	if f.mandatory {
 		f.print = fingerprintOf(m)
 	}
-	confirming := p.cfg.Confirm != ConfirmOff
 	// The wait needs no timeout of its own: each message in flight has one.
 	if confirming && !amqpconn.Take(ctx, p.slots) {
 		return p.notSent(ctx)
@@ -38,6 +39,12 @@ func (p *Publisher) write(ctx context.Context, m *Message, done func(error)) err
 		done(nil)
 	}
 	return err
+}
+
+// namesQueue reports whether a message is addressed to one queue. A direct reply is not, and
+// the broker may return one that it has delivered.
+func namesQueue(m *Message) bool {
+	return m.Exchange == "" && !strings.HasPrefix(m.RoutingKey, "amq.rabbitmq.reply-to")
 }
 
 func (p *Publisher) notSent(ctx context.Context) error {
@@ -85,7 +92,7 @@ func (p *Publisher) tryPut(ctx context.Context, m *Message, size int, f *inFligh
 			fmt.Errorf("its headers and properties take about %d bytes, over the frame maximum of %d", size, out.conn.FrameMax()),
 		})
 	}
-	f.confirm, err = out.PublishWithDeferredConfirm(m.Exchange, m.RoutingKey, p.cfg.Mandatory, false, m.publishing())
+	f.confirm, err = out.PublishWithDeferredConfirm(m.Exchange, m.RoutingKey, f.mandatory, false, m.publishing())
 	if err != nil {
 		// The message was checked, so the channel is gone, and it took at most a
 		// part of the message.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -73,7 +72,8 @@ func TestAShovelOutwaitsALostNodesConsumer(t *testing.T) {
 	r := shared(t)
 	r.Queue("quorum", amqp.Table{"x-queue-type": "quorum"})
 	proxy, through := r.Proxy()
-	j := r.run(r.queues(keys{"src-uri": through + "?" + url.Values{"heartbeat": {"1"}}.Encode(), "src-queue": "quorum"})).running()
+	r.opts.Connection = func(c *queue.Connection) { c.Heartbeat = time.Second }
+	j := r.run(r.queues(keys{"src-uri": through, "src-queue": "quorum"})).running()
 	proxy.Refuse(true)
 	proxy.Cut()
 	r.WaitConsumers("quorum", 0)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"strings"
 	"testing"
 
 	amqp10 "github.com/Azure/go-amqp"
@@ -17,6 +18,7 @@ import (
 	"github.com/warren/warren/internal/testutil/amqptest"
 	"github.com/warren/warren/shovel"
 	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
 )
 
 func TestARestartLoopCostsOnlyTheMessageAtFault(t *testing.T) {
@@ -135,7 +137,9 @@ func TestQueuesAreOfTheVirtualHostsDefaultType(t *testing.T) {
 	r.API(http.MethodGet, "queues/{vhost}", nil, &all)
 	var types []string
 	for _, q := range all {
-		types = append(types, q.Name[:1]+" "+q.Type)
+		if !strings.HasPrefix(q.Name, "warren.shovel.lock.") {
+			types = append(types, q.Name[:1]+" "+q.Type)
+		}
 	}
 	testutil.Equal(t, types, "a quorum", "b quorum", "c classic", "d classic", "s classic", "w quorum")
 }
@@ -201,8 +205,13 @@ func TestBytesThatAreNoMessageTerminate(t *testing.T) {
 		}
 	}
 	r.withClusterAs(spoiling, producing(t, "s", superstream.Message{Body: []byte(spoiled)}))
+	var held topology.Range
+	r.withCluster(func(c *superstream.Cluster) (err error) {
+		held, err = topology.Offsets(t.Context(), c, "s")
+		return err
+	})
 	j := r.run(r.fromStream(nil))
-	testutil.Fails(t, j.Wait(), superstream.ErrMalformed, "offset 1")
+	testutil.Fails(t, j.Wait(), superstream.ErrMalformed, fmt.Sprint("offset ", held.Last, " "))
 	is(t, "the state", j.Status().State, shovel.Terminated)
 	testutil.Equal(t, r.Drain("dest"), "0")
 }

@@ -3,6 +3,7 @@ package shovel_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -310,13 +311,16 @@ func TestDeclaring(t *testing.T) {
 	r.run(def.with(keys{"src-queue-args": keys{"x-max-length": 7}, "src-consumer-args": keys{"x-priority": 3}, "src-consumer-name": "mover"})).running()
 	r.Queue("a", amqp.Table{"x-max-length": 7}) // Other arguments would be refused.
 	r.Queue("b", amqp.Table{"x-queue-type": "quorum"})
-	var consumers []struct {
+	type listed struct {
 		Tag       string `json:"consumer_tag"`
 		Prefetch  int    `json:"prefetch_count"`
 		Arguments map[string]int
+		Queue     struct{ Name string }
 	}
+	var consumers []listed
 	testutil.Eventually(t, "the consumer to be listed", func() bool {
 		r.API("GET", "consumers/{vhost}", nil, &consumers)
+		consumers = slices.DeleteFunc(consumers, func(c listed) bool { return c.Queue.Name != "a" })
 		return len(consumers) > 0
 	})
 	if c := consumers[0]; c.Tag != "mover" || c.Prefetch != 1000 || c.Arguments["x-priority"] != 3 {

@@ -70,7 +70,7 @@ func (n *namedLoad) resume(ctx context.Context, in *cli.Input, settings string, 
 	if err != nil {
 		return err
 	}
-	noted, _, err := n.notes.Get(ctx, note.Name("input", n.name))
+	noted, _, err := n.notes.Get(ctx, note.Name("lines", n.name))
 	if err != nil {
 		return err
 	}
@@ -161,7 +161,7 @@ func (n *namedLoad) note(ctx context.Context, f fingerprint) error {
 	ctx, cancel := context.WithTimeout(ctx, n.patience)
 	defer cancel()
 	for pause := (retry.Backoff{First: 50 * time.Millisecond, Max: time.Second}); ; {
-		err := n.notes.Put(ctx, note.Name("input", n.name), f.note())
+		err := n.notes.Put(ctx, note.Name("lines", n.name), f.note())
 		if err == nil {
 			return nil
 		}
