@@ -9,7 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"sync/atomic"
+	"strings"
 	"testing"
 	"time"
 
@@ -31,9 +31,30 @@ import (
 )
 
 const (
-	rollPartitions = 8
-	rollMessages   = 6000 // of each writer, for each kill
+	rollPartitions = 3
+	rollMessages   = 1500 // of each writer, for each kill
 )
+
+// catchAtRoll steps through a stream's writer until its last chunk is a snapshot, and holds it there.
+const catchAtRoll = `
+{ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, Stream)),
+Writer = amqqueue:get_pid(Q),
+Indexes = filename:join(unicode:characters_to_list(osiris_log:directory(maps:get(name, amqqueue:get_type_state(Q)))), "*.index"),
+spawn(fun Step() ->
+	erlang:suspend_process(Writer, [{asynchronous, held}]),
+	receive {held, _} -> ok end,
+	Files = filelib:wildcard(Indexes),
+	case file:read_file(lists:last(Files)) of
+		{ok, <<_:36/binary, 2>>} when length(Files) > 1 -> register(binary_to_atom(Stream), self()), timer:sleep(infinity);
+		_ -> erlang:resume_process(Writer), erlang:yield(), Step()
+	end
+end)`
+
+// awaitCaught waits for those writers, and has their replicas fetch what they have written.
+const awaitCaught = `
+Await = fun Await(_, 0) -> missed; Await(Stream, Tries) -> whereis(binary_to_atom(Stream)) =/= undefined orelse begin timer:sleep(10), Await(Stream, Tries - 1) end end,
+[Await(Stream, 400) || Stream <- %s],
+[gen_server:cast(P, {more_data, 0}) || P <- processes(), proc_lib:translate_initial_call(P) =:= {osiris_replica_reader, init, 1}].`
 
 
 // loader is a named producer that sends all its messages to a stream.
@@ -48,9 +69,7 @@ var loader = testutil.NewRole("loader", func(args []string) error {
 	for n := 0; err == nil && n < rollMessages; n++ {
 		msg := padded(n)
 		msg.Sequence = uint64(n + 1)
-		if err = p.Send(ctx, msg); n == rollMessages/20 {
-			fmt.Println("at work")
-		}
+		err = p.Send(ctx, msg)
 	}
 	if err != nil {
 		return err
@@ -62,7 +81,7 @@ var loader = testutil.NewRole("loader", func(args []string) error {
 // batches at a segment roll. TestNode leaves the same damage in less time.
 func TestKillsThatLandOnASegmentRoll(t *testing.T) {
 	if !testutil.Full() {
-		t.Skip("it takes half an hour: set WARREN_TEST_FULL=1")
+		t.Skip("it takes a quarter of an hour: set WARREN_TEST_FULL=1")
 	}
 	for _, nodes := range []int{1, 3} {
 		t.Run(strconv.Itoa(nodes), func(t *testing.T) {
@@ -100,7 +119,7 @@ func killUnderWriters(e *streamtest.Env, databaseURL string, kill int, landed ma
 	pool, err := pgxpool.New(e.Ctx, databaseURL)
 	e.Must(err)
 	defer pool.Close()
-	outbox, err := pgoutbox.New(pool, pgoutbox.Config{Stream: stream("outbox")})
+	outbox, err := pgoutbox.New(pool, pgoutbox.Config{Stream: stream("outbox"), Lease: 2 * time.Second})
 	e.Must(err)
 	e.Must(outbox.CreateTable(e.Ctx))
 	e.Must(pgx.BeginFunc(e.Ctx, pool, func(tx pgx.Tx) error {
@@ -111,20 +130,25 @@ func killUnderWriters(e *streamtest.Env, databaseURL string, kill int, landed ma
 		return outbox.Add(e.Ctx, tx, messages...)
 	}))
 
-	var piped atomic.Int64
-	pipe, err := pipeline.New(e.Cluster, pipeline.Config{
+	var caught []string
+	for writer := range landed {
+		caught = append(caught, fmt.Sprintf("<<%q>>", stream(writer)+"-1"))
+	}
+	list := "[" + strings.Join(caught, ", ") + "]"
+	_, err = node.Ctl(e.Ctx, "rabbitmqctl", "eval", "[begin "+catchAtRoll+" end || Stream <- "+list+"].")
+	e.Must(err)
+
+	stage, err := pipeline.New(e.Cluster, pipeline.Config{
 		From: consumer.Config{Stream: stream("input"), Group: "g", StopAtEnd: true},
 		To:   producer.Config{Stream: stream("pipeline"), BufferBytes: 1 << 19},
 	})
 	e.Must(err)
 	piping := testutil.Go(e.T, func(ctx context.Context) error {
-		return pipe.Run(ctx, func(ctx context.Context, d *superstream.Delivery, out *pipeline.Output) error {
-			piped.Add(1)
+		return stage.Run(ctx, func(ctx context.Context, d *superstream.Delivery, out *pipeline.Output) error {
 			return out.Send(ctx, padded(streamtest.Number(d)))
 		})
 	})
 	p := e.Producer(producer.Config{Stream: stream("producer"), BufferBytes: 1 << 19})
-	testutil.Eventually(e.T, "the pipeline to be at work", func() bool { return piped.Load() > 50 })
 	loaderArgs := append([]string{stream("named")}, e.Broker.URLs()...)
 	named := testutil.StartChild(e.T, loader, loaderArgs...)
 	relaying := testutil.Go(e.T, func(ctx context.Context) error { return outbox.Relay(ctx, e.Cluster) })
@@ -134,7 +158,8 @@ func killUnderWriters(e *streamtest.Env, databaseURL string, kill int, landed ma
 		}
 		return errors.Join(err, p.Close(ctx))
 	})
-	testutil.Eventually(e.T, "the named producer to be at work", func() bool { return len(named.Lines()) > 0 })
+	_, err = node.Ctl(e.Ctx, "rabbitmqctl", "eval", fmt.Sprintf(awaitCaught, list))
+	e.Must(err)
 
 	e.Must(node.Kill(e.Ctx))
 	named.Kill()
@@ -150,11 +175,8 @@ func killUnderWriters(e *streamtest.Env, databaseURL string, kill int, landed ma
 
 	for writer := range landed {
 		e.Stored(stream(writer)).Exactly(e.T, 0, rollMessages)
-		for i := range rollPartitions {
-			if e.LostBatches(fmt.Sprint(stream(writer), "-", i)) > 0 {
-				landed[writer]++
-				break
-			}
+		if e.LostBatches(stream(writer)+"-1") > 0 {
+			landed[writer]++
 		}
 		e.Must(topology.Delete(e.Ctx, e.Cluster, stream(writer)))
 	}
