@@ -68,7 +68,6 @@ func ExamplePublisher() {
 		Connection: queue.Connection{URL: "amqp://guest:guest@localhost:5672/"},
 		Declare:    queue.Topology{Mode: queue.DeclareAll, Queues: []queue.Queue{{Name: "users", Type: queue.Quorum}}},
 		RoutingKey: "users",
-		Mandatory:  true,
 	})
 	if err != nil {
 		log.Fatal(err)
