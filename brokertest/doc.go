@@ -10,7 +10,7 @@
 //  1. the one that WARREN_TEST_URL names, with WARREN_TEST_AMQP_URL and
 //     WARREN_TEST_MANAGEMENT_URL (for Shared only);
 //  2. rabbitmq-server 3.13 or later on PATH;
-//  3. Docker, through testcontainers-go (untested);
+//  3. Docker, if the tests import the package brokertest/docker (untested);
 //  4. conda-forge's rabbitmq-server, installed once into the user's cache
 //     directory by micromamba, mamba or conda.
 //

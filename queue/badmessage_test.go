@@ -49,7 +49,7 @@ func TestBadMessageIsDeadLettered(t *testing.T) {
 
 func TestBadMessageIsDroppedWithACount(t *testing.T) {
 	r, decode := badMessageRig(t, nil)
-	j := r.read(from(queue.Source{Queue: "q", OnBadMessage: queue.Drop}), decode)
+	j := r.read(from(queue.Source{Queue: "q", OnBadMessage: queue.Skip}), decode)
 	j.expect(good, bad, good)
 	j.stop()
 	testutil.Equal(t, []any{j.Stats(), r.Ready("q")}, any(queue.ReaderStats{Handled: 2, Dropped: 1}), 0)
@@ -89,7 +89,7 @@ func TestHeadersThatCannotBeReadStopTheReader(t *testing.T) {
 			if name == "large" {
 				r.conn.FrameMax = 8192
 			} else {
-				testutil.Fails(t, r.publisher(queue.PublisherConfig{}).Publish(t.Context(), queue.Message{Properties: queue.Properties{Headers: headers}}), nil, "bad message")
+				testutil.Fails(t, r.publisher(queue.PublisherConfig{}).Send(t.Context(), queue.Message{Properties: queue.Properties{Headers: headers}}), nil, "bad message")
 			}
 			testutil.Fails(t, r.read(from(queue.Source{Queue: "q"}), nil).Wait(), nil, `"q"`, "cannot be read", "stays")
 			r.WaitReady("q", 1)

@@ -30,7 +30,7 @@ func TestHostSettingsAndTuning(t *testing.T) {
 	}
 	r.Queue("q", nil)
 	large := strings.Repeat("x", 100_000)
-	r.Must(r.publisher(queue.PublisherConfig{RoutingKey: "q"}).Publish(t.Context(), body(large)))
+	r.Must(r.publisher(queue.PublisherConfig{RoutingKey: "q"}).Send(t.Context(), body(large)))
 	testutil.Equal(t, r.Drain("q"), large)
 
 	type connection struct {
@@ -153,7 +153,7 @@ func TestNoRecovery(t *testing.T) {
 	j.expect("a")
 	p.Cut()
 	testutil.Fails(t, j.Wait(), queue.ErrDisconnected, `queue "q"`)
-	testutil.Fails(t, pub.Publish(t.Context(), body("x")), queue.ErrDisconnected)
+	testutil.Fails(t, pub.Send(t.Context(), body("x")), queue.ErrDisconnected)
 	if p.Accepted() != 2 {
 		t.Errorf("%d connections were made", p.Accepted())
 	}
@@ -175,7 +175,7 @@ func TestTopologyIsRedeclaredUnlessTurnedOff(t *testing.T) {
 	r.Delete("again")
 	p.Refuse(false)
 	testutil.Fails(t, once.Wait(), queue.ErrNotFound, `"once"`)
-	r.Must(pub.Publish(t.Context(), body("a")))
+	r.Must(pub.Send(t.Context(), body("a")))
 	testutil.Equal(t, r.Drain("again"), "a")
 }
 

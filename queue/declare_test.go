@@ -117,7 +117,7 @@ func TestLimitsAndOverflow(t *testing.T) {
 	p := r.publisher(queue.PublisherConfig{})
 	for name, refuses := range map[string]bool{"head": false, "bytes": false, "reject": true, "dlx": true} {
 		r.Put(name, "aa")
-		if err := p.Publish(t.Context(), queue.Message{RoutingKey: name, Body: []byte("bb")}); refuses {
+		if err := p.Send(t.Context(), queue.Message{RoutingKey: name, Body: []byte("bb")}); refuses {
 			testutil.Fails(t, err, queue.ErrNacked)
 			testutil.Equal(t, r.Drain(name), "aa")
 		} else {
@@ -132,7 +132,7 @@ func TestMaxPriority(t *testing.T) {
 	r := shared(t)
 	r.declare(queue.Topology{Queues: []queue.Queue{{Name: "q", MaxPriority: 5}}})
 	r.Put("q", "low")
-	r.Must(r.publisher(queue.PublisherConfig{RoutingKey: "q", Priority: 5}).Publish(t.Context(), body("high")))
+	r.Must(r.publisher(queue.PublisherConfig{RoutingKey: "q", Priority: 5}).Send(t.Context(), body("high")))
 	testutil.Equal(t, r.Drain("q"), "high", "low")
 }
 

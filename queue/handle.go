@@ -111,7 +111,7 @@ func (s *source) badMessage(sub *subscription, d *Delivery, err error) {
 		r.dialer.log.Warn("bad message", "policy", s.OnBadMessage, "error", err)
 	}
 	switch s.OnBadMessage {
-	case Drop:
+	case Skip:
 		r.dropped.Add(1)
 		sub.ledger.move(d.tag, open, done)
 	case DeadLetter:

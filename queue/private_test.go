@@ -63,7 +63,7 @@ func tokenRenewal(t *testing.T, r *rig, key *rsa.PrivateKey) {
 	testutil.Eventually(t, "a failed renewal", func() bool { return len(expiries.All()) >= 2 })
 	j, sent := r.read(from(queue.Source{Queue: "token"}), nil), 0
 	testutil.Eventually(t, "a token from three lifetimes after the first", func() bool {
-		r.Must(p.Publish(t.Context(), body("a")))
+		r.Must(p.Send(t.Context(), body("a")))
 		sent++
 		j.seen.Wait(t, sent)
 		issued := expiries.All()
@@ -106,16 +106,16 @@ func alarm(t *testing.T, r *rig) {
 	p, closing := r.publisher(queue.PublisherConfig{RoutingKey: "alarm"}), r.publisher(queue.PublisherConfig{RoutingKey: "nowhere"})
 	r.Must(r.broker.Node(0).SetMemoryAlarm(t.Context(), true))
 	var results testutil.List[error]
-	r.Must(errors.Join(p.PublishAsync(t.Context(), body("a"), results.Add), closing.PublishAsync(t.Context(), body("a"), nil)))
+	r.Must(errors.Join(p.SendAsync(t.Context(), body("a"), results.Add), closing.SendAsync(t.Context(), body("a"), nil)))
 	testutil.Eventually(t, "the broker to block both", func() bool { return blocked.Load() == 2 })
 
-	err := p.Publish(within(t, 50*time.Millisecond), body("never"))
+	err := p.Send(within(t, 50*time.Millisecond), body("never"))
 	testutil.Fails(t, err, queue.ErrBlocked, "not sent", "memory")
 	testutil.Fails(t, err, context.DeadlineExceeded)
 	testutil.Fails(t, closing.Close(within(t, 50*time.Millisecond)), queue.ErrBlocked)
 
 	r.Must(r.broker.Node(0).SetMemoryAlarm(t.Context(), false))
-	r.Must(p.Publish(t.Context(), body("b")))
+	r.Must(p.Send(t.Context(), body("b")))
 	testutil.Equal(t, r.Drain("alarm"), "a", "b")
 }
 
@@ -123,16 +123,16 @@ func restart(t *testing.T, r *rig) {
 	r.declare(queue.Topology{Queues: []queue.Queue{{Name: "kept"}, {Name: "live"}}})
 	r.conn.RecoveryInterval = 100 * time.Millisecond
 	p := r.publisher(queue.PublisherConfig{RoutingKey: "kept"})
-	r.Must(p.Publish(t.Context(), body("persistent")))
-	r.Must(r.publisher(queue.PublisherConfig{RoutingKey: "kept", Transient: true}).Publish(t.Context(), body("transient")))
+	r.Must(p.Send(t.Context(), body("persistent")))
+	r.Must(r.publisher(queue.PublisherConfig{RoutingKey: "kept", Transient: true}).Send(t.Context(), body("transient")))
 	j := r.read(from(queue.Source{Queue: "live"}), nil)
 	r.WaitConsumers("live", 1)
 
 	r.Must(r.broker.Node(0).Stop(t.Context()))
-	testutil.Fails(t, p.Publish(within(t, 50*time.Millisecond), body("never")), queue.ErrDisconnected, "not sent")
+	testutil.Fails(t, p.Send(within(t, 50*time.Millisecond), body("never")), queue.ErrDisconnected, "not sent")
 	r.Must(r.broker.Node(0).Start(t.Context()))
 
-	r.Must(p.Publish(t.Context(), queue.Message{RoutingKey: "live", Body: []byte("a")}))
+	r.Must(p.Send(t.Context(), queue.Message{RoutingKey: "live", Body: []byte("a")}))
 	j.expect("a")
 	testutil.Equal(t, r.Drain("kept"), "persistent")
 }

@@ -73,14 +73,6 @@ func NewPublisher(ctx context.Context, cfg PublisherConfig) (*Publisher, error) 
 	return p, nil
 }
 
-// Publish is another name for [Publisher.Send].
-func (p *Publisher) Publish(ctx context.Context, m Message) error { return p.Send(ctx, m) }
-
-// PublishAsync is another name for [Publisher.SendAsync].
-func (p *Publisher) PublishAsync(ctx context.Context, m Message, done func(error)) error {
-	return p.SendAsync(ctx, m, done)
-}
-
 // Send sends a message in the publisher's confirm mode.
 //
 // With [ConfirmSync], nil means that the message is confirmed. With

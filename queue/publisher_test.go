@@ -26,7 +26,7 @@ func TestProperties(t *testing.T) {
 	r.Queue("q", nil)
 	r.Bind("q", "amq.direct", "k")
 
-	r.Must(queue.NewTyped(r.publisher(queue.PublisherConfig{RoutingKey: "q"}), codec.JSON[int]()).Publish(t.Context(), queue.Message{}, 7))
+	r.Must(queue.NewTyped(r.publisher(queue.PublisherConfig{RoutingKey: "q"}), codec.JSON[int]()).Send(t.Context(), queue.Message{}, 7))
 	d := r.Get("q")
 	testutil.Equal(t, []any{string(d.Body), d.ContentType, d.DeliveryMode, time.Since(d.Timestamp) < time.Minute, d.MessageId}, "7", "application/json", any(uint8(2)), true, "")
 
@@ -35,7 +35,7 @@ func TestProperties(t *testing.T) {
 		ContentType: "a/b", Priority: 3, CorrelationID: "c", ReplyTo: "r", Type: "t", AppID: "app", Headers: queue.Table{"static": "s", "both": 1},
 	})
 	mine := queue.Table{"both": 1 << 40, "nested": map[string]any{"list": []string{"x"}}}
-	r.Must(p.Publish(t.Context(), queue.Message{Properties: queue.Properties{Headers: mine}}))
+	r.Must(p.Send(t.Context(), queue.Message{Properties: queue.Properties{Headers: mine}}))
 	d = r.Get("q")
 	testutil.Equal(t, []string{d.Exchange, d.RoutingKey, d.Expiration, d.ContentType, d.CorrelationId, d.ReplyTo, d.Type, d.AppId},
 		"amq.direct", "k", "60000", "a/b", "c", "r", "t", "app")
@@ -44,7 +44,7 @@ func TestProperties(t *testing.T) {
 		t.Errorf("got %+v", d)
 	}
 
-	r.Must(p.Publish(t.Context(), queue.Message{Exchange: "amq.default", RoutingKey: "q", Properties: queue.Properties{Type: "own"}}))
+	r.Must(p.Send(t.Context(), queue.Message{Exchange: "amq.default", RoutingKey: "q", Properties: queue.Properties{Type: "own"}}))
 	if next := r.Get("q"); next.Exchange != "" || next.Type != "own" || next.MessageId == "" || next.MessageId == d.MessageId {
 		t.Errorf("got %+v", next)
 	}
@@ -64,9 +64,9 @@ func TestBadMessagesLeaveTheConnectionAlone(t *testing.T) {
 		"32 levels":               {Headers: cycle},
 		"whole milliseconds":      {Expiration: "1s"},
 	} {
-		testutil.Fails(t, p.Publish(t.Context(), queue.Message{Properties: props}), nil, want)
+		testutil.Fails(t, p.Send(t.Context(), queue.Message{Properties: props}), nil, want)
 	}
-	r.Must(p.Publish(t.Context(), body("a")))
+	r.Must(p.Send(t.Context(), body("a")))
 	testutil.Equal(t, []int{proxy.Accepted(), r.Ready("q")}, 1, 1)
 }
 
@@ -79,16 +79,16 @@ func TestConfirmModes(t *testing.T) {
 		p := r.publisher(queue.PublisherConfig{RoutingKey: name, Confirm: mode})
 		proxy.Hold(brokertest.ToClient)
 		for range unwaited {
-			r.Must(p.Publish(t.Context(), body("a")))
+			r.Must(p.Send(t.Context(), body("a")))
 		}
 		if mode != queue.ConfirmOff {
-			testutil.Fails(t, p.Publish(within(t, 100*time.Millisecond), body("a")), queue.ErrUnconfirmed)
+			testutil.Fails(t, p.Send(within(t, 100*time.Millisecond), body("a")), queue.ErrUnconfirmed)
 			unwaited++
 		}
 		proxy.Release(brokertest.ToClient)
 		r.Must(p.Close(t.Context()))
 		r.WaitReady(name, unwaited)
-		testutil.Fails(t, p.Publish(t.Context(), body("a")), superstream.ErrClosed, "the publisher is closed")
+		testutil.Fails(t, p.Send(t.Context(), body("a")), superstream.ErrClosed, "the publisher is closed")
 		r.Must(p.Close(t.Context()))
 	}
 }
@@ -101,13 +101,13 @@ func TestBatchReportsWhatWasNotConfirmed(t *testing.T) {
 	var err error
 	for ; buf[0] < '4'; buf[0]++ {
 		r.Must(err)
-		err = p.Publish(t.Context(), queue.Message{Body: buf})
+		err = p.Send(t.Context(), queue.Message{Body: buf})
 	}
 	testutil.Fails(t, err, queue.ErrNacked, "2 messages")
 	batch, _ := errors.AsType[*queue.BatchError](err)
 	testutil.Equal(t, []string{string(batch.Failures[0].Message.Body), string(batch.Failures[1].Message.Body)}, "2", "3")
 
-	r.Must(p.Publish(t.Context(), body("4")))
+	r.Must(p.Send(t.Context(), body("4")))
 	testutil.Fails(t, p.Close(t.Context()), queue.ErrNacked, "1 messages")
 }
 
@@ -125,7 +125,7 @@ func TestEachMessageGetsItsOwnResult(t *testing.T) {
 	p := r.publisher(queue.PublisherConfig{Exchange: "amq.headers", Mandatory: true})
 	var results testutil.List[error]
 	for i := range 3000 {
-		r.Must(p.PublishAsync(t.Context(), queue.Message{Properties: queue.Properties{Headers: queue.Table{"to": i % 3}}}, results.Add))
+		r.Must(p.SendAsync(t.Context(), queue.Message{Properties: queue.Properties{Headers: queue.Table{"to": i % 3}}}, results.Add))
 	}
 	r.Must(p.Flush(t.Context()))
 	for i, err := range results.All() {
@@ -150,9 +150,9 @@ func TestMessagesCutOffBeforeTheirConfirm(t *testing.T) {
 	proxy.Hold(brokertest.ToClient)
 	var results testutil.List[error]
 	for range 3 {
-		r.Must(p.PublishAsync(t.Context(), body("a"), results.Add))
+		r.Must(p.SendAsync(t.Context(), body("a"), results.Add))
 	}
-	testutil.Fails(t, p.PublishAsync(within(t, 20*time.Millisecond), body("over"), results.Add), context.DeadlineExceeded, "not sent")
+	testutil.Fails(t, p.SendAsync(within(t, 20*time.Millisecond), body("over"), results.Add), context.DeadlineExceeded, "not sent")
 	r.WaitReady("q", 3)
 	proxy.Cut()
 	proxy.Release(brokertest.ToClient)
@@ -162,7 +162,7 @@ func TestMessagesCutOffBeforeTheirConfirm(t *testing.T) {
 			t.Errorf("%v is not retryable", err)
 		}
 	}
-	r.Must(p.Publish(t.Context(), body("b")))
+	r.Must(p.Send(t.Context(), body("b")))
 	testutil.Equal(t, r.Drain("q"), "a", "a", "a", "b")
 }
 
@@ -172,14 +172,14 @@ func TestLateConfirmIsNotCreditedToAnotherMessage(t *testing.T) {
 	proxy := r.proxied()
 	p := r.publisher(queue.PublisherConfig{RoutingKey: "q", ConfirmTimeout: time.Second})
 	proxy.Hold(brokertest.ToClient)
-	testutil.Fails(t, p.Publish(t.Context(), body("stored")), queue.ErrUnconfirmed, "timed out after 1s")
+	testutil.Fails(t, p.Send(t.Context(), body("stored")), queue.ErrUnconfirmed, "timed out after 1s")
 	var results testutil.List[error]
-	r.Must(p.PublishAsync(t.Context(), body("refused"), results.Add))
+	r.Must(p.SendAsync(t.Context(), body("refused"), results.Add))
 	proxy.Release(brokertest.ToClient)
 	testutil.Fails(t, results.Wait(t, 1)[0], queue.ErrNacked)
 
 	proxy.Hold(brokertest.ToClient)
-	r.Must(p.PublishAsync(t.Context(), body("abandoned"), results.Add))
+	r.Must(p.SendAsync(t.Context(), body("abandoned"), results.Add))
 	testutil.Fails(t, p.Close(within(t, 20*time.Millisecond)), queue.ErrUnconfirmed)
 	testutil.Fails(t, results.All()[1], queue.ErrUnconfirmed)
 }
@@ -189,8 +189,8 @@ func TestChannelErrorFailsTheMessageAndThePublisherGoesOn(t *testing.T) {
 	r.Queue("q", nil)
 	for _, mode := range []queue.ConfirmMode{queue.ConfirmSync, queue.ConfirmOff} {
 		p := r.publisher(queue.PublisherConfig{RoutingKey: "q", Confirm: mode})
-		testutil.Fails(t, errors.Join(p.Publish(t.Context(), queue.Message{Exchange: "missing"}), p.Flush(t.Context())), queue.ErrNotFound, "missing")
-		r.Must(errors.Join(p.Publish(t.Context(), body("a")), p.Flush(t.Context())))
+		testutil.Fails(t, errors.Join(p.Send(t.Context(), queue.Message{Exchange: "missing"}), p.Flush(t.Context())), queue.ErrNotFound, "missing")
+		r.Must(errors.Join(p.Send(t.Context(), body("a")), p.Flush(t.Context())))
 	}
 	r.WaitReady("q", 2)
 }
@@ -202,7 +202,7 @@ func TestStalledSocketBoundsTheBacklog(t *testing.T) {
 	proxy.Hold(brokertest.ToServer)
 	var err error
 	for sent, m := 0, (queue.Message{Body: make([]byte, 1<<20)}); err == nil; sent++ {
-		err = p.Publish(t.Context(), m)
+		err = p.Send(t.Context(), m)
 		if sent > 200 {
 			t.Fatal("200 MiB went into a stalled socket")
 		}
@@ -221,7 +221,7 @@ func TestConcurrentPublishersAcrossCuts(t *testing.T) {
 	for g := range 16 {
 		senders.Go(func() {
 			for i, n := range amqptest.Numbers(100) {
-				if id := strconv.Itoa(g) + "-" + n; p.Publish(t.Context(), body(id)) == nil {
+				if id := strconv.Itoa(g) + "-" + n; p.Send(t.Context(), body(id)) == nil {
 					confirmed.Add(id)
 				}
 				if g == 0 && i%30 == 15 {
@@ -258,7 +258,7 @@ func TestFlushBesideUnconfirmedPublishes(t *testing.T) {
 	for range 4 {
 		group.Go(func() (err error) {
 			for i := 0; i < 50 && err == nil; i++ {
-				err = errors.Join(p.Publish(t.Context(), queue.Message{Body: make([]byte, 100_000)}), p.Flush(t.Context()))
+				err = errors.Join(p.Send(t.Context(), queue.Message{Body: make([]byte, 100_000)}), p.Flush(t.Context()))
 			}
 			return err
 		})
@@ -273,16 +273,16 @@ func TestUnconfirmedFlushStillWaitsAfterATimeout(t *testing.T) {
 	proxy := r.proxied()
 	p := r.publisher(queue.PublisherConfig{RoutingKey: "q", Confirm: queue.ConfirmOff})
 	proxy.Hold(brokertest.ToServer)
-	r.Must(p.Publish(t.Context(), body("a")))
+	r.Must(p.Send(t.Context(), body("a")))
 	for range 2 {
 		testutil.Fails(t, p.Flush(within(t, 20*time.Millisecond)), queue.ErrUnconfirmed)
 	}
 	proxy.Release(brokertest.ToServer)
-	r.Must(errors.Join(p.Publish(t.Context(), body("b")), p.Flush(t.Context())))
+	r.Must(errors.Join(p.Send(t.Context(), body("b")), p.Flush(t.Context())))
 	r.WaitReady("q", 2)
 }
 
 func TestAMessageWithNoAddressIsRefused(t *testing.T) {
 	p := shared(t).publisher(queue.PublisherConfig{})
-	testutil.Fails(t, p.Publish(t.Context(), body("a")), queue.ErrUnroutable, "RoutingKey")
+	testutil.Fails(t, p.Send(t.Context(), body("a")), queue.ErrUnroutable, "RoutingKey")
 }

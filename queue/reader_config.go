@@ -52,8 +52,6 @@ const (
 	Requeue BadMessagePolicy = "requeue"
 	// Skip acknowledges the message, and counts it in [ReaderStats.Dropped].
 	Skip BadMessagePolicy = "drop"
-	// Drop is another name for Skip.
-	Drop = Skip
 )
 
 // An IDProperty is the property that identifies a message.
@@ -217,7 +215,7 @@ func (s Source) validate(c ReaderConfig) error {
 	}
 	return errors.Join(
 		short("Queue", s.Queue), short("ConsumerTag", s.ConsumerTag), inRange("Prefetch", s.Prefetch, math.MaxUint16),
-		oneOf("OnBadMessage", s.OnBadMessage, Stop, DeadLetter, Requeue, Drop),
+		oneOf("OnBadMessage", s.OnBadMessage, Stop, DeadLetter, Requeue, Skip),
 		validArguments(s.Arguments, s.options()), s.Declare.validate(true),
 	)
 }

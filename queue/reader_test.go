@@ -244,7 +244,7 @@ func TestMiddlewareCarriesAContextThroughHeaders(t *testing.T) {
 			})
 		}
 	}}})
-	r.Must(p.Publish(context.WithValue(t.Context(), key{}, "t-1"), body("a")))
+	r.Must(p.Send(context.WithValue(t.Context(), key{}, "t-1"), body("a")))
 	testutil.Equal(t, results.All(), nil)
 
 	cfg := from(queue.Source{Queue: "q"})

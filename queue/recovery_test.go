@@ -125,7 +125,7 @@ func TestARefusedLoginIsNotFinalForWhatHasWorked(t *testing.T) {
 	proxy.Cut()
 	refusals.Wait(t, 6)
 	r.Permit(user.Name, ".*", ".*", ".*")
-	r.Must(p.Publish(t.Context(), body("a")))
+	r.Must(p.Send(t.Context(), body("a")))
 	j.expect("a")
 }
 
@@ -155,7 +155,7 @@ func TestAnAccountThatMayNotCheckItsQueue(t *testing.T) {
 	r.conn.URL = refusingChecks(t, user.AMQPURL)
 	check := queue.Topology{Mode: queue.DeclarePassive, Queues: []queue.Queue{{Name: "q"}}}
 	testutil.Fails(t, queue.Declare(t.Context(), r.conn, check), queue.ErrAccessRefused, "configure")
-	r.Must(r.publisher(queue.PublisherConfig{RoutingKey: "q", Declare: check}).Publish(t.Context(), body("a")))
+	r.Must(r.publisher(queue.PublisherConfig{RoutingKey: "q", Declare: check}).Send(t.Context(), body("a")))
 	r.read(from(queue.Source{Queue: "q", Declare: check}), nil).expect("a")
 }
 
@@ -212,8 +212,8 @@ func TestAPublisherReturnsWhenARefusalIsLifted(t *testing.T) {
 	r.Delete("q")
 	proxy.Cut()
 	retries.Wait(t, 1)
-	testutil.Fails(t, p.Publish(t.Context(), body("a")), queue.ErrNotFound)
+	testutil.Fails(t, p.Send(t.Context(), body("a")), queue.ErrNotFound)
 	r.Queue("q", nil)
-	testutil.Eventually(t, "a message to pass", func() bool { return p.Publish(t.Context(), body("b")) == nil })
+	testutil.Eventually(t, "a message to pass", func() bool { return p.Send(t.Context(), body("b")) == nil })
 	testutil.Equal(t, r.Drain("q"), "b")
 }

@@ -56,14 +56,6 @@ func (t *Typed[T]) SendAsync(ctx context.Context, m Message, v T, done func(erro
 	return t.publisher.SendAsync(ctx, m, done)
 }
 
-// Publish is another name for [Typed.Send].
-func (t *Typed[T]) Publish(ctx context.Context, m Message, v T) error { return t.Send(ctx, m, v) }
-
-// PublishAsync is another name for [Typed.SendAsync].
-func (t *Typed[T]) PublishAsync(ctx context.Context, m Message, v T, done func(error)) error {
-	return t.SendAsync(ctx, m, v, done)
-}
-
 func (t *Typed[T]) encode(m *Message, v T) (err error) {
 	m.Body, err = t.codec.Append(nil, v)
 	if err != nil {

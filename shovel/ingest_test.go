@@ -111,7 +111,7 @@ func TestBadMessagesOnTheWayIntoAStream(t *testing.T) {
 	testutil.Fails(t, r.ingest(cfg).Wait(), nil, `queue "src"`, `field "`, "stays in the queue")
 	r.WaitReady("src", 3)
 
-	cfg.Reader.Sources[0].OnBadMessage = queue.Drop
+	cfg.Reader.Sources[0].OnBadMessage = queue.Skip
 	j := r.ingest(cfg)
 	testutil.Fails(t, j.Wait(), queue.ErrIdle)
 	is(t, "an idle ingestion's state", j.Status().State, shovel.Stopped)
@@ -156,7 +156,7 @@ func readBothWays[T any](t *testing.T, c codec.Codec[T], v T) {
 	r.stream("s", 2)
 	p, err := queue.NewPublisher(ctx, queue.PublisherConfig{Connection: queue.Connection{URL: r.URL}, RoutingKey: "src", GenerateMessageID: true})
 	r.Must(err)
-	r.Must(errors.Join(queue.NewTyped(p, c).Publish(ctx, queue.Message{}, v), p.Close(ctx)))
+	r.Must(errors.Join(queue.NewTyped(p, c).Send(ctx, queue.Message{}, v), p.Close(ctx)))
 
 	var read testutil.List[T]
 	cfg := r.ingestion()

@@ -175,7 +175,7 @@ func (d *queueDestination) transmit(ctx context.Context, o *outgoing) error {
 	err := cmp.Or(d.cutOff, d.refused[o.route()]) // It must not overtake what is held.
 	d.mu.Unlock()
 	if err == nil {
-		err = d.publisher.PublishAsync(sending, o.message, func(err error) {
+		err = d.publisher.SendAsync(sending, o.message, func(err error) {
 			if err == nil {
 				o.done(moved)
 			} else {

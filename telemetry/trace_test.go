@@ -72,7 +72,7 @@ func TestOneTraceSpansAQueueAShovelAndAStream(t *testing.T) {
 			p, err := queue.NewPublisher(r.Ctx, publishing)
 			r.Must(err)
 			ctx, checkout := r.tracer.Start(r.Ctx, "checkout")
-			r.Must(errors.Join(p.Publish(ctx, queue.Message{Body: []byte("1")}), p.Close(ctx)))
+			r.Must(errors.Join(p.Send(ctx, queue.Message{Body: []byte("1")}), p.Close(ctx)))
 			checkout.End()
 
 			cfg := consumer.Config{Stream: "invoices", Group: "billing", MaxMessages: 1}
@@ -184,7 +184,7 @@ func TestSpansNameTheServerAndRefusalsAreNotSent(t *testing.T) {
 	q, err := queue.NewPublisher(r.Ctx, publishing)
 	r.Must(err)
 	defer q.Close(r.Ctx)
-	if p.Send(r.Ctx, superstream.Message{Body: make([]byte, 2<<20)}) == nil || q.Publish(r.Ctx, queue.Message{}) == nil {
+	if p.Send(r.Ctx, superstream.Message{Body: make([]byte, 2<<20)}) == nil || q.Send(r.Ctx, queue.Message{}) == nil {
 		t.Fatal("a message that cannot be sent was accepted")
 	}
 	r.Must(p.SendWait(r.Ctx, superstream.Message{}))

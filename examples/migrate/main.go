@@ -99,7 +99,7 @@ func fill(ctx context.Context, url string) (err error) {
 	}
 	typed := queue.NewTyped(p, codec.JSON[order]())
 	for i := 0; i < orders && err == nil; i++ {
-		err = typed.Publish(ctx, queue.Message{}, order{Customer: fmt.Sprint("customer-", i%customers), Number: i/customers + 1})
+		err = typed.Send(ctx, queue.Message{}, order{Customer: fmt.Sprint("customer-", i%customers), Number: i/customers + 1})
 	}
 	return errors.Join(err, p.Close(ctx))
 }

@@ -35,6 +35,14 @@ func run(t *testing.T, dir string, env []string, args ...string) string {
 	return string(out)
 }
 
+// command builds the warren command, and returns its path.
+func command(t *testing.T) string {
+	t.Helper()
+	program := filepath.Join(t.TempDir(), "warren.exe")
+	run(t, root, nil, "go", "build", "-o", program, "./cmd/warren")
+	return program
+}
+
 // example builds one, and returns its path.
 func example(t *testing.T, name string) string {
 	t.Helper()
@@ -197,6 +205,15 @@ func TestInstallingOutsideTheCheckout(t *testing.T) {
 		write(t, dir+"/app/main.go", program)
 		run(t, dir+"/app", env, "go", "mod", "init", "app")
 		run(t, dir+"/app", env, "go", "get", version.Path+"/consumer")
+		run(t, dir+"/app", env, "go", "mod", "tidy")
+		var modules []string
+		for line := range strings.Lines(read(t, dir+"/app/go.sum")) {
+			modules = append(modules, strings.Fields(line)[0])
+		}
+		if modules = slices.Compact(modules); len(modules) > 15 {
+			t.Errorf("a user's go.sum has %d modules: %v", len(modules), modules)
+		}
+		t.Logf("a user's go.sum has %d modules", len(modules))
 		run(t, dir+"/app", env, "go", "build", "-o", dir+"/readme")
 		run(t, dir, env, "go", "install", version.Path+"/cmd/warren@latest")
 		t.Run(way, func(t *testing.T) {

@@ -35,7 +35,8 @@ const (
 	rollMessages   = 1500 // of each writer, for each kill
 )
 
-// catchAtRoll steps through a stream's writer until its last chunk is a snapshot, and holds it there.
+// catchAtRoll steps through a stream's writer until the last chunk that it has announced is a
+// snapshot, and holds it there.
 const catchAtRoll = `
 {ok, Q} = rabbit_amqqueue:lookup(rabbit_misc:r(<<"/">>, queue, Stream)),
 Writer = amqqueue:get_pid(Q),
@@ -44,8 +45,9 @@ spawn(fun Step() ->
 	erlang:suspend_process(Writer, [{asynchronous, held}]),
 	receive {held, _} -> ok end,
 	Files = filelib:wildcard(Indexes),
+	Last = counters:get(osiris_counters:fetch({osiris_writer, amqqueue:get_name(Q)}), 1),
 	case file:read_file(lists:last(Files)) of
-		{ok, <<_:36/binary, 2>>} when length(Files) > 1 -> register(binary_to_atom(Stream), self()), timer:sleep(infinity);
+		{ok, <<_:8/binary, Last:64, _:20/binary, 2>>} when length(Files) > 1 -> register(binary_to_atom(Stream), self()), timer:sleep(infinity);
 		_ -> erlang:resume_process(Writer), erlang:yield(), Step()
 	end
 end)`
@@ -55,7 +57,6 @@ const awaitCaught = `
 Await = fun Await(_, 0) -> missed; Await(Stream, Tries) -> whereis(binary_to_atom(Stream)) =/= undefined orelse begin timer:sleep(10), Await(Stream, Tries - 1) end end,
 [Await(Stream, 400) || Stream <- %s],
 [gen_server:cast(P, {more_data, 0}) || P <- processes(), proc_lib:translate_initial_call(P) =:= {osiris_replica_reader, init, 1}].`
-
 
 // loader is a named producer that sends all its messages to a stream.
 var loader = testutil.NewRole("loader", func(args []string) error {

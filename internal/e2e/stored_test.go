@@ -34,6 +34,8 @@ import (
 	"github.com/warren/warren/topology"
 )
 
+const releaseData = "testdata/release/"
+
 // asReleased returns a broker whose streams are as the release left them. It
 // sends the release's own frames over a connection that is logged in.
 func asReleased(t *testing.T) *streamtest.Env {
@@ -192,7 +194,7 @@ func TestTheReleasedStateFileOpens(t *testing.T) {
 
 func TestReleasedConfigAndWindowFilesOpen(t *testing.T) {
 	c := amqptest.New(t, streamtest.Shared(t).Broker, 0)
-	program, env := command(t, root), []string{"BROKER=" + c.URL, "WINDOW=" + scratch(t, "window")}
+	program, env := command(t), []string{"BROKER=" + c.URL, "WINDOW=" + scratch(t, "window")}
 	input := filepath.Join(t.TempDir(), "users.jsonl")
 	write(t, input, `{"id":1}`+"\n"+`{"id":2,"tags":["a"],"address":{"zip":"7"}}`) // The window has the first.
 	run(t, releaseData, env, program, "queue", "publish", input, "--config", "ingest.yaml")

@@ -22,10 +22,9 @@ var defaults = []string{"net_ticktime = 60", "collect_statistics_interval = 5000
 
 // groups measures what a group promises. Its fields are the flags, and what the rows share.
 type groups struct {
-	rows     []string
-	starts   int
-	released string
-	log      string
+	rows   []string
+	starts int
+	log    string
 
 	out    io.Writer
 	broker *brokertest.Broker
@@ -40,7 +39,6 @@ type groupRow struct {
 
 var groupRows = []groupRow{
 	{"starts", 3, (*groups).evenStarts},
-	{"upgrade", 3, (*groups).upgrade},
 	{"member", 3, (*groups).memberKilled},
 	{"nodes", 3, (*groups).nodeFaults},
 	{"member-and-node", 3, (*groups).memberAndNodeKilled},
@@ -72,7 +70,6 @@ func PromisesCommand() *cobra.Command {
 	}
 	cmd.Flags().StringSliceVar(&g.rows, "rows", names, "the rows to run")
 	cmd.Flags().IntVar(&g.starts, "starts", 20, "how many times six members start at one instant")
-	cmd.Flags().StringVar(&g.released, "released", "", "the warren command of an earlier release, for the upgrade row")
 	cmd.Flags().StringVar(&g.log, "log", "", "file for Warren's log of its recoveries")
 	return cmd
 }

@@ -111,7 +111,7 @@ func (s store) fill(ctx context.Context, j rig.Job, n int) error {
 	}
 	for i := 0; i < n && err == nil; i++ {
 		properties := queue.Properties{MessageID: strconv.Itoa(i), CorrelationID: key(i)}
-		err = p.PublishAsync(ctx, queue.Message{Body: fault.NumberedBody(fault.MarkNumbered, uint32(i)), Properties: properties}, nil)
+		err = p.SendAsync(ctx, queue.Message{Body: fault.NumberedBody(fault.MarkNumbered, uint32(i)), Properties: properties}, nil)
 	}
 	return errors.Join(err, p.Close(ctx))
 }

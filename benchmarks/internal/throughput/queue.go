@@ -48,7 +48,7 @@ func usingCodec[T any](name string, c codec.Codec[T], record T) queueCodec {
 		sender: func(p *queue.Publisher) func(context.Context, func(error)) error {
 			typed := queue.NewTyped(p, c)
 			return func(ctx context.Context, done func(error)) error {
-				return typed.PublishAsync(ctx, queue.Message{}, record, done)
+				return typed.SendAsync(ctx, queue.Message{}, record, done)
 			}
 		},
 	}
@@ -84,7 +84,7 @@ func queueCodecs() []queueCodec {
 			},
 			sender: func(p *queue.Publisher) func(context.Context, func(error)) error {
 				return func(ctx context.Context, done func(error)) error {
-					return p.PublishAsync(ctx, queue.Message{Body: queueBody}, done)
+					return p.SendAsync(ctx, queue.Message{Body: queueBody}, done)
 				}
 			},
 		},

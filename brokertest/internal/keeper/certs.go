@@ -19,8 +19,8 @@ const (
 	CAFile         = "ca.pem"
 	ClientCertFile = "client.pem"
 	ClientKeyFile  = "client-key.pem"
-	serverCertFile = "server.pem"
-	serverKeyFile  = "server-key.pem"
+	ServerCertFile = "server.pem"
+	ServerKeyFile  = "server-key.pem"
 )
 
 func writeCertificates(dir string) error {
@@ -68,7 +68,7 @@ func writeCertificates(dir string) error {
 		return err
 	}
 	return errors.Join(
-		issue(serverCertFile, serverKeyFile, &x509.Certificate{
+		issue(ServerCertFile, ServerKeyFile, &x509.Certificate{
 			Subject:     pkix.Name{CommonName: "localhost"},
 			DNSNames:    []string{"localhost"},
 			IPAddresses: []net.IP{net.ParseIP(Host)},

@@ -32,7 +32,7 @@ func Launch(ctx context.Context, spec Spec) (*Client, Set, error) {
 	// for that to close.
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), self)
 	cmd.Args = []string{"brokertest-keeper"}
-	cmd.Env = append(os.Environ(), keeperEnv+"=1", "GORACE=atexit_sleep_ms=0")
+	cmd.Env = append(os.Environ(), keeperEnv+"="+keeperKind, "GORACE=atexit_sleep_ms=0")
 	cmd.SysProcAttr = detached()
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()

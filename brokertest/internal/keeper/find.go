@@ -18,16 +18,28 @@ type installation struct {
 	bin  string // Erlang's programs; empty if they are on PATH
 }
 
+// openDocker gives the driver for containers.
+var openDocker = func(context.Context, string) (Driver, error) {
+	return nil, errors.New("the tests must also import Warren's package brokertest/docker")
+}
+
+// UseDocker is called when package docker starts, which is after this one. A keeper that is to
+// have that driver begins to serve only then.
+func UseDocker(open func(ctx context.Context, version string) (Driver, error)) {
+	openDocker, keeperKind = open, "docker"
+	serveIfKeeper()
+}
+
 // chooseDriver finds a way to run RabbitMQ: PATH, then Docker, then conda-forge.
-func chooseDriver(ctx context.Context, spec Spec) (driver, error) {
+func chooseDriver(ctx context.Context, spec Spec) (Driver, error) {
 	version := cmp.Or(spec.Version, DefaultVersion)
 	found, pathErr := onPath(spec.Version)
 	if pathErr == nil {
 		return &native{installation: found}, nil
 	}
-	dockerErr := dockerUsable(ctx)
+	containers, dockerErr := openDocker(ctx, version)
 	if dockerErr == nil {
-		return &docker{image: "rabbitmq:" + version + "-management"}, nil
+		return containers, nil
 	}
 	found, condaErr := fromConda(ctx, spec.Home, version)
 	if condaErr == nil {
@@ -110,7 +122,7 @@ func fromConda(ctx context.Context, home Home, version string) (installation, er
 		if err := os.RemoveAll(prefix); err != nil { // an interrupted installation
 			return installation{}, err
 		}
-		_, err = output(exec.CommandContext(ctx, tool, "create", "--yes", "--quiet", "--prefix", prefix,
+		_, err = Output(exec.CommandContext(ctx, tool, "create", "--yes", "--quiet", "--prefix", prefix,
 			"--override-channels", "--channel", "conda-forge", "rabbitmq-server="+version))
 		if err != nil {
 			return installation{}, fmt.Errorf("%s could not install rabbitmq-server %s: %w", name, version, err)

@@ -22,12 +22,18 @@ import (
 )
 
 const (
-	keeperEnv   = "WARREN_TEST_KEEPER"
-	bootTimeout = 3 * time.Minute
+	keeperEnv = "WARREN_TEST_KEEPER"
+	// BootTimeout is how long a node may take to start or stop.
+	BootTimeout = 3 * time.Minute
 )
 
-func init() {
-	if os.Getenv(keeperEnv) == "" {
+// keeperKind is the value of keeperEnv that makes this program a keeper.
+var keeperKind = "native"
+
+func init() { serveIfKeeper() }
+
+func serveIfKeeper() {
+	if os.Getenv(keeperEnv) != keeperKind {
 		return
 	}
 	if err := serve(); err != nil {
@@ -56,17 +62,17 @@ type Order struct {
 	Args   []string
 }
 
-// A driver runs nodes. Start returns before the node is ready; Stop and Kill
+// A Driver runs nodes. Start returns before the node is ready; Stop and Kill
 // return once it is gone.
-type driver interface {
-	// name is the Erlang node name of node i.
-	name(i int) string
-	// prepare writes the nodes' settings; nothing runs before it.
-	prepare(ctx context.Context, spec Spec, set Set) error
-	do(ctx context.Context, o Order) (string, error)
-	running(ctx context.Context, i int) bool
-	logTail(ctx context.Context, i int) string
-	close() error
+type Driver interface {
+	// Name is the Erlang node name of node i.
+	Name(i int) string
+	// Prepare writes the nodes' settings; nothing runs before it.
+	Prepare(ctx context.Context, spec Spec, set Set) error
+	Do(ctx context.Context, o Order) (string, error)
+	Running(ctx context.Context, i int) bool
+	LogTail(ctx context.Context, i int) string
+	Close() error
 }
 
 // A keeper serves its exported methods over net/rpc.
@@ -78,7 +84,7 @@ type keeper struct {
 	spec      Spec
 	set       Set
 	lock      *flock.Flock
-	driver    driver
+	driver    Driver
 	published bool
 }
 
@@ -120,7 +126,7 @@ func serve() error {
 	}
 	var err error
 	if k.driver != nil {
-		err = k.driver.close()
+		err = k.driver.Close()
 	}
 	if k.set.Dir != "" {
 		err = errors.Join(err, os.RemoveAll(k.set.Dir))
@@ -144,7 +150,7 @@ func (k *keeper) Do(o Order, out *string) (err error) {
 	if o.Action == Start {
 		return k.start(k.ctx, o.Node)
 	}
-	*out, err = k.driver.do(k.ctx, o)
+	*out, err = k.driver.Do(k.ctx, o)
 	return err
 }
 
@@ -215,7 +221,7 @@ func (k *keeper) lay(ctx context.Context) (err error) {
 		return err
 	}
 	for i := range k.spec.Nodes {
-		n := Node{Name: k.driver.name(i)}
+		n := Node{Name: k.driver.Name(i)}
 		for _, port := range []*int{&n.Stream, &n.StreamTLS, &n.AMQP, &n.AMQPTLS, &n.Management, &n.Dist} {
 			if *port, err = freePort(ctx); err != nil {
 				return err
@@ -223,29 +229,29 @@ func (k *keeper) lay(ctx context.Context) (err error) {
 		}
 		k.set.Nodes = append(k.set.Nodes, n)
 	}
-	return k.driver.prepare(ctx, k.spec, k.set)
+	return k.driver.Prepare(ctx, k.spec, k.set)
 }
 
 func (k *keeper) start(ctx context.Context, i int) error {
-	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
+	ctx, cancel := context.WithTimeout(ctx, BootTimeout)
 	defer cancel()
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if _, err := k.driver.do(ctx, Order{Action: Start, Node: i}); err != nil {
+	if _, err := k.driver.Do(ctx, Order{Action: Start, Node: i}); err != nil {
 		return err
 	}
 	n := k.set.Nodes[i]
 	var exited bool
 	err := turn.Poll(ctx, func() bool {
-		exited = !k.driver.running(ctx, i)
+		exited = !k.driver.Running(ctx, i)
 		return exited || ready(ctx, n)
 	})
 	if exited {
 		err = errors.New("it exited")
 	}
 	if err != nil {
-		return fmt.Errorf("node %s did not start: %w; its log ends:\n%s", n.Name, err, k.driver.logTail(k.ctx, i))
+		return fmt.Errorf("node %s did not start: %w; its log ends:\n%s", n.Name, err, k.driver.LogTail(k.ctx, i))
 	}
 	return nil
 }
@@ -294,7 +300,7 @@ func (k *keeper) linger(ctx context.Context) {
 		case <-ctx.Done():
 		case <-tick.C:
 		}
-		if ctx.Err() != nil || !k.driver.running(ctx, 0) {
+		if ctx.Err() != nil || !k.driver.Running(ctx, 0) {
 			_ = withdraw()
 			return
 		}

@@ -56,11 +56,11 @@ func spawn(ctx context.Context, env []string, log, program string, args ...strin
 	return &process{cmd.Process, life}, nil
 }
 
-// output runs a command. If that fails, the error has the end of what it printed.
-func output(cmd *exec.Cmd) (string, error) {
+// Output runs a command. If that fails, the error has the end of what it printed.
+func Output(cmd *exec.Cmd) (string, error) {
 	out, err := cmd.CombinedOutput()
 	if err != nil {
-		return "", fmt.Errorf("%w: %s", err, tail(out))
+		return "", fmt.Errorf("%w: %s", err, Tail(out))
 	}
 	return string(out), nil
 }
@@ -74,11 +74,11 @@ func (p *process) kill() {
 	}
 }
 
-func (*native) name(i int) string { return fmt.Sprintf("n%d@localhost", i) }
+func (*native) Name(i int) string { return fmt.Sprintf("n%d@localhost", i) }
 
 func (d *native) dir(i int) string { return filepath.Join(d.set.Dir, "n"+strconv.Itoa(i)) }
 
-func (d *native) prepare(ctx context.Context, spec Spec, set Set) error {
+func (d *native) Prepare(ctx context.Context, spec Spec, set Set) error {
 	d.set, d.nodes = set, make([]*process, len(set.Nodes))
 	epmdPort, err := freePort(ctx)
 	if err != nil {
@@ -88,10 +88,10 @@ func (d *native) prepare(ctx context.Context, spec Spec, set Set) error {
 		return strings.HasPrefix(v, "RABBITMQ_") || strings.HasPrefix(v, "ERL_")
 	})
 	d.env = append(d.env, "HOME="+set.Dir, "ERL_EPMD_PORT="+strconv.Itoa(epmdPort), "ERL_EPMD_ADDRESS="+Host,
-		"ERL_CRASH_DUMP_SECONDS=0", "ERL_FLAGS=-start_epmd false "+erlangFlags, "ELIXIR_ERL_OPTIONS=+fnu",
+		"ERL_CRASH_DUMP_SECONDS=0", "ERL_FLAGS=-start_epmd false "+ErlangFlags, "ELIXIR_ERL_OPTIONS=+fnu",
 		"RABBITMQ_CONF_ENV_FILE="+filepath.Join(set.Dir, "none.conf"),
-		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS="+loopbackOnly+spec.groupTimeout(),
-		fmt.Sprintf("RABBITMQ_CTL_ERL_ARGS=%s -kernel net_ticktime %d", loopbackOnly, tickTime),
+		"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS="+loopbackOnly+spec.GroupTimeoutFlag(),
+		fmt.Sprintf("RABBITMQ_CTL_ERL_ARGS=%s -kernel net_ticktime %d", loopbackOnly, TickTime),
 		// The start script then becomes the Erlang VM, not its parent.
 		"RUNNING_UNDER_SYSTEMD=true")
 	epmd := "epmd"
@@ -105,8 +105,8 @@ func (d *native) prepare(ctx context.Context, spec Spec, set Set) error {
 	for i := range set.Nodes {
 		if err := errors.Join(
 			os.Mkdir(d.dir(i), 0o700),
-			os.WriteFile(filepath.Join(d.dir(i), "rabbitmq.conf"), []byte(nodeConf(spec, set, i, Host, set.Dir)), 0o600),
-			os.WriteFile(filepath.Join(d.dir(i), "enabled_plugins"), []byte(enabledPlugins(spec)), 0o600),
+			os.WriteFile(filepath.Join(d.dir(i), "rabbitmq.conf"), []byte(NodeConf(spec, set, i, Host, set.Dir)), 0o600),
+			os.WriteFile(filepath.Join(d.dir(i), "enabled_plugins"), []byte(EnabledPlugins(spec)), 0o600),
 		); err != nil {
 			return err
 		}
@@ -124,7 +124,7 @@ func (d *native) prepare(ctx context.Context, spec Spec, set Set) error {
 	})
 	if !d.epmd.running() {
 		out, _ := os.ReadFile(log)
-		return fmt.Errorf("epmd exited: %s", tail(out))
+		return fmt.Errorf("epmd exited: %s", Tail(out))
 	}
 	return err
 }
@@ -132,7 +132,7 @@ func (d *native) prepare(ctx context.Context, spec Spec, set Set) error {
 func (d *native) nodeEnv(i int) []string {
 	in := func(name string) string { return filepath.Join(d.dir(i), name) }
 	return append(slices.Clone(d.env),
-		"RABBITMQ_NODENAME="+d.name(i),
+		"RABBITMQ_NODENAME="+d.Name(i),
 		"RABBITMQ_DIST_PORT="+strconv.Itoa(d.set.Nodes[i].Dist),
 		"RABBITMQ_CONFIG_FILE="+in("rabbitmq.conf"),
 		"RABBITMQ_ADVANCED_CONFIG_FILE="+in("advanced.config"),
@@ -148,13 +148,13 @@ func (d *native) process(i int) *process {
 	return d.nodes[i]
 }
 
-func (d *native) running(_ context.Context, i int) bool { return d.process(i).running() }
+func (d *native) Running(_ context.Context, i int) bool { return d.process(i).running() }
 
-func (d *native) do(ctx context.Context, o Order) (string, error) {
+func (d *native) Do(ctx context.Context, o Order) (string, error) {
 	if o.Action == Tool {
 		cmd := exec.CommandContext(ctx, filepath.Join(d.sbin, o.Args[0]), o.Args[1:]...)
 		cmd.Env = d.nodeEnv(o.Node)
-		return output(cmd)
+		return Output(cmd)
 	}
 	if o.Action == Start {
 		return "", d.start(ctx, o.Node)
@@ -186,13 +186,13 @@ func (d *native) start(ctx context.Context, i int) (err error) {
 	return err
 }
 
-func (d *native) logTail(_ context.Context, i int) string {
-	log, _ := os.ReadFile(filepath.Join(d.dir(i), "log", d.name(i)+".log"))
+func (d *native) LogTail(_ context.Context, i int) string {
+	log, _ := os.ReadFile(filepath.Join(d.dir(i), "log", d.Name(i)+".log"))
 	console, _ := os.ReadFile(filepath.Join(d.dir(i), "console.log"))
-	return tail(log) + tail(console)
+	return Tail(log) + Tail(console)
 }
 
-func (d *native) close() error {
+func (d *native) Close() error {
 	for i := range d.nodes {
 		d.process(i).kill()
 	}

@@ -13,11 +13,11 @@ import (
 )
 
 const (
-	// tickTime is net_ticktime in a cluster, in seconds: a paused node is
+	// TickTime is net_ticktime in a cluster, in seconds: a paused node is
 	// noticed after about this long.
-	tickTime = 6
-	// erlangFlags keep idle nodes from spinning on a small machine.
-	erlangFlags = "+sbwt none +sbwtdcpu none +sbwtdio none"
+	TickTime = 6
+	// ErlangFlags keep idle nodes from spinning on a small machine.
+	ErlangFlags = "+sbwt none +sbwtdcpu none +sbwtdio none"
 	cookie      = ".erlang.cookie"
 
 	// Ports come from below the kernel's range for outgoing connections, so
@@ -43,7 +43,8 @@ func freePort(ctx context.Context) (int, error) {
 	}
 }
 
-func enabledPlugins(spec Spec) string {
+// EnabledPlugins is the text of a node's enabled_plugins file.
+func EnabledPlugins(spec Spec) string {
 	plugins := append([]string{
 		"rabbitmq_stream", "rabbitmq_management", "rabbitmq_stream_management",
 		"rabbitmq_shovel", "rabbitmq_shovel_management", "rabbitmq_auth_mechanism_ssl",
@@ -51,9 +52,9 @@ func enabledPlugins(spec Spec) string {
 	return "[" + strings.Join(plugins, ",") + "].\n"
 }
 
-// nodeConf is node i's rabbitmq.conf. The node listens on bind and finds the
+// NodeConf is node i's rabbitmq.conf. The node listens on bind and finds the
 // certificates in certDir. The user's lines replace ours with the same key.
-func nodeConf(spec Spec, set Set, i int, bind, certDir string) string {
+func NodeConf(spec Spec, set Set, i int, bind, certDir string) string {
 	n := set.Nodes[i]
 	advertised := n.Stream
 	if spec.Advertised != nil {
@@ -73,8 +74,8 @@ func nodeConf(spec Spec, set Set, i int, bind, certDir string) string {
 	add("management.tcp.port = %d", n.Management)
 	add("loopback_users = none")
 	add("ssl_options.cacertfile = %s", path.Join(certDir, CAFile))
-	add("ssl_options.certfile = %s", path.Join(certDir, serverCertFile))
-	add("ssl_options.keyfile = %s", path.Join(certDir, serverKeyFile))
+	add("ssl_options.certfile = %s", path.Join(certDir, ServerCertFile))
+	add("ssl_options.keyfile = %s", path.Join(certDir, ServerKeyFile))
 	add("ssl_options.verify = verify_peer")
 	add("ssl_options.fail_if_no_peer_cert = false")
 	add("ssl_cert_login_from = common_name")
@@ -83,7 +84,7 @@ func nodeConf(spec Spec, set Set, i int, bind, certDir string) string {
 	add("auth_mechanisms.3 = EXTERNAL")
 	add("collect_statistics_interval = 1000")
 	if len(set.Nodes) > 1 && !spec.Standalone {
-		add("net_ticktime = %d", tickTime)
+		add("net_ticktime = %d", TickTime)
 		add("cluster_formation.peer_discovery_backend = classic_config")
 		for j, peer := range set.Nodes[:i+1] {
 			add("cluster_formation.classic_config.nodes.%d = %s", j+1, peer.Name)
@@ -100,13 +101,13 @@ func nodeConf(spec Spec, set Set, i int, bind, certDir string) string {
 	return strings.Join(append(lines, spec.Conf...), "\n") + "\n"
 }
 
-// tail keeps the end of a log.
-func tail(log []byte) string {
+// Tail keeps the end of a log.
+func Tail(log []byte) string {
 	return string(log[max(0, len(log)-3000):])
 }
 
-// groupTimeout is the Erlang flag for Spec.GroupTimeout, which has no key in rabbitmq.conf.
-func (s Spec) groupTimeout() string {
+// GroupTimeoutFlag is the Erlang flag for Spec.GroupTimeout, which has no key in rabbitmq.conf.
+func (s Spec) GroupTimeoutFlag() string {
 	if s.GroupTimeout == 0 {
 		return ""
 	}

@@ -27,7 +27,7 @@ func StartBroker(ctx context.Context) (Broker, error) {
 	}
 	log.Print(err)
 	log.Print("using a fake cluster in memory, which is a test double and not RabbitMQ. For a real broker, " +
-		"set WARREN_URL to a running one, or install Docker or micromamba and run this again")
+		"set WARREN_URL to a running one, or install micromamba and run this again")
 	fake, err := fakecluster.Start(fakecluster.Config{Listen: true})
 	if err != nil {
 		return Broker{}, err

@@ -181,7 +181,7 @@ func (p *publication) sendLines(ctx context.Context, in *cli.Input, out *queue.P
 		sent++
 		m, err := p.message(line.Text)
 		if err == nil {
-			err = out.PublishAsync(ctx, m, func(err error) {
+			err = out.SendAsync(ctx, m, func(err error) {
 				if err == nil {
 					in.Confirmed.Add(1)
 					return

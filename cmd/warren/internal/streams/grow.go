@@ -17,7 +17,7 @@ import (
 
 const growthWarning = `With routing by hash, growing moves half of the keys or more to other partitions. Warren keeps each
 key's order through that, and a named producer (produce --name) still stores each message once.
-With another client or an older Warren, a key's newer messages can be handled before its older ones.
+With another client, a key's newer messages can be handled before its older ones.
 For those, stop the producers and wait until every group's lag is 0 before you grow.`
 
 // addedInfo is a line of topology grow --json.

@@ -1,4 +1,10 @@
-package keeper
+// Package docker lets package brokertest run RabbitMQ in containers, through testcontainers-go.
+// It is untested. Import it for its effect, from any file of the tests:
+//
+//	import _ "github.com/warren/warren/brokertest/docker"
+//
+// It is a package of its own so that tests which do not use it do not depend on its modules.
+package docker
 
 import (
 	"context"
@@ -18,6 +24,8 @@ import (
 	mobynet "github.com/moby/moby/api/types/network"
 	"github.com/testcontainers/testcontainers-go"
 	"github.com/testcontainers/testcontainers-go/network"
+
+	"github.com/warren/warren/brokertest/internal/keeper"
 )
 
 const containerConfDir = "/etc/rabbitmq"
@@ -30,21 +38,23 @@ type docker struct {
 	nodes   []testcontainers.Container
 }
 
-// dockerUsable asks the docker command, because testcontainers is slow to give
+func init() { keeper.UseDocker(open) }
+
+// open asks the docker command, because testcontainers is slow to give
 // up, and may panic, when there is no engine.
-func dockerUsable(ctx context.Context) error {
+func open(ctx context.Context, version string) (keeper.Driver, error) {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	out, err := exec.CommandContext(ctx, "docker", "version", "--format", "{{.Server.Os}}").Output()
 	if err != nil || strings.TrimSpace(string(out)) != "linux" {
-		return errors.New("no engine for Linux containers answers")
+		return nil, errors.New("no engine for Linux containers answers")
 	}
-	return nil
+	return &docker{image: "rabbitmq:" + version + "-management"}, nil
 }
 
-func (*docker) name(i int) string { return fmt.Sprintf("rabbit@n%d", i) }
+func (*docker) Name(i int) string { return fmt.Sprintf("rabbit@n%d", i) }
 
-func (d *docker) prepare(ctx context.Context, spec Spec, set Set) (err error) {
+func (d *docker) Prepare(ctx context.Context, spec keeper.Spec, set keeper.Set) (err error) {
 	if d.network, err = network.New(ctx); err != nil {
 		return err
 	}
@@ -55,10 +65,10 @@ func (d *docker) prepare(ctx context.Context, spec Spec, set Set) (err error) {
 			return testcontainers.ContainerFile{Reader: strings.NewReader(content), ContainerFilePath: path.Join(containerConfDir, name), FileMode: 0o644}
 		}
 		files := []testcontainers.ContainerFile{
-			text("conf.d/90-brokertest.conf", nodeConf(spec, set, i, "0.0.0.0", containerConfDir)),
-			text("enabled_plugins", enabledPlugins(spec)),
+			text("conf.d/90-brokertest.conf", keeper.NodeConf(spec, set, i, "0.0.0.0", containerConfDir)),
+			text("enabled_plugins", keeper.EnabledPlugins(spec)),
 		}
-		for _, name := range []string{CAFile, serverCertFile, serverKeyFile} {
+		for _, name := range []string{keeper.CAFile, keeper.ServerCertFile, keeper.ServerKeyFile} {
 			files = append(files, testcontainers.ContainerFile{
 				HostFilePath: filepath.Join(set.Dir, name), ContainerFilePath: path.Join(containerConfDir, name), FileMode: 0o644,
 			})
@@ -68,14 +78,14 @@ func (d *docker) prepare(ctx context.Context, spec Spec, set Set) (err error) {
 		for _, port := range []int{n.Stream, n.StreamTLS, n.AMQP, n.AMQPTLS, n.Management} {
 			number := strconv.Itoa(port)
 			exposed = append(exposed, number+"/tcp")
-			bindings[mobynet.MustParsePort(number+"/tcp")] = []mobynet.PortBinding{{HostIP: netip.MustParseAddr(Host), HostPort: number}}
+			bindings[mobynet.MustParsePort(number+"/tcp")] = []mobynet.PortBinding{{HostIP: netip.MustParseAddr(keeper.Host), HostPort: number}}
 		}
 		c, err := testcontainers.GenericContainer(ctx, testcontainers.GenericContainerRequest{
 			ContainerRequest: testcontainers.ContainerRequest{
 				Image: d.image,
 				Env: map[string]string{
-					"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": erlangFlags + spec.groupTimeout() + " -setcookie " + secret,
-					"RABBITMQ_CTL_ERL_ARGS":               fmt.Sprintf("-setcookie %s -kernel net_ticktime %d", secret, tickTime),
+					"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": keeper.ErlangFlags + spec.GroupTimeoutFlag() + " -setcookie " + secret,
+					"RABBITMQ_CTL_ERL_ARGS":               fmt.Sprintf("-setcookie %s -kernel net_ticktime %d", secret, keeper.TickTime),
 				},
 				Files:              files,
 				ExposedPorts:       exposed,
@@ -93,42 +103,44 @@ func (d *docker) prepare(ctx context.Context, spec Spec, set Set) (err error) {
 	return nil
 }
 
-func (d *docker) do(ctx context.Context, o Order) (string, error) {
+func (d *docker) Do(ctx context.Context, o keeper.Order) (string, error) {
 	c := d.nodes[o.Node]
 	stopWithin := func(grace time.Duration) error { return c.Stop(ctx, &grace) }
-	cli := func(args ...string) (string, error) { return output(exec.CommandContext(ctx, "docker", args...)) }
+	cli := func(args ...string) (string, error) {
+		return keeper.Output(exec.CommandContext(ctx, "docker", args...))
+	}
 	switch o.Action {
-	case Start:
+	case keeper.Start:
 		return "", c.Start(ctx)
-	case Stop:
-		return "", stopWithin(bootTimeout)
-	case Kill:
+	case keeper.Stop:
+		return "", stopWithin(keeper.BootTimeout)
+	case keeper.Kill:
 		return "", stopWithin(0)
-	case Pause:
+	case keeper.Pause:
 		return cli("pause", c.GetContainerID())
-	case Resume:
+	case keeper.Resume:
 		return cli("unpause", c.GetContainerID())
 	default:
 		return cli(append([]string{"exec", "--user", "rabbitmq", c.GetContainerID()}, o.Args...)...)
 	}
 }
 
-func (d *docker) running(ctx context.Context, i int) bool {
+func (d *docker) Running(ctx context.Context, i int) bool {
 	state, err := d.nodes[i].State(ctx)
 	return err == nil && state.Running
 }
 
-func (d *docker) logTail(ctx context.Context, i int) string {
+func (d *docker) LogTail(ctx context.Context, i int) string {
 	logs, err := d.nodes[i].Logs(ctx)
 	if err != nil {
 		return err.Error()
 	}
 	defer logs.Close()
 	out, _ := io.ReadAll(logs)
-	return tail(out)
+	return keeper.Tail(out)
 }
 
-func (d *docker) close() error {
+func (d *docker) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	var err error

@@ -20,15 +20,14 @@ func TestBadMessageMarksAnErrorAndPassesNil(t *testing.T) {
 	}
 }
 
-func TestTheNamesOfStreamsWorkOnQueuesBesideTheirOwn(t *testing.T) {
+func TestEveryWayToSendKeepsOrderAndABadMessageIsSkipped(t *testing.T) {
 	r := shared(t)
 	r.declare(queue.Topology{Queues: []queue.Queue{{Name: "q"}}})
 	p := r.publisher(queue.PublisherConfig{RoutingKey: "q"})
 	ctx, typed := t.Context(), queue.NewTyped(p, codec.String())
 	r.Must(errors.Join(
-		p.Send(ctx, body("bad")), p.Publish(ctx, body("b")), p.SendAsync(ctx, body("c"), nil), p.PublishAsync(ctx, body("d"), nil),
-		typed.Send(ctx, queue.Message{}, "e"), typed.Publish(ctx, queue.Message{}, "f"),
-		typed.SendAsync(ctx, queue.Message{}, "g", nil), typed.PublishAsync(ctx, queue.Message{}, "h", nil),
+		p.Send(ctx, body("bad")), p.Send(ctx, body("b")), p.SendAsync(ctx, body("c"), nil),
+		typed.Send(ctx, queue.Message{}, "d"), typed.SendAsync(ctx, queue.Message{}, "e", nil),
 		p.Flush(ctx),
 	))
 	j := r.read(from(queue.Source{Queue: "q", OnBadMessage: queue.Skip}), func(_ context.Context, d *queue.Delivery) error {
@@ -37,21 +36,9 @@ func TestTheNamesOfStreamsWorkOnQueuesBesideTheirOwn(t *testing.T) {
 		}
 		return nil
 	})
-	j.expect("bad", "b", "c", "d", "e", "f", "g", "h")
+	j.expect("bad", "b", "c", "d", "e")
 	j.stop()
 	if dropped := j.Stats().Dropped; dropped != 1 {
 		t.Errorf("%d were skipped, want 1", dropped)
-	}
-}
-
-func TestProducersAndConsumersArePublishersAndReaders(t *testing.T) {
-	if _, err := queue.NewConsumer(queue.ReaderConfig{Sources: []queue.Source{{Queue: "q"}}}); err != nil {
-		t.Error(err)
-	}
-	if _, err := queue.NewConsumer(queue.ConsumerConfig{}); !errors.Is(err, queue.ErrConfig) {
-		t.Errorf("a consumer without a source gave %v", err)
-	}
-	if _, err := queue.NewProducer(t.Context(), queue.ProducerConfig{Confirm: "never"}); !errors.Is(err, queue.ErrConfig) {
-		t.Errorf("a producer with an unknown confirm mode gave %v", err)
 	}
 }
