@@ -34,7 +34,7 @@ import (
 	"github.com/warren/warren/topology"
 )
 
-const releaseData = "testdata/release/"
+const releaseData = "testdata/157c5ca/"
 
 // asReleased returns a broker whose streams are as the release left them. It
 // sends the release's own frames over a connection that is logged in.
