@@ -9,6 +9,9 @@ import (
 
 	"github.com/warren/warren/brokertest"
 	"github.com/warren/warren/internal/testutil"
+	"github.com/warren/warren/internal/testutil/streamtest"
+	"github.com/warren/warren/producer"
+	"github.com/warren/warren/superstream"
 )
 
 // streamShell returns a shell on the shared broker, with a super stream "s".
@@ -88,6 +91,31 @@ func TestProduceStopsAtABadLine(t *testing.T) {
 	sh.fails(exitFailed, "line 2: ", "2\n"+strings.Repeat("x", 2<<20)+"\n3\n", "produce", "s")
 	sh.fails(exitFailed, "nowhere", "x\n", "produce", "s", "--routing", "key", "--key", "nowhere")
 	sameLines(t, sh.read(), "1", `{"id":7}`, "2")
+}
+
+func TestProduceFollowsBindingKeys(t *testing.T) {
+	sh := newShell(t, streamtest.Shared(t).Broker)
+	sh.ok("", "topology", "create", "s", "--binding-keys", "us,eu") // Each key hashes to the other's partition.
+	produce := []string{"produce", "s", "--key-separator", ":"}
+	sh.ok("eu:1\nus:2\n", produce...)
+	sameLines(t, sh.read("--partition", "eu"), "1")
+	sh.fails(exitFailed, "--routing hash", "asia:3\n", produce...)
+	sh.ok("asia:3\n", append(produce, "--routing", "hash")...)
+	sh.ok("4\n", "produce", "s")
+	sameLines(t, sh.read(), "1", "2", "3", "4")
+}
+
+func TestANameThatHashedOverBindingKeysCanGoOnHashing(t *testing.T) {
+	e := streamtest.Shared(t)
+	sh := newShell(t, e.Broker)
+	sh.ok("", "topology", "create", "s", "--binding-keys", "us,eu")
+	p := e.Producer(producer.Config{Stream: "s", Name: "n"})
+	e.Must(p.Send(e.Ctx, superstream.Message{Key: "a", Body: []byte("1"), Sequence: 1}))
+	e.Must(p.Close(e.Ctx))
+	produce := []string{"produce", "s", "--key-separator", ":", "--name", "n"}
+	sh.fails(exitFailed, "--routing hash", "a:1\nb:2\n", produce...)
+	sh.ok("a:1\nb:2\n", append(produce, "--routing", "hash")...)
+	sameLines(t, sh.read(), "1", "2")
 }
 
 func TestNamedProduceStoresNothingTwice(t *testing.T) {

@@ -35,6 +35,10 @@ var (
 	newline    = []byte("\n")
 )
 
+func startOf(keying string, byKey bool) fingerprint {
+	return fingerprint{sum: crc32.Checksum(fmt.Append(nil, keying, byKey), castagnoli)}
+}
+
 func (f fingerprint) with(line []byte) fingerprint {
 	return fingerprint{f.lines + 1, crc32.Update(crc32.Update(f.sum, castagnoli, line), castagnoli, newline)}
 }
@@ -61,9 +65,9 @@ type namedLoad struct {
 	unchecked bool
 }
 
-// resume checks the input, and leaves it to be read from its start. The settings are those
-// that decide where a line goes.
-func (n *namedLoad) resume(ctx context.Context, in *cli.Input, settings string, partitions []producer.PartitionStatus) error {
+// resume checks the input, and leaves it to be read from its start. The flags for keys, and
+// whether routing is by binding key, decide where a line goes.
+func (n *namedLoad) resume(ctx context.Context, in *cli.Input, keying string, byKey bool, partitions []producer.PartitionStatus) error {
 	furthest := slices.MaxFunc(partitions, func(a, b producer.PartitionStatus) int { return cmp.Compare(a.Sequence, b.Sequence) })
 	stored := int64(furthest.Sequence)
 	unnoted, err := n.notes.Once(ctx, note.Name("unnoted", n.name), note.Kept|stored)
@@ -75,7 +79,8 @@ func (n *namedLoad) resume(ctx context.Context, in *cli.Input, settings string, 
 		return err
 	}
 	lines := noted & math.MaxInt64 >> sumBits
-	n.start = fingerprint{sum: crc32.Checksum([]byte(settings), castagnoli)}
+	n.start = startOf(keying, byKey)
+	followingKeys := startOf(keying, true)
 	n.earlier, n.unnoted = n.start, uint64(unnoted&^note.Kept)
 	used := max(lines, stored)
 	if used == 0 {
@@ -87,14 +92,16 @@ func (n *namedLoad) resume(ctx context.Context, in *cli.Input, settings string, 
 	)
 	err = in.Preview(func(line []byte) bool {
 		if read++; read <= lines {
-			n.earlier = n.earlier.with(line)
+			n.earlier, followingKeys = n.earlier.with(line), followingKeys.with(line)
 		}
 		if read == used {
 			last = bytes.Clone(line)
 		}
 		return read < used
 	})
-	same := read == used && (lines == 0 || n.earlier.note() == noted)
+	// A run that stopped at its first new line has noted a routing by which it sent nothing.
+	rerouted := uint64(lines) <= n.unnoted && followingKeys.note() == noted
+	same := read == used && (lines == 0 || n.earlier.note() == noted || rerouted)
 	if err == nil && same && stored > lines {
 		same, err = n.mayHold(ctx, furthest.Partition, n.body(last))
 	}

@@ -91,7 +91,7 @@ It exits 0 only when all are confirmed. Messages without a key are spread evenly
 	flags.BoolVar(&p.fromJSON, "json", false, "the lines are what consume --json prints: keep each key, body, filter value and property")
 	flags.StringArrayVar(&headers, "header", nil, "give every message the header `NAME=VALUE`; may be repeated")
 	flags.BoolVar(&p.cfg.NoDeduplication, "no-deduplication", false, "send under no name, so that short runs do not push others' names out; a resend may be stored twice")
-	bindRouting(cmd, &p.routing, "hash, or with --json as NAME was created")
+	bindRouting(cmd, &p.routing, "as NAME was created")
 	flags.StringVar(&p.cfg.Name, "name", "", "as `PRODUCER`, go on with the input that an earlier run with this name began")
 	flags.TextVar(&p.cfg.Compression, "compression", producer.NoCompression, "`CODEC`: none, gzip, snappy, lz4 or zstd; AMQP consumers skip compressed messages")
 	flags.IntVar(&p.cfg.SubEntrySize, "sub-entry-size", 0, "pack up to `N` messages into an entry, which is much faster (default 100 with --compression)")
@@ -186,7 +186,7 @@ func (a *app) produce(ctx context.Context, p *production, file []string) error {
 		// What has been read is delivered, signal or not.
 		sending := context.WithoutCancel(ctx)
 		if load != nil {
-			if err := load.resume(ctx, in, fmt.Sprint(p.keying, byKey), out.Status()); err != nil {
+			if err := load.resume(ctx, in, p.keying, byKey, out.Status()); err != nil {
 				_ = out.Close(sending) // nothing was sent
 				return err
 			}
@@ -227,14 +227,11 @@ func (a *app) produce(ctx context.Context, p *production, file []string) error {
 // chooseRouting sets the producer's routing, and reports whether that is by binding key.
 func (p *production) chooseRouting(ctx context.Context, cluster *superstream.Cluster, stream topology.Stream, load *namedLoad) (byKey bool, err error) {
 	byKey = p.routing == "key"
-	if !p.fromJSON {
-		if byKey { // Otherwise the default, which the producer does faster than one that it is given.
-			p.cfg.Routing = partition.BindingKey()
-		}
-		return byKey, nil
-	}
-	if p.routing == "" {
+	if p.routing == "" && p.keyed() {
 		byKey, err = topology.RoutesByKey(ctx, cluster, stream)
+	}
+	if !byKey && !p.fromJSON { // The default, which the producer does faster than one that it is given.
+		return false, err
 	}
 	spread := partition.Hash()
 	p.cfg.Routing = func(ctx context.Context, msg superstream.Message, layout partition.Layout) ([]int, error) {
@@ -242,7 +239,8 @@ func (p *production) chooseRouting(ctx context.Context, cluster *superstream.Clu
 		switch {
 		case byKey && !hashedBefore:
 			indexes, err := placement.ByKey(ctx, &msg, p.origin, layout)
-			if errors.Is(err, partition.ErrUnroutable) {
+			// A name cannot change its routing once it has sent a line by binding key.
+			if errors.Is(err, partition.ErrUnroutable) && (load == nil || msg.Sequence == load.unnoted+1) {
 				err = fmt.Errorf("%w, or give --routing hash", err)
 			}
 			return indexes, err
