@@ -85,6 +85,17 @@ func TestAGroupWithAStoreShowsItsLagAndIsNotReset(t *testing.T) {
 	sh.says(exitFailed, "offsets reset s --group ledger --to first", "PostgreSQL", "consumer.Reset")
 }
 
+func TestConsumeStaysOutOfAGroupWithAStore(t *testing.T) {
+	sh, e := managedEnv(t)
+	e.Declare("s", 2)
+	e.Fill("s", 0, 10)
+	e.Read(consumer.Config{Stream: "s", Group: "ledger", Store: new(mapStore), MaxMessages: 7})
+	sh.says(exitFailed, "consume s --group ledger --until-end", "store of its own", "group forget")
+	testutil.Equal(t, []int64{sh.lagOf("ledger")}, 3)
+	sh.says(exitDone, "group forget s ledger")
+	testutil.Equal(t, []int{len(sh.read("--group", "ledger"))}, 10)
+}
+
 func TestAGroupThatRetentionHasPassedStaysListed(t *testing.T) {
 	sh, e := managedEnv(t)
 	e.Must(topology.Declare(e.Ctx, e.Cluster, topology.Spec{Name: "s", Plain: true, MaxBytes: 40_000, SegmentBytes: 10_000}))

@@ -8,12 +8,17 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/warren/warren/cmd/warren/internal/cli"
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/notebook"
+	"github.com/warren/warren/internal/progress"
 	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
 )
 
 func (a *app) consumeCommand() *cobra.Command {
@@ -95,6 +100,9 @@ func (a *app) consume(ctx context.Context, cluster *superstream.Cluster, cfg con
 		return err
 	}
 	if cfg.Group != "" {
+		if err := refuseGroupWithStore(ctx, cluster, cfg); err != nil {
+			return err
+		}
 		cfg.BeforeCommit = func(context.Context, string, int64) error { return a.SyncOutput() }
 		assigned := a.logOwnership("partition assigned")
 		cfg.OnAssigned = func(ctx context.Context, e superstream.PartitionEvent) error { assigned(ctx, e); return nil }
@@ -116,6 +124,29 @@ func (a *app) consume(ctx context.Context, cluster *superstream.Cluster, cfg con
 		return until.follow(ctx, cluster, c, run)
 	}
 	return run(ctx)
+}
+
+// bookmarkPatience is how long a partition that is down may hold up the start of the others.
+const bookmarkPatience = 2 * time.Second
+
+// refuseGroupWithStore keeps the command out of a group whose offsets it cannot read. It would
+// take partitions from the members, start them afresh, and write over the group's bookmarks.
+func refuseGroupWithStore(ctx context.Context, cluster *superstream.Cluster, cfg consumer.Config) error {
+	stream, err := topology.Discover(ctx, cluster, cfg.Stream)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, bookmarkPatience)
+	defer cancel()
+	return cmp.Or(inParallel(stream.Names(), func(partition string) error {
+		// The consumer waits for a partition that cannot be asked, or says what is wrong with it.
+		bookmark, found, err := notebook.In(cluster, partition).Get(ctx, note.Bookmark(cfg.Group))
+		if err == nil && found && progress.Parse(bookmark).InStore {
+			return fmt.Errorf("group %q keeps its offsets in a store of its own, such as PostgreSQL, which this command cannot read: "+
+				"leave out --group or name another; if the group has given up that store, first run warren group forget", cfg.Group)
+		}
+		return nil
+	})...)
 }
 
 func (a *app) logOwnership(change string) func(context.Context, superstream.PartitionEvent) {
