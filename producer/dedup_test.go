@@ -96,6 +96,26 @@ func TestTwoProducersWithOneNameAndNoSequencesLoseNothing(t *testing.T) {
 	e.Stored("s").Exactly(t, 0, 300)
 }
 
+func TestAFirstSendWithoutASequenceDuringAReconnectionIsStored(t *testing.T) {
+	const roundTrip = 10 * time.Millisecond
+	for after := time.Duration(0); after < 30*roundTrip; after += roundTrip {
+		streamtest.Fake(t, 1, func(e *streamtest.Env) {
+			e.Declare("s", 0)
+			cfg := producer.Config{Stream: "s", Name: "n"}
+			former := e.Producer(cfg)
+			e.Load(former, 0, 50)
+			e.Must(former.Close(e.Ctx))
+			p, node := e.Producer(cfg), e.Fake.Nodes()[0]
+			node.SetDelay(roundTrip)
+			node.Cut()
+			time.Sleep(after)
+			e.Send(p, 50, 150)
+			e.Must(p.Close(e.Ctx))
+			e.Stored("s").Exactly(e.T, 0, 150)
+		})
+	}
+}
+
 func TestASecondProducerWithSequencesWaitsForTheName(t *testing.T) {
 	e := streamtest.Shared(t)
 	e.Declare("s", 3)

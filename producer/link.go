@@ -133,6 +133,9 @@ func (l *lane) attach(lease *conn.Lease) (context.Context, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.link, l.trouble, l.sent, l.attached = k, nil, l.head, true
+	if k.misnamed() { // What is stored under the Name says nothing of the producer's own ids.
+		at.Stored = 0
+	}
 	if k.byName { // It can also fall, since the stream may have been made again.
 		l.resumed = at.Stored
 	}

@@ -72,7 +72,7 @@ func (l *lane) checkName(lease *conn.Lease, at dedup.Position) (err error) {
 	if !l.attached {
 		l.claimed = at.Claimed
 	}
-	if l.p.ownsName() && l.lastID > 0 {
+	if l.p.ownsName() && l.p.sendsByName() && l.lastID > 0 {
 		err = l.checkAlone(at.Claimed)
 	}
 	l.mu.Unlock()
