@@ -55,7 +55,7 @@ func (p *Producer) chooseCut(ctx context.Context, r *routing, after follows) (*h
 		s.By = crc32.ChecksumIEEE(fmt.Append(nil, moves, " ", p.cfg.Name)) | 1
 	}
 	var enough bool
-	counts := []int{p.firstCount, len(r.names)}
+	counts := append([]int{p.firstCount, len(r.names)}, p.counts...)
 	for _, former := range history {
 		s.Cut = s.Cut.Max(former.Cut)
 		counts = append(counts, former.Count)
@@ -72,6 +72,14 @@ func (p *Producer) chooseCut(ctx context.Context, r *routing, after follows) (*h
 		err = p.takeCut(ctx, r, &s, after == predecessors || after == firstEra)
 	}
 	return newHerald(&s, p.cfg.Stream, len(r.names)), err
+}
+
+// noteCount is for a count that keys may have been routed by. The history has only those that
+// a producer has switched to.
+func (p *Producer) noteCount(count int) {
+	if !slices.Contains(p.counts, count) {
+		p.counts = append(p.counts, count)
+	}
 }
 
 // takeCut moves a switch's cut up to the present, or else to its deadline, and keeps it.
@@ -91,6 +99,9 @@ func (p *Producer) takeCut(ctx context.Context, r *routing, s *cut.Switch, toDea
 		return err
 	}
 	s.Cut = taken.Max(s.Cut)[:len(taken)]
+	if toDeadline && !s.Final && p.history.Crowded(s.Count) { // Any number of producers may start before the deadline.
+		return nil
+	}
 	if s.From, err = p.positions(ctx, r, end); err != nil {
 		return err
 	}

@@ -76,6 +76,7 @@ func (p *Producer) enterEra(ctx context.Context, sequence uint64) error {
 	r = p.layout.Load().routing
 	r.until = anySequence
 	for _, e := range eras {
+		p.noteCount(e.count)
 		if e.after < sequence {
 			current = e
 		} else {

@@ -204,6 +204,7 @@ func (p *Producer) switchTo(ctx context.Context, r routing, after follows) (err 
 	}
 	t := p.layout.Load()
 	t.seal()
+	p.noteCount(t.count)
 	if err = p.drain(ctx); err == nil {
 		r.herald, err = p.chooseCut(ctx, &r, after)
 	}

@@ -56,6 +56,7 @@ type Producer struct {
 	switching  *semaphore.Weighted // is held to change the layout
 	sealing    sync.RWMutex        // keeps a message for several lanes on one side of a switch
 	firstCount int                 // of partitions, or 0 if that is not known; guarded by switching
+	counts     []int               // that its keys, or its name's, may have been routed by; guarded by switching
 	owesCut    bool                // the next switch must take a new cut; guarded by switching
 	history    *cut.History
 	unswitched atomic.Pointer[error] // why the added partitions are not used, if that will not pass by itself

@@ -165,6 +165,13 @@ func (h *History) Read(ctx context.Context, pool *conn.Pool, first string, role 
 	return h.known(), err
 }
 
+// Crowded reports whether half the room is used that there was before a count's first switch.
+func (h *History) Crowded(count int) bool {
+	switches := h.known()
+	first := slices.IndexFunc(switches, func(s Switch) bool { return s.Count == count })
+	return first >= 0 && len(switches)-first >= (note.MaxItems-first)/2
+}
+
 // Add keeps a switch in the stream's first partition.
 func (h *History) Add(ctx context.Context, pool *conn.Pool, first string, role conn.Role, s Switch) error {
 	return pool.AtLeader(ctx, first, role, func(l *conn.Lease) error { return note.Append(l, listName, len(h.known()), s.encode()) })
