@@ -146,7 +146,7 @@ func (s *stage) findPass(ctx context.Context, d *superstream.Delivery) error {
 	fmt.Fprintf(h, "%q %q %d %d ", s.from.Group, s.partition, d.Offset, d.Timestamp.UnixMilli())
 	h.Write(d.Raw)
 	return access.Pool(s.cluster).AtLeader(ctx, s.partition, conn.Tracking, func(l *conn.Lease) error {
-		pass, err := note.Default(l, note.Epoch(s.from.Group), note.Kept|int64(h.Sum64()>>2))
+		pass, err := note.Once(l, note.Epoch(s.from.Group), note.Kept|int64(h.Sum64()>>2))
 		if err == nil {
 			s.pass = pass
 		}

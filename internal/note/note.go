@@ -86,6 +86,6 @@ func FirstCount(ctx context.Context, pool *conn.Pool, first string, role conn.Ro
 
 // KeepFirstCount notes a count unless one is noted, and gives the one that stands.
 func KeepFirstCount(l *conn.Lease, count int) (int, error) {
-	stored, err := Default(l, countName, Kept+int64(count))
+	stored, err := Once(l, countName, Kept+int64(count))
 	return int(max(stored-Kept, 1)), err
 }

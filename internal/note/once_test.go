@@ -73,3 +73,15 @@ func TestOnceGivesAllCallersOneValueWhereverTheyFreeze(t *testing.T) {
 		}))
 	})
 }
+
+func TestAllCallersKeepOneFirstCount(t *testing.T) {
+	keep := func(l *conn.Lease, caller int64) (int64, error) {
+		count, err := note.KeepFirstCount(l, int(caller)+1)
+		return int64(count), err
+	}
+	contend(t, (*conn.Lease).Serving, keep, func(e *streamtest.Env, got []int64) {
+		stands, err := note.FirstCount(e.Ctx, access.Pool(e.Cluster), "s", conn.Tracking)
+		e.Must(err)
+		testutil.Equal(e.T, got, int64(stands), int64(stands), int64(stands))
+	})
+}
