@@ -18,10 +18,7 @@ func (k *link) Fill(dst []byte, window, size int) ([]byte, conn.Filled) {
 	if l.link != k {
 		return dst, conn.Filled{}
 	}
-	var now int64
-	if l.p.hooks.Confirmed != nil {
-		now = int64(time.Since(l.p.started))
-	}
+	now := int64(time.Since(l.p.started))
 	filled, limit := conn.Filled{Filtered: l.filtered}, len(dst)+size
 	misnamed, atEdge := k.misnamed(), false
 	for l.sent < l.ready {

@@ -21,6 +21,7 @@ type link struct {
 	wake      func() // has Fill called soon
 	resends   uint64 // the ids up to it may have left on an earlier link
 	byName    bool   // it was made for the caller's sequences
+	stalled   bool   // it was given up for want of confirms, with its connection still open
 	// holeEnd, unless it is 0, is the highest id that it may send. edgeSent says that it has
 	// sent the first part of the record that goes beyond.
 	holeEnd  uint64
@@ -95,7 +96,7 @@ func (l *lane) run(ctx context.Context, persist bool, attached func(error)) {
 		defer context.AfterFunc(ctx, func() { lease.Fail(context.Cause(ctx)) })()
 		for ; err == nil; err = attach(lease) {
 			<-link.Done()
-			l.contact.at = time.Now()
+			l.leaveLink()
 			if cause := context.Cause(lease.Context()); cause != nil {
 				l.contact.broken = errors.Is(cause, conn.ErrRestarted)
 				return cause
@@ -168,6 +169,7 @@ func (l *lane) inspect(expiredBefore int64) {
 		// Without deduplication a resend repeats messages, so that waits until there is nothing to lose.
 		if d := l.link.publisher.Stalled(); d > l.p.pool.Timeout() && (overdue || !l.p.cfg.NoDeduplication) {
 			stalled = errs.Errorf(superstream.ErrUnavailable, "no confirm for %v: the broker may have a disk alarm, or the stream no quorum", d.Round(time.Millisecond))
+			l.link.stalled = true
 			l.link.lease.Fail(stalled)
 		}
 	}

@@ -37,7 +37,7 @@ type record struct {
 	block *bufpool.Buffer
 	outcome
 	rejected *SendError // of the entries that were refused
-	sentAt   int64      // nanoseconds since the producer started; kept for the Confirmed hook
+	sentAt   int64      // nanoseconds since the producer started
 }
 
 func (r *record) lastID() uint64 { return r.id + uint64(r.count) - 1 }

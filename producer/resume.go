@@ -29,6 +29,19 @@ func (c *contact) renew(node string) {
 	c.node, c.at = node, time.Now()
 }
 
+// leaveLink notes since when the leader may have been away. News of a restart can come late,
+// as through a proxy or to a process that was paused, so that is since the oldest unconfirmed
+// message left. A node that has restarted does not keep a connection open.
+func (l *lane) leaveLink() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.head >= l.everSent || l.link.stalled {
+		l.contact.at = time.Now()
+	} else if sent := l.p.started.Add(time.Duration(l.at(l.head).sentAt)); sent.After(l.contact.at) {
+		l.contact.at = sent
+	}
+}
+
 // resume declares a link's publisher, under the name that its next message must have.
 func (l *lane) resume(k *link) (at dedup.Position, err error) {
 	l.mu.Lock()
