@@ -6,7 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/progress"
 )
 
@@ -51,6 +53,19 @@ func (t *term) noteProvenance(found provenance) {
 			t.log.Warn("the Store cannot keep a number under a second group's name, so a stream that is created again may not be noticed", "group", t.cfg.Group)
 		})
 	}
+}
+
+// checkBookmark tells a pipeline if the group's offset is past the bookmark, which a commit stores first.
+func (t *term) checkBookmark(ctx context.Context, offset int64) error {
+	var bookmark int64
+	err := t.p.tracker.insist(ctx, func(ctx context.Context, l *conn.Lease) (err error) {
+		bookmark, _, err = l.QueryOffset(ctx, note.Bookmark(t.cfg.Group), t.p.name)
+		return err
+	})
+	if place := progress.Parse(bookmark); err == nil && place.Exists && place.Offset < offset {
+		t.held = access.WithUnnoted(t.held)
+	}
+	return err
 }
 
 // openBookmark stores where the term starts.

@@ -129,6 +129,9 @@ func (t *term) resume(from *fetch.Start, begun bool, previous *term) error {
 	if err == nil && cfg.Store != nil {
 		err = t.checkOrigin(t.intake, offset, stored)
 	}
+	if err == nil && stored && cfg.Store == nil && access.EpochsOf(t.ctx) != nil {
+		err = t.checkBookmark(ctx, offset)
+	}
 	var outrun bool
 	if err == nil && !stored && begun && !t.bounds.ahead && !t.bounds.agreed {
 		outrun, err = t.outrun(ctx)

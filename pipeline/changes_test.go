@@ -124,6 +124,33 @@ func TestOutputsThatWereDealtOutAreReplayedAlike(t *testing.T) {
 	})
 }
 
+// The former release numbers outputs by their inputs' offsets too, and keeps neither notes nor bookmarks.
+func TestAMemberOfTheFormerReleaseIsNotTakenForALostEnd(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		e.Declare("in", 0)
+		e.Declare("out", 0)
+		const pass = note.Kept + 7
+		notes := notebook.In(e.Cluster, "in")
+		e.Must(notes.Put(e.Ctx, note.Epoch("g"), pass))
+		former := func(from, committed, to int) {
+			p, inputs := e.Producer(producer.Config{Stream: "out", Name: note.Name("pipe", fmt.Sprint(int64(pass), " out"))}), e.Stored("in").All()
+			for _, d := range inputs[from:to] {
+				e.Must(p.Send(e.Ctx, superstream.Message{Body: d.Body, Sequence: uint64(d.Offset+1) << 16}))
+			}
+			e.Must(errors.Join(p.Close(e.Ctx), notes.Put(e.Ctx, "g", inputs[committed-1].Offset)))
+		}
+		e.Fill("in", 0, 100)
+		e.Must(run(e, toEnd(), pipeline.Copy))
+		e.Must(e.Fake.RestartStream("in"))
+		e.Fill("in", 100, 200)
+		former(100, 110, 150)
+		e.Must(run(e, toEnd(), pipeline.Copy))
+		e.Fill("in", 200, 300)
+		former(200, 300, 300)
+		e.Stored("out").Exactly(e.T, 0, 300)
+	})
+}
+
 func TestARestartAfterAGrowthMakesNoPartitionWait(t *testing.T) {
 	e := filled(streamtest.Shared(t), 500)
 	e.Must(run(e, toEnd(), rekey))

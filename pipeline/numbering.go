@@ -115,6 +115,7 @@ func (o *outlet) number(ctx context.Context, in input) (n numbering, stored bool
 		switch {
 		case !n.begun && highest > 0:
 			n.dealtTo = highest | MaxOutputs
+		case o.stage.unnoted: // The higher sequences are that owner's, for these very inputs.
 		case highest > n.dealtTo && highest >= firstSequence(in.offset+int64(n.shift)):
 			n.shift = highest>>access.IndexBits - uint64(in.offset)
 			access.Pool(o.Cluster).Log().Warn("the source has lost messages whose outputs are stored, and has new ones at their offsets", "partition", o.stage.partition, "offset", in.offset)

@@ -157,7 +157,7 @@ func (p *Pipeline) assigned(ctx context.Context, e superstream.PartitionEvent) e
 	r.mu.Lock()
 	stages := map[string]*stage{}
 	maps.Copy(stages, *r.stages.Load())
-	stages[e.Partition] = newStage(r, e.Partition)
+	stages[e.Partition] = newStage(r, e.Partition, access.Unnoted(ctx))
 	r.stages.Store(&stages)
 	r.mu.Unlock()
 	if err := r.checkPartitions(len(p.consumer.Status())); err != nil || p.from.OnAssigned == nil {

@@ -31,6 +31,7 @@ type stage struct {
 	*run
 	partition string
 	outlets   []*outlet // one for each target
+	unnoted   bool      // the last owner sent its outputs without noting their epochs
 
 	// The handler's own.
 	pass     int64     // the group's epoch note
@@ -50,8 +51,8 @@ type stage struct {
 	closed  bool
 }
 
-func newStage(r *run, partition string) *stage {
-	s := &stage{run: r, partition: partition}
+func newStage(r *run, partition string, unnoted bool) *stage {
+	s := &stage{run: r, partition: partition, unnoted: unnoted}
 	s.out.stage = s
 	for _, t := range r.targets {
 		s.outlets = append(s.outlets, &outlet{target: t, stage: s})

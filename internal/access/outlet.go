@@ -45,6 +45,7 @@ type (
 	outletKey  struct{}
 	horizonKey struct{}
 	epochsKey  struct{}
+	unnotedKey struct{}
 )
 
 // WithHorizon returns a context for producer.New, for a name whose former holder may still
@@ -87,3 +88,12 @@ func EpochsOf(ctx context.Context) Epochs {
 	e, _ := ctx.Value(epochsKey{}).(Epochs)
 	return e
 }
+
+// WithUnnoted marks the context of a term whose partition was last committed by a member
+// that keeps no bookmark, and so none of a pipeline's numbering either.
+func WithUnnoted(ctx context.Context) context.Context {
+	return context.WithValue(ctx, unnotedKey{}, true)
+}
+
+// Unnoted reports whether the context has that mark.
+func Unnoted(ctx context.Context) bool { return ctx.Value(unnotedKey{}) != nil }
