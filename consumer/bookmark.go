@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/progress"
@@ -55,16 +54,15 @@ func (t *term) noteProvenance(found provenance) {
 	}
 }
 
-// checkBookmark tells a pipeline if the group's offset is past the bookmark, which a commit stores first.
+// checkBookmark finds out whether the group's offset is past the bookmark, which a commit stores first.
 func (t *term) checkBookmark(ctx context.Context, offset int64) error {
 	var bookmark int64
 	err := t.p.tracker.insist(ctx, func(ctx context.Context, l *conn.Lease) (err error) {
 		bookmark, _, err = l.QueryOffset(ctx, note.Bookmark(t.cfg.Group), t.p.name)
 		return err
 	})
-	if place := progress.Parse(bookmark); err == nil && place.Exists && place.Offset < offset {
-		t.held = access.WithUnnoted(t.held)
-	}
+	place := progress.Parse(bookmark)
+	t.unnoted = place.Exists && place.Offset < offset
 	return err
 }
 

@@ -127,9 +127,12 @@ func (t *term) commit(ctx context.Context, offset int64) error {
 	if offset <= t.committed.Load() {
 		return nil
 	}
+	if ctx.Value(inProcessor{}) != nil {
+		return errs.Invalid("a processor cannot commit, since a commit waits for it: return from the call, and the consumer commits")
+	}
 	ctx, cancel := conn.Either(t.held, ctx) // The store needs the values of its claim, whoever asks.
 	defer cancel()
-	stored, err := t.flushAndStore(ctx, offset)
+	stored, err := t.flushAndStore(ctx, &offset)
 	if err != nil && t.owned.Err() != nil {
 		err = context.Cause(t.owned)
 	}
@@ -142,36 +145,51 @@ func (t *term) commit(ctx context.Context, offset int64) error {
 	return nil
 }
 
-func (t *term) flushAndStore(ctx context.Context, offset int64) (stored bool, err error) {
+// flushAndStore may raise the offset, to all that a processor has handled.
+func (t *term) flushAndStore(ctx context.Context, offset *int64) (stored bool, err error) {
 	select {
 	case t.committing <- struct{}{}:
 		defer func() { <-t.committing }()
 	case <-ctx.Done():
 		return false, context.Cause(ctx)
 	}
-	if t.unflushed != nil || offset <= t.committed.Load() {
+	if t.unflushed != nil || *offset <= t.committed.Load() {
 		return false, t.unflushed
 	}
 	if t.owned.Err() != nil {
 		return false, context.Cause(t.owned)
 	}
-	if flush := t.cfg.BeforeCommit; flush != nil {
-		if err := errs.Guard(func() error { return flush(ctx, t.p.name, offset) }); err != nil {
-			// What it failed to flush may be gone, so a later success would prove nothing.
-			t.unflushed = t.refusal(err)
-			if ctx.Err() != nil {
-				t.unflushed = errs.Errorf(errPassing, "%w", err)
-			}
-			t.p.post(termFailed{t, fmt.Errorf("commit offset %d of partition %q: %w", offset, t.p.name, t.unflushed)})
-			return false, t.unflushed
+	if t.processing != nil {
+		if err := t.processing.enter(ctx); err != nil {
+			return false, err
 		}
 	}
-	t.attempted.Store(max(t.attempted.Load(), offset))
-	if err := t.store(ctx, offset); err != nil {
+	if err := errs.Guard(func() error { return t.flush(ctx, offset) }); err != nil {
+		// What it failed to flush may be gone, so a later success would prove nothing.
+		t.unflushed = t.refusal(err)
+		if ctx.Err() != nil {
+			t.unflushed = errs.Errorf(errPassing, "%w", err)
+		}
+		t.p.post(termFailed{t, fmt.Errorf("commit offset %d of partition %q: %w", *offset, t.p.name, t.unflushed)})
+		return false, t.unflushed
+	}
+	t.attempted.Store(max(t.attempted.Load(), *offset))
+	if err := t.store(ctx, *offset); err != nil {
 		return false, err
 	}
-	t.committed.Store(offset)
+	t.committed.Store(*offset)
 	return true, nil
+}
+
+// flush runs the user's code that comes before a commit.
+func (t *term) flush(ctx context.Context, offset *int64) (err error) {
+	if t.processing != nil {
+		*offset, err = t.processing.flush(ctx, *offset)
+	}
+	if err == nil && t.cfg.BeforeCommit != nil {
+		err = t.cfg.BeforeCommit(ctx, t.p.name, *offset)
+	}
+	return err
 }
 
 // store writes the group's offset, while the partition is known to be the term's.

@@ -57,7 +57,7 @@ type deferredKey struct{}
 
 // wrap puts middleware around a handler.
 func wrap(h dispatch.Handler, middleware []Middleware) dispatch.Handler {
-	if len(middleware) == 0 || h.Sink != nil { // RunSink has wrapped what its sink calls.
+	if len(middleware) == 0 || h.Each == nil && h.Deferred == nil && h.Batch == nil { // A sink and a processor are wrapped where they are made.
 		return h
 	}
 	inner, chain := h, BatchHandler(h.Batch)

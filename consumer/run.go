@@ -26,6 +26,7 @@ type run struct {
 	hooks   *superstream.Hooks
 	log     *slog.Logger
 	handler dispatch.Handler
+	opener  Opener
 	inPlace bool // the handler takes chunks
 
 	alive context.Context // ends with the caller's context, or at a failure
@@ -45,6 +46,11 @@ type run struct {
 }
 
 func (c *Consumer) run(ctx context.Context, handler dispatch.Handler) error {
+	return c.runWith(ctx, handler, nil)
+}
+
+// runWith has a handler, or else an opener.
+func (c *Consumer) runWith(ctx context.Context, handler dispatch.Handler, opener Opener) error {
 	if c.cfg.Concurrency > 1 && (handler.Each == nil || handler.Relay != nil) {
 		return invalid("Concurrency works with Run only")
 	}
@@ -58,7 +64,7 @@ func (c *Consumer) run(ctx context.Context, handler dispatch.Handler) error {
 
 	cfg, pool := &c.cfg, access.Pool(c.cluster)
 	r := &run{
-		cfg: cfg, cluster: c.cluster, pool: pool, hooks: access.Hooks(c.cluster), log: pool.Log(), handler: wrap(handler, cfg.Middleware), inPlace: handler.Walk != nil,
+		cfg: cfg, cluster: c.cluster, pool: pool, hooks: access.Hooks(c.cluster), log: pool.Log(), handler: wrap(handler, cfg.Middleware), opener: opener, inPlace: handler.Walk != nil,
 		filter: fetch.NewFilter(cfg.Filter, cfg.MatchUnfiltered, cfg.FilterValueOf), signs: signs{wake: make(chan struct{}, 1)},
 	}
 	r.alive, r.abort = context.WithCancel(ctx)

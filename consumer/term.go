@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,6 +50,8 @@ type term struct {
 	held       context.Context // owned, with the values of the store's claim
 	handling   context.Context // the handler's
 	cancel     context.CancelCauseFunc
+	processing *processing // nil unless the run has an opener
+	unnoted    bool        // as for access.Watcher
 	feed       *fetch.Feed
 	dispatcher *dispatch.Dispatcher
 	dispatched chan struct{} // closed when no handler is running or will
@@ -96,18 +99,31 @@ func (t *term) open(begun bool, previous *term) error {
 		window = max(int(t.share.Load())/deferredCost, minDeferred)
 	}
 	t.handling, t.cancel = context.WithCancelCause(t.held)
+	var watcher access.Watcher
+	if t.opener != nil {
+		t.processing = newProcessing()
+		h, watcher = wrap(dispatch.Handler{Each: t.processing.handle}, cfg.Middleware), t.processing
+	}
 	t.feed = fetch.New(fetch.Config{
 		Partition: t.p.name, Share: &t.share, Filter: t.filter, Match: cfg.Match, Group: cfg.Group, End: t.bounds.end, Passed: t.passed,
-		OnEpoch: access.EpochsOf(t.ctx),
+		Watcher: watcher,
 		Reuse:   t.inPlace || cfg.ReuseBuffers && cfg.Concurrency <= 1 && !h.Defers(), Spanning: h.Batch != nil && !t.inPlace,
 	}, from)
-	t.dispatcher = dispatch.New(t.handling, t.intake, dispatch.Config{
+	t.dispatcher = dispatch.New(t.calling(), t.intake, dispatch.Config{
 		Partition: t.p.name, Handler: h, Policy: t.policy(t.p), Source: t.feed.Reader(), Gate: &t.p.gate, Quota: t.quota,
 		After: from.Next - 1, BatchSize: cfg.BatchSize, Concurrency: cfg.Concurrency, KeyOf: cfg.keyOf, Window: window,
 		CommitEvery: cfg.CommitEvery, Commit: t.commitAutomatically, OnGap: t.reportGap, AwaitCut: t.awaitCut, Enter: t.enter, OnHandled: t.handledHook(),
 		OnFailed: func(err error) { t.p.post(termFailed{t, err}) },
 	})
 	return nil
+}
+
+// calling is the context of the handler, or of the processor.
+func (t *term) calling() context.Context {
+	if t.processing == nil {
+		return t.handling
+	}
+	return context.WithValue(t.handling, inProcessor{}, true)
 }
 
 // resume claims the partition in the store, and moves from to where the group has got to.
@@ -129,7 +145,7 @@ func (t *term) resume(from *fetch.Start, begun bool, previous *term) error {
 	if err == nil && cfg.Store != nil {
 		err = t.checkOrigin(t.intake, offset, stored)
 	}
-	if err == nil && stored && cfg.Store == nil && access.EpochsOf(t.ctx) != nil {
+	if err == nil && stored && cfg.Store == nil && t.opener != nil {
 		err = t.checkBookmark(ctx, offset)
 	}
 	var outrun bool
@@ -155,7 +171,7 @@ func (t *term) resume(from *fetch.Start, begun bool, previous *term) error {
 
 	// What a lost term handled and could not commit need not be handled again, unless
 	// the user may have been holding it back.
-	if previous != nil && previous.wasLost && cfg.commits() && cfg.Store == nil && cfg.BeforeCommit == nil {
+	if previous != nil && previous.wasLost && cfg.commits() && cfg.Store == nil && cfg.BeforeCommit == nil && t.opener == nil {
 		if handled := previous.dispatcher.Handled(); handled >= from.Next {
 			*from = fetch.Start{Next: handled + 1, ReportGap: true, MustExist: true}
 		}
@@ -223,15 +239,35 @@ func (t *term) supply() {
 }
 
 // handle announces the term, and runs the handler.
-func (t *term) handle() error {
+func (t *term) handle() (err error) {
 	defer close(t.dispatched)
+	defer func() { err = cmp.Or(err, t.finishProcessor(t.handling)) }()
 	t.announce(t.hooks.Assigned)
-	if assigned := t.cfg.OnAssigned; assigned != nil {
-		if err := errs.Guard(func() error { return assigned(t.handling, t.progress()) }); err != nil {
-			return t.refusal(fmt.Errorf("take partition %q: %w", t.p.name, err))
-		}
+	if err := errs.Guard(t.begin); err != nil {
+		return t.refusal(fmt.Errorf("take partition %q: %w", t.p.name, err))
 	}
 	return t.dispatcher.Run()
+}
+
+// begin runs the user's code that comes before the first message.
+func (t *term) begin() (err error) {
+	if t.cfg.OnAssigned != nil {
+		err = t.cfg.OnAssigned(t.handling, t.progress())
+	}
+	if err == nil && t.processing != nil {
+		err = t.processing.open(t.calling(), t.opener, t.progress())
+	}
+	if err == nil && t.unnoted {
+		t.processing.Unnoted()
+	}
+	return err
+}
+
+func (t *term) finishProcessor(ctx context.Context) error {
+	if t.processing == nil {
+		return nil
+	}
+	return t.processing.finish(ctx)
 }
 
 // refusal marks a callback's error if it may pass.
@@ -251,10 +287,11 @@ func (t *term) close(limit time.Duration) (err error) {
 		t.announce(t.hooks.Lost)
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(t.held), closingTime)
 		defer cancel()
-		return t.tell(ctx, t.cfg.OnLost)
+		return cmp.Or(t.finishProcessor(t.owned), t.tell(ctx, t.cfg.OnLost))
 	}
 	ctx, cancel := context.WithTimeoutCause(t.held, limit, ErrDrainTimeout)
 	defer cancel()
+	defer func() { err = cmp.Or(err, t.finishProcessor(ctx)) }()
 	err = t.tell(ctx, t.cfg.OnRevoked)
 	if err == nil && t.cfg.Group != "" {
 		err = t.commit(ctx, t.committable())

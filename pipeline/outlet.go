@@ -217,7 +217,7 @@ func (o *outlet) keepTurn() {
 
 func (o *outlet) close(ctx context.Context) {
 	if p := o.producer.Load(); p != nil { // First, since a keeper may be flushing it.
-		_ = p.Close(ctx) // A failure stays, for the flush before the commit.
+		_ = p.Close(ctx) // What fails now is of inputs that are not committed.
 	}
 	o.mu.Lock()
 	o.closed, o.hasTurn = true, false

@@ -11,12 +11,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"sync"
 	"sync/atomic"
 
 	"github.com/warren/warren/consumer"
-	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/cut"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/superstream"
@@ -38,7 +36,7 @@ type Handler func(ctx context.Context, d *superstream.Delivery, out *Output) err
 // are safe for concurrent use, but it runs only once at a time.
 type Pipeline struct {
 	cluster      *superstream.Cluster
-	from         consumer.Config // as the user gave it
+	from         consumer.Config
 	destinations []Destination
 	consumer     *consumer.Consumer
 	current      atomic.Pointer[run]
@@ -49,11 +47,12 @@ type run struct {
 	*Pipeline
 	ctx     context.Context
 	stop    context.CancelFunc
+	handle  Handler
 	targets []*target
 	history cut.History // of the source
 
-	stages atomic.Pointer[map[string]*stage] // by source partition; replaced under mu
 	mu     sync.Mutex
+	stages map[string]*stage // the latest of each source partition
 	err    error
 }
 
@@ -64,8 +63,6 @@ func New(cluster *superstream.Cluster, cfg Config) (*Pipeline, error) {
 		return nil, err
 	}
 	p := &Pipeline{cluster: cluster, from: cfg.From, destinations: destinations}
-	cfg.From.OnAssigned, cfg.From.BeforeCommit, cfg.From.OnRevoked, cfg.From.OnLost = p.assigned, p.beforeCommit, p.revoked, p.lost
-	cfg.From.Match = func(d *superstream.Delivery) bool { return p.current.Load().stage(d.Partition).pick(d) }
 	if p.consumer, err = consumer.New(cluster, cfg.From); err != nil {
 		return nil, err
 	}
@@ -78,10 +75,9 @@ func (p *Pipeline) Run(ctx context.Context, handle Handler) error {
 	if handle == nil {
 		return errs.Invalid("the handler is nil")
 	}
-	r := &run{Pipeline: p}
+	r := &run{Pipeline: p, handle: handle, stages: map[string]*stage{}}
 	r.ctx, r.stop = context.WithCancel(ctx)
 	defer r.stop()
-	r.stages.Store(new(map[string]*stage))
 	if !p.current.CompareAndSwap(nil, r) {
 		return errors.New("the pipeline is running already: make another with New")
 	}
@@ -92,15 +88,11 @@ func (p *Pipeline) Run(ctx context.Context, handle Handler) error {
 		}
 		return err
 	}
-	watched := access.WithEpochs(r.ctx, func(partition string, offset int64, epoch uint64) {
-		s := r.stage(partition)
-		s.epochs = append(s.epochs, input{offset: offset, epoch: epoch})
-	})
-	err := p.consumer.Run(watched, func(ctx context.Context, d *superstream.Delivery) error {
-		return r.stage(d.Partition).handle(ctx, d, handle)
-	})
-	for _, s := range *r.stages.Load() {
-		s.abandon()
+	err := p.consumer.RunProcessor(r.ctx, r.open)
+	for _, status := range p.consumer.Status() {
+		if s := r.stage(status.Partition); s != nil { // A handler that ignores its context keeps it open.
+			s.abandon()
+		}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -147,44 +139,21 @@ func (r *run) fail(err error) {
 	r.stop()
 }
 
-func (r *run) stage(partition string) *stage { return (*r.stages.Load())[partition] }
+func (r *run) stage(partition string) *stage {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.stages[partition]
+}
 
-func (p *Pipeline) assigned(ctx context.Context, e superstream.PartitionEvent) error {
-	r := p.current.Load()
-	if former := r.stage(e.Partition); former != nil {
-		former.abandon()
+// open is the consumer's Opener.
+func (r *run) open(_ context.Context, e superstream.PartitionEvent) (consumer.Processor, error) {
+	if err := r.checkPartitions(len(r.consumer.Status())); err != nil {
+		return nil, err
 	}
 	r.mu.Lock()
-	stages := map[string]*stage{}
-	maps.Copy(stages, *r.stages.Load())
-	stages[e.Partition] = newStage(r, e.Partition, access.Unnoted(ctx))
-	r.stages.Store(&stages)
-	r.mu.Unlock()
-	if err := r.checkPartitions(len(p.consumer.Status())); err != nil || p.from.OnAssigned == nil {
-		return err
-	}
-	return p.from.OnAssigned(ctx, e)
-}
-
-func (p *Pipeline) beforeCommit(ctx context.Context, partition string, offset int64) error {
-	if err := p.current.Load().stage(partition).flush(ctx); err != nil || p.from.BeforeCommit == nil {
-		return err
-	}
-	return p.from.BeforeCommit(ctx, partition, offset)
-}
-
-func (p *Pipeline) revoked(ctx context.Context, e superstream.PartitionEvent) {
-	p.current.Load().stage(e.Partition).close(ctx)
-	if p.from.OnRevoked != nil {
-		p.from.OnRevoked(ctx, e)
-	}
-}
-
-func (p *Pipeline) lost(ctx context.Context, e superstream.PartitionEvent) {
-	p.current.Load().stage(e.Partition).abandon()
-	if p.from.OnLost != nil {
-		p.from.OnLost(ctx, e)
-	}
+	defer r.mu.Unlock()
+	r.stages[e.Partition] = newStage(r, e.Partition)
+	return r.stages[e.Partition], nil
 }
 
 // Status describes each partition of the source, as [consumer.Consumer.Status] does. A

@@ -12,7 +12,6 @@ import (
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/access"
-	"github.com/warren/warren/internal/amqp10"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/note"
@@ -26,7 +25,7 @@ const frozenAfter = time.Second
 // maxScratch bounds the memory that a stage keeps for encoding values.
 const maxScratch = 64 << 10
 
-// stage is one stretch of owning a source partition.
+// stage is the processor of one term of a source partition.
 type stage struct {
 	*run
 	partition string
@@ -41,8 +40,7 @@ type stage struct {
 	stored   time.Time // of the latest input
 	lastSeen time.Time // when that changed
 	cut      []byte    // the latest that a message has carried
-	unmet    bool      // no input has been picked since then
-	afterCut []int64   // the inputs that are the first after a cut, and are yet to be handled
+	afterCut []int64   // where the cuts are that are yet to be handled
 	out      Output
 	scratch  []byte   // for encoding values
 	audience audience // for Redrive
@@ -51,8 +49,8 @@ type stage struct {
 	closed  bool
 }
 
-func newStage(r *run, partition string, unnoted bool) *stage {
-	s := &stage{run: r, partition: partition, unnoted: unnoted}
+func newStage(r *run, partition string) *stage {
+	s := &stage{run: r, partition: partition}
 	s.out.stage = s
 	for _, t := range r.targets {
 		s.outlets = append(s.outlets, &outlet{target: t, stage: s})
@@ -60,22 +58,24 @@ func newStage(r *run, partition string, unnoted bool) *stage {
 	return s
 }
 
-// pick is the consumer's Match, and so sees the cuts of messages that are left out too. It
-// runs on the handler's goroutine, a batch ahead of it.
-func (s *stage) pick(d *superstream.Delivery) bool {
-	if cut := amqp10.Cut(d.Raw); cut != nil && !bytes.Equal(cut, s.cut) {
-		s.cut, s.unmet = bytes.Clone(cut), true
-	}
-	if s.from.Match != nil && !s.from.Match(d) {
-		return false
-	}
-	if s.unmet {
-		s.afterCut, s.unmet = append(s.afterCut, d.Offset), false
-	}
-	return true
+// Unnoted implements access.Watcher.
+func (s *stage) Unnoted() { s.unnoted = true }
+
+// Epoch implements access.Watcher.
+func (s *stage) Epoch(offset int64, epoch uint64) {
+	s.epochs = append(s.epochs, input{offset: offset, epoch: epoch})
 }
 
-func (s *stage) handle(ctx context.Context, d *superstream.Delivery, handle Handler) error {
+// Cut implements access.Watcher.
+func (s *stage) Cut(offset int64, cut []byte) {
+	if !bytes.Equal(cut, s.cut) {
+		s.cut = bytes.Clone(cut)
+		s.afterCut = append(s.afterCut, offset)
+	}
+}
+
+// Handle implements consumer.Processor.
+func (s *stage) Handle(ctx context.Context, d *superstream.Delivery) error {
 	if err := s.meet(ctx, d); err != nil {
 		return s.excuse(ctx, err)
 	}
@@ -85,7 +85,7 @@ func (s *stage) handle(ctx context.Context, d *superstream.Delivery, handle Hand
 	out := &s.out
 	out.err, out.open = nil, true
 	defer func() { out.open = false }()
-	err := handle(ctx, d, out)
+	err := s.handle(ctx, d, out)
 	switch {
 	case out.err == nil:
 		return err
@@ -155,7 +155,8 @@ func (s *stage) findPass(ctx context.Context, d *superstream.Delivery) error {
 	})
 }
 
-func (s *stage) flush(ctx context.Context) error {
+// Flush implements consumer.Processor.
+func (s *stage) Flush(ctx context.Context, _ int64) error {
 	for _, o := range s.outlets {
 		if p := o.producer.Load(); p != nil {
 			if err := p.Flush(ctx); err != nil {
@@ -166,8 +167,8 @@ func (s *stage) flush(ctx context.Context) error {
 	return nil
 }
 
-// close frees the producers. What they could not store shows in the next flush.
-func (s *stage) close(ctx context.Context) {
+// Close implements consumer.Processor.
+func (s *stage) Close(ctx context.Context) {
 	s.closing.Lock()
 	defer s.closing.Unlock()
 	if !s.closed {
@@ -178,11 +179,11 @@ func (s *stage) close(ctx context.Context) {
 	}
 }
 
-// abandon is close without waiting for what is unconfirmed, which the next owner sends again.
+// abandon is Close without waiting for what is unconfirmed, which the next owner sends again.
 func (s *stage) abandon() {
 	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
-	s.close(ctx)
+	s.Close(ctx)
 }
 
 func (s *stage) trouble() error {

@@ -77,42 +77,40 @@ func run(ctx context.Context, cluster *superstream.Cluster, stream string) error
 }
 
 func member(ctx context.Context, cluster *superstream.Cluster, stream string, db *snapshots) error {
-	var mu sync.Mutex
-	states := map[string]*state{}
-	c, err := consumer.New(cluster, consumer.Config{
-		Stream: stream, Group: "totals", StopAtEnd: true,
-		OnAssigned: func(ctx context.Context, e superstream.PartitionEvent) error {
-			s, err := db.load(ctx, e.Partition)
-			mu.Lock()
-			defer mu.Unlock()
-			states[e.Partition] = &s
-			return err
-		},
-		BeforeCommit: func(ctx context.Context, partition string, _ int64) error {
-			mu.Lock()
-			s := states[partition].clone()
-			mu.Unlock()
-			return db.save(ctx, partition, s)
-		},
-	})
+	c, err := consumer.New(cluster, consumer.Config{Stream: stream, Group: "totals", StopAtEnd: true})
 	if err != nil {
 		return err
 	}
-	return c.Run(ctx, func(_ context.Context, d *superstream.Delivery) error {
-		amount, err := strconv.Atoi(string(d.Body))
-		if err != nil {
-			return consumer.BadMessage(err)
-		}
-		key, _ := d.Key()
-		mu.Lock()
-		defer mu.Unlock()
-		if s := states[d.Partition]; d.Offset >= s.next { // The snapshot may be ahead of the commit.
-			s.totals[key] += amount
-			s.next = d.Offset + 1
-		}
-		return nil
+	return c.RunProcessor(ctx, func(ctx context.Context, e superstream.PartitionEvent) (consumer.Processor, error) {
+		s, err := db.load(ctx, e.Partition)
+		return &adder{state: s, partition: e.Partition, db: db}, err
 	})
 }
+
+// adder has one partition's state for as long as the member has the partition.
+type adder struct {
+	state
+	partition string
+	db        *snapshots
+}
+
+func (a *adder) Handle(_ context.Context, d *superstream.Delivery) error {
+	amount, err := strconv.Atoi(string(d.Body))
+	if err != nil {
+		return consumer.BadMessage(err)
+	}
+	if key, _ := d.Key(); d.Offset >= a.next { // The snapshot may be ahead of the commit.
+		a.totals[key] += amount
+		a.next = d.Offset + 1
+	}
+	return nil
+}
+
+func (a *adder) Flush(ctx context.Context, _ int64) error {
+	return a.db.save(ctx, a.partition, a.clone())
+}
+
+func (*adder) Close(context.Context) {}
 
 func sell(ctx context.Context, cluster *superstream.Cluster, stream string, sales int) error {
 	p, err := producer.New(ctx, cluster, producer.Config{Stream: stream})

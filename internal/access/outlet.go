@@ -44,8 +44,6 @@ type Horizon func(context.Context) (uint64, error)
 type (
 	outletKey  struct{}
 	horizonKey struct{}
-	epochsKey  struct{}
-	unnotedKey struct{}
 )
 
 // WithHorizon returns a context for producer.New, for a name whose former holder may still
@@ -73,27 +71,3 @@ func OutletOf(ctx context.Context) *Outlet {
 	o, _ := ctx.Value(outletKey{}).(*Outlet)
 	return o
 }
-
-// Epochs is told where each leader's epoch begins in what a consumer reads of a partition. It
-// is called on the handler's goroutine, before Match sees the messages.
-type Epochs func(partition string, offset int64, epoch uint64)
-
-// WithEpochs returns a context for a consumer's run.
-func WithEpochs(ctx context.Context, e Epochs) context.Context {
-	return context.WithValue(ctx, epochsKey{}, e)
-}
-
-// EpochsOf returns nil for the context of an ordinary run.
-func EpochsOf(ctx context.Context) Epochs {
-	e, _ := ctx.Value(epochsKey{}).(Epochs)
-	return e
-}
-
-// WithUnnoted marks the context of a term whose partition was last committed by a member
-// that keeps no bookmark, and so none of a pipeline's numbering either.
-func WithUnnoted(ctx context.Context) context.Context {
-	return context.WithValue(ctx, unnotedKey{}, true)
-}
-
-// Unnoted reports whether the context has that mark.
-func Unnoted(ctx context.Context) bool { return ctx.Value(unnotedKey{}) != nil }

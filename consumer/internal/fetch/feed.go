@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/bufpool"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/wire"
@@ -35,8 +36,8 @@ type Config struct {
 	Group string
 	// End is the last offset that is wanted.
 	End int64
-	// OnEpoch, if set, is told of the first chunk of messages that each leader wrote.
-	OnEpoch func(partition string, offset int64, epoch uint64)
+	// Watcher may be nil.
+	Watcher access.Watcher
 	// Passed, if set, says whether a message with this cut can be given out at once.
 	Passed func(cut []byte) bool
 }

@@ -211,6 +211,9 @@ func (r *Reader) forOthers(raw []byte) bool {
 // holds reports whether a message must wait for a cut, which is then the next batch.
 func (r *Reader) holds(raw []byte) bool {
 	cut := amqp10.Cut(raw)
+	if cut != nil && r.cfg.Watcher != nil {
+		r.cfg.Watcher.Cut(r.offset, cut)
+	}
 	if cut == nil || r.cfg.Passed == nil || bytes.Equal(cut, r.waited) || r.cfg.Passed(cut) {
 		return false
 	}
@@ -276,9 +279,9 @@ func (r *Reader) openChunk() error {
 	}
 	r.opened, r.data, r.offset, r.stored = true, r.current.buf.B, chunk.First, time.UnixMilli(chunk.Timestamp)
 	r.labelled = r.cfg.Filter == nil || chunk.First <= r.through
-	if r.cfg.OnEpoch != nil && chunk.Epoch != r.epoch {
+	if r.cfg.Watcher != nil && chunk.Epoch != r.epoch {
 		r.epoch = chunk.Epoch
-		r.cfg.OnEpoch(r.cfg.Partition, chunk.First, chunk.Epoch)
+		r.cfg.Watcher.Epoch(chunk.First, chunk.Epoch)
 	}
 	return nil
 }
