@@ -185,3 +185,11 @@ func growTo(e *streamtest.Env, spec topology.Spec) {
 	_, err := grow.Partitions(e.Ctx, e.Cluster, queue.Connection{URL: e.Broker.AMQPURL()}, spec)
 	e.Must(err)
 }
+
+func TestRedriveRefusesWhatIsNoDeadLetter(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		filled(e, 10)
+		streamtest.Fails(e.T, run(e, toEnd(), pipeline.Redrive), nil, "no dead letter")
+		e.Stored("out").Exactly(e.T, 0, 0)
+	})
+}

@@ -22,7 +22,8 @@ var ErrOmitted = errors.New("the dead letter does not hold its message: read tha
 // Redrive is [Copy] for what [consumer.DeadLetter] has stored: it leaves out the x-failed
 // headers. If the group that failed on a message reads the destination, only that group
 // handles it again, and Warren's other consumers pass over it. A dead letter without its
-// message is a [consumer.BadMessage] that matches [ErrOmitted].
+// message is a [consumer.BadMessage] that matches [ErrOmitted]. A message that is no dead
+// letter is a bad one too.
 func Redrive(ctx context.Context, d *superstream.Delivery, out *Output) error {
 	msg, err := d.Message()
 	if err != nil {
@@ -31,6 +32,9 @@ func Redrive(ctx context.Context, d *superstream.Delivery, out *Output) error {
 	properties := *msg.Properties
 	if _, omitted := properties.Headers["x-failed-omitted"]; omitted {
 		return consumer.BadMessage(ErrOmitted)
+	}
+	if properties.Headers["x-failed-partition"] == nil {
+		return consumer.BadMessage(errors.New("it is no dead letter, since it has no x-failed-partition header: redrive from the dead-letter stream, or copy this one"))
 	}
 	group, addressed, err := out.stage.audience.addressee(ctx, out.stage.outlets[0].Destination, out.stage.cluster, properties.Headers)
 	if err != nil {
@@ -97,9 +101,7 @@ func (a *audience) has(ctx context.Context, cluster *superstream.Cluster, group 
 			reads = err == nil && places[0].Exists
 			return err
 		})
-		if errors.Is(err, superstream.ErrAccessRefused) { // It may only write there, so it goes by the partition alone.
-			break
-		} else if err != nil {
+		if err != nil {
 			return false, err
 		}
 	}
