@@ -250,10 +250,12 @@ func TestRedriveTakesOverFromAGroupNamedAfterItsDestination(t *testing.T) {
 
 func TestAKilledRedriveIsFinishedBeforeAnotherDestination(t *testing.T) {
 	sh, e := managedEnv(t)
-	for _, name := range []string{"a", "b", "failed"} {
+	for _, name := range []string{"a", "b", "failed", "source"} {
 		e.Declare(name, 0)
 	}
-	e.Fill("failed", 0, 5)
+	e.Fill("source", 0, 5)
+	failing := consumer.Config{Stream: "source", StopAtEnd: true, OnFailure: consumer.FailurePolicy{Then: consumer.DeadLetter, DeadLetterStream: "failed"}}
+	e.Must(e.Consumer(failing).Run(e.Ctx, func(context.Context, *superstream.Delivery) error { return errors.New("refused") }))
 	// This member has the partition, so the command waits for it.
 	stuck := e.Start(consumer.Config{Stream: "failed", Group: "redrive", ManualCommit: true}, new(streamtest.Log).Handle)
 	stuck.AwaitOwned(1)

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"sort"
 	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -37,7 +38,7 @@ var (
 func checkPlain(y *yaml.Node) error {
 	switch {
 	case y.Kind != yaml.ScalarNode || y.Style != 0:
-	case strayOddSpace.MatchString(y.Value):
+	case strings.ContainsFunc(y.Value, func(r rune) bool { return r > unicode.MaxASCII }) && strayOddSpace.MatchString(y.Value): // Most values are spared the search.
 		return fmt.Errorf("line %d: %w", y.Line, errOddSpace)
 	case strings.HasPrefix(y.Value, "// ") || strings.HasPrefix(y.Value, "/* ") || strings.Contains(y.Value, " // ") || strings.Contains(y.Value, " /* "):
 		return fmt.Errorf("line %d: %w; if it is part of the value, put that in quotes", y.Line, errComment)
