@@ -177,6 +177,17 @@ linters:
             - { pkg: github.com/warren/warren/admin, desc: imports point down }
             - { pkg: github.com/warren/warren/pipeline, desc: imports point down }
         # The consumer's parts know nothing of the layers above them.
+        group:
+          list-mode: strict
+          files: ["**/consumer/internal/group/*.go", "!$test"]
+          allow:
+            - $gostd
+            - golang.org/x/sync
+            - github.com/warren/warren/consumer/internal/fetch
+            - github.com/warren/warren/internal/
+            - github.com/warren/warren/sac$
+            - github.com/warren/warren/superstream$
+            - github.com/warren/warren/topology$
         dispatch:
           list-mode: strict
           files: ["**/consumer/internal/dispatch/*.go", "!$test"]

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/warren/warren/consumer/internal/fetch"
+	"github.com/warren/warren/consumer/internal/group"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/progress"
@@ -51,13 +52,24 @@ func (b *bounds) locate(r *run, p *partition) (err error) {
 	return err
 }
 
+// settle has a member reach the partition's leader, and stores where a new group starts.
+func (b *bounds) settle(r *run, p *partition, m *group.Member) error {
+	m.Remember(b.mark)
+	m.Track()
+	if err := b.seek(r, p); err != nil {
+		return err
+	}
+	m.Remember(b.mark)
+	return b.place(r, p)
+}
+
 // seek is a member's look at the partition, if locate has had no need of one. Its tracker has
 // a connection to the leader already.
 func (b *bounds) seek(r *run, p *partition) error {
 	if b.sought {
 		return nil
 	}
-	return p.tracker.insist(r.alive, func(ctx context.Context, l *conn.Lease) error {
+	return p.tracker.Insist(r.alive, func(ctx context.Context, l *conn.Lease) error {
 		stats, err := l.Stats(ctx, p.name)
 		if err != nil {
 			return err
@@ -74,8 +86,8 @@ func (b *bounds) seek(r *run, p *partition) error {
 func (b *bounds) place(r *run, p *partition) error {
 	ctx, group := r.alive, r.cfg.Group
 	var found []conn.StoredOffset
-	err := p.tracker.insist(ctx, func(ctx context.Context, l *conn.Lease) (err error) {
-		found, err = l.QueryOffsets(ctx, p.name, note.Bookmark(group), note.Start(group), p.tracker.beaconName)
+	err := p.tracker.Insist(ctx, func(ctx context.Context, l *conn.Lease) (err error) {
+		found, err = l.QueryOffsets(ctx, p.name, note.Bookmark(group), note.Start(group), note.Beacon(group))
 		return err
 	})
 	if err != nil || found[0].Found {
@@ -89,7 +101,7 @@ func (b *bounds) place(r *run, p *partition) error {
 			return err
 		}
 	}
-	return p.tracker.insist(ctx, func(_ context.Context, l *conn.Lease) error {
+	return p.tracker.Insist(ctx, func(_ context.Context, l *conn.Lease) error {
 		start, err := note.Once(l, note.Start(group), note.Kept+b.start)
 		if err != nil {
 			return err

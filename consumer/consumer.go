@@ -230,7 +230,7 @@ func (c *Consumer) Ready() error {
 	for _, p := range partitions {
 		// A member that is taking its turn leaves and joins again, with nothing wrong.
 		said := p.report()
-		if !said.connected && said.phase != ended && (said.trouble != nil || !said.everJoined) {
+		if !said.connected && said.phase != ended && (said.trouble != nil || !said.member.EverJoined) {
 			return errs.Errorf(superstream.ErrUnavailable, "partition %q is not connected: %w", p.name, cmp.Or(said.trouble, errors.New("it has not been reached yet")))
 		}
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/warren/warren/consumer/internal/dispatch"
 	"github.com/warren/warren/consumer/internal/fetch"
+	"github.com/warren/warren/consumer/internal/group"
 	"github.com/warren/warren/internal/errs"
 )
 
@@ -12,7 +13,7 @@ var (
 	// ErrOwnershipLost is a commit for a partition that the consumer does not own,
 	// and the cause of a handler's context when it has lost one. When a handler
 	// or a [Store] returns it, the consumer lets go and joins the group again.
-	ErrOwnershipLost = errors.New("the partition is not owned")
+	ErrOwnershipLost = group.ErrOwnershipLost
 	// ErrOffsetOutOfRange is a partition that no longer has the offset that was
 	// reached, as when it has been deleted and created again.
 	ErrOffsetOutOfRange = fetch.ErrOutOfRange

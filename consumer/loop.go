@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"github.com/warren/warren/consumer/internal/dispatch"
+	"github.com/warren/warren/consumer/internal/group"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/sac"
 )
 
@@ -53,23 +55,14 @@ type (
 		term *term // nil for a part that outlasts terms
 		err  error
 	}
-	// recordRead is the end of an errand.
-	recordRead struct {
-		record sac.Record
-		look   bool
-	}
-	// lookFailed is the end of an errand that could not read the Store.
-	lookFailed struct{ err error }
-	// forSeat goes to the seat as it is.
-	forSeat sac.Event
+	// fromGroup is an event of the member or of the roster.
+	fromGroup struct{ news group.Event }
 )
 
 func (taskEnded) isEvent()  {}
 func (termFailed) isEvent() {}
 func (troubled) isEvent()   {}
-func (recordRead) isEvent() {}
-func (lookFailed) isEvent() {}
-func (forSeat) isEvent()    {}
+func (fromGroup) isEvent()  {}
 
 // part is something that must work for a partition to count as connected.
 type part uint8
@@ -88,7 +81,7 @@ const (
 type loop struct {
 	*run
 	p       *partition
-	member  *member // nil without a group
+	member  *group.Member // nil without a group
 	helpers sync.WaitGroup
 
 	phase    phase
@@ -98,7 +91,8 @@ type loop struct {
 	term     *term // from opening to closing
 	previous *term // the last that opened
 	trouble  [parts]error
-	reading  bool // the term's reader is subscribed
+	looks    retry.Backoff // a standby's, while the Store is down
+	reading  bool          // the term's reader is subscribed
 }
 
 // serve runs the partition, which is one of count, to its end.
@@ -106,14 +100,14 @@ func (l *loop) serve(count int) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(l.ctx))
 	l.bounds = new(bounds)
 	if l.cfg.Group != "" {
-		l.member = newMember(ctx, l.run, l.p, l.bounds, &l.helpers, count)
+		l.member, l.looks = l.newMember(ctx, l.p, count), storeBackoff()
 	}
 	r, p, b, m := l.run, l.p, l.bounds, l.member
 	l.enter(locating, func() error {
 		if err := b.locate(r, p); err != nil || m == nil {
 			return err
 		}
-		return m.begin()
+		return b.settle(r, p, m)
 	})
 
 	timer := time.NewTimer(time.Hour)
@@ -123,8 +117,8 @@ func (l *loop) serve(count int) {
 		select {
 		case e := <-l.p.events:
 			l.take(e)
-		case u := <-l.member.updates():
-			l.follow(l.member.updated(u))
+		case u := <-l.member.Updates():
+			l.follow(l.member.Updated(u))
 		case <-stopping:
 			stopping = nil
 			l.quit()
@@ -134,8 +128,9 @@ func (l *loop) serve(count int) {
 		l.publish()
 	}
 	close(l.p.gone)
-	l.member.awaitLeave()
+	l.member.AwaitLeave()
 	cancel()
+	l.member.Wait()
 	l.helpers.Wait()
 }
 
@@ -160,8 +155,8 @@ func (l *loop) wake() time.Time {
 	if l.phase == draining || l.phase == overdue {
 		wake = l.deadline
 	}
-	if m := l.member; m != nil && !m.wake.IsZero() && m.wake.Before(wake) {
-		wake = m.wake
+	if m := l.member; m != nil && !m.Wake().IsZero() && m.Wake().Before(wake) {
+		wake = m.Wake()
 	}
 	return wake
 }
@@ -182,24 +177,8 @@ func (l *loop) take(e event) {
 			l.trouble[e.part] = e.err
 			l.reading = l.reading || e.part == readerPart
 		}
-	case lookFailed:
-		l.log.Warn("waiting for the offset store", "partition", l.p.name, "group", l.cfg.Group, "error", e.err)
-		l.trouble[storePart] = e.err
-		l.follow(sac.Event{Kind: sac.Failed, Pause: l.member.looks.Next()})
-	case recordRead:
-		if e.look && l.term == nil {
-			l.trouble[storePart] = nil
-			l.member.looks.Reset()
-		}
-		l.follow(sac.Event{Kind: sac.Returned, Record: e.record})
-		if e.look && l.phase == standby && l.member.passedOver() && e.record.Offset >= l.bounds.end { // Other members have reached the run's end.
-			l.p.complete = true
-			l.quit()
-		}
-	case forSeat:
-		l.follow(sac.Event(e))
-	case memberEvent:
-		l.takeForMember(e)
+	case fromGroup:
+		l.takeFromGroup(e.news)
 	}
 }
 
@@ -231,7 +210,7 @@ func (l *loop) located(err error) {
 		l.open(false)
 	default:
 		l.enter(standby, nil)
-		l.member.connect()
+		l.member.Connect()
 	}
 }
 
@@ -247,7 +226,7 @@ func (l *loop) follow(e sac.Event) {
 	} else {
 		at.Behind, at.Committed, at.Attempted = true, minOffset, maxOffset
 	}
-	plan := l.member.step(e, at)
+	plan := l.member.Step(e, at)
 	l.p.gate.Set(dispatch.Unproven, plan.Hold)
 	switch {
 	case plan.Abort:
@@ -256,9 +235,9 @@ func (l *loop) follow(e sac.Event) {
 	case plan.Drain:
 		l.drain()
 	}
-	l.member.carryOut(plan)
+	l.member.CarryOut(plan)
 	if plan.Ownerless {
-		l.trouble[ownerPart] = errNoOwner
+		l.trouble[ownerPart] = group.ErrNoOwner
 	}
 	switch {
 	case plan.Start:
@@ -373,7 +352,7 @@ func (l *loop) finish() {
 		return
 	}
 	if t == l.previous {
-		l.member.remember(t.feed.Mark())
+		l.member.Remember(t.feed.Mark())
 	}
 	if l.p.complete || l.ctx.Err() != nil {
 		l.quit()
@@ -390,8 +369,8 @@ func (l *loop) publish() {
 		r.bounds = l.bounds
 	}
 	if l.member != nil {
-		r.standing, r.everJoined = l.member.standing(l.phase), l.member.refusals.Worked
-		r.connected, r.chosen = r.standing == joined, l.member.chosen
+		r.member = l.member.Report(l.phase == standby, l.phase == ended)
+		r.connected = r.member.Standing == group.Joined
 	}
 	for _, err := range l.trouble {
 		if err != nil && r.trouble == nil {
@@ -405,7 +384,7 @@ func (l *loop) publish() {
 	before := l.p.said
 	l.p.said = r
 	l.p.mu.Unlock()
-	if r.standing != before.standing || r.chosen != before.chosen {
-		l.signs.add(sac.Signs{}) // The roster reads the reports.
+	if r.member.Standing != before.member.Standing || r.member.Chosen != before.member.Chosen {
+		l.group.Signs.Add(sac.Signs{}) // The roster reads the reports.
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/warren/warren/consumer/internal/group"
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/note"
@@ -40,6 +41,27 @@ type PartitionLag struct {
 // goes by a copy in the broker, which can be 2 s behind.
 func Lag(ctx context.Context, cluster *superstream.Cluster, cfg Config) ([]PartitionLag, error) {
 	return survey(ctx, cluster, cfg, func(_ context.Context, lag PartitionLag, _ progress.Place) (PartitionLag, error) { return lag, nil })
+}
+
+// HasMembers reports whether any client is in a group on any partition of its stream,
+// as an owner or a standby, busy or idle. It needs only read permission, stores nothing,
+// and takes no partition from a member. The answer true can take 2 s. The members of a
+// lost node count for as long as the broker waits for them. Of cfg it uses Stream and Group.
+//
+// It asks by joining the group for a moment. Warren's members that start meanwhile wait
+// for that to end, but another client that joins in the same instant can be refused.
+func HasMembers(ctx context.Context, cluster *superstream.Cluster, cfg Config) (bool, error) {
+	if cfg.Group == "" {
+		return false, errNoGroup
+	}
+	if err := cfg.checkNames(); err != nil {
+		return false, err
+	}
+	stream, err := topology.Discover(ctx, cluster, cfg.Stream)
+	if err != nil {
+		return false, err
+	}
+	return group.HasMembers(ctx, access.Pool(cluster), stream, cfg.Group)
 }
 
 // OffsetChange is a group's move in one partition.

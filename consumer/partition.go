@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/consumer/internal/dispatch"
+	"github.com/warren/warren/consumer/internal/group"
 )
 
 // partition is the side of a partition's loop that others see: its mailbox, its
@@ -30,14 +31,12 @@ type partition struct {
 
 // report is what a loop says of itself.
 type report struct {
-	phase      phase
-	standing   standing
-	everJoined bool
-	chosen     bool    // the broker has made it the active member
-	bounds     *bounds // once they are fixed
-	term       *term   // the latest that has opened
-	connected  bool
-	trouble    error
+	phase     phase
+	member    group.Report // zero without a group
+	bounds    *bounds      // once they are fixed
+	term      *term        // the latest that has opened
+	connected bool
+	trouble   error
 }
 
 func newPartition(name string, index int, position Position, late bool) *partition {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/warren/warren/consumer/internal/dispatch"
 	"github.com/warren/warren/consumer/internal/fetch"
+	"github.com/warren/warren/consumer/internal/group"
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/producer"
@@ -37,7 +38,7 @@ type run struct {
 	quota       *dispatch.Quota
 	filter      *fetch.Filter
 	deadLetters *producer.Producer
-	signs       signs
+	group       group.Config
 	growth      growth
 	unmarkable  sync.Once // warns of a Store that cannot keep its origin
 
@@ -65,7 +66,11 @@ func (c *Consumer) runWith(ctx context.Context, handler dispatch.Handler, opener
 	cfg, pool := &c.cfg, access.Pool(c.cluster)
 	r := &run{
 		cfg: cfg, cluster: c.cluster, pool: pool, hooks: access.Hooks(c.cluster), log: pool.Log(), handler: wrap(handler, cfg.Middleware), opener: opener, inPlace: handler.Walk != nil,
-		filter: fetch.NewFilter(cfg.Filter, cfg.MatchUnfiltered, cfg.FilterValueOf), signs: signs{wake: make(chan struct{}, 1)},
+		filter: fetch.NewFilter(cfg.Filter, cfg.MatchUnfiltered, cfg.FilterValueOf),
+		group: group.Config{
+			Pool: pool, Log: pool.Log(), Stream: cfg.Stream, Group: cfg.Group,
+			Subset: len(cfg.Partitions) > 0, StopAtEnd: cfg.StopAtEnd, Signs: group.NewSigns(),
+		},
 	}
 	r.alive, r.abort = context.WithCancel(ctx)
 	defer r.abort()
@@ -123,7 +128,7 @@ func (c *Consumer) supervise(r *run) error {
 	}
 	ctx, cancel := context.WithCancel(r.ctx)
 	if r.cfg.Group != "" {
-		helpers.Go(func() { (&roster{run: r, partitions: c.currentPartitions}).keep(ctx) })
+		helpers.Go(func() { group.NewRoster(r.group, c.groupPartitions).Keep(ctx) })
 	}
 	loops.Wait()
 	cancel()

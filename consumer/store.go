@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/warren/warren/consumer/internal/group"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/note"
@@ -57,6 +58,21 @@ func (s brokerStore) Load(ctx context.Context, group, partition string) (int64, 
 
 func (s brokerStore) Save(ctx context.Context, group, _ string, offset int64) error {
 	return progress.Commit(ctx, s.leader, group, offset)
+}
+
+// tracker is a partition's way to its leader, and to the group's offset wherever that is kept.
+type tracker struct {
+	*group.Tracker
+	store Store // nil for the broker
+}
+
+// withStore calls use with the group's store: again and again if that is the
+// broker, until it succeeds, and otherwise once.
+func (t tracker) withStore(ctx context.Context, use func(context.Context, Store) error) error {
+	if t.store != nil {
+		return use(ctx, t.store)
+	}
+	return t.Insist(ctx, func(ctx context.Context, l *conn.Lease) error { return use(ctx, brokerStore{l}) })
 }
 
 const (
@@ -115,5 +131,19 @@ func load(ctx context.Context, r *run, p *partition, t *term) (offset int64, sto
 			return err
 		})
 	})
+	return offset, stored, err
+}
+
+// look reads the group's offset from its Store, for a standby.
+func look(ctx context.Context, cfg *Config, partition string) (offset int64, stored bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, lookLimit)
+	defer cancel()
+	err = errs.Guard(func() (err error) {
+		offset, stored, err = cfg.Store.Load(ctx, cfg.Group, partition)
+		return err
+	})
+	if err != nil && ctx.Err() != nil {
+		err = errSlowStore
+	}
 	return offset, stored, err
 }

@@ -183,7 +183,7 @@ func (t *term) resume(from *fetch.Start, begun bool, previous *term) error {
 // the partition, and has no offset there. A Store may just have been emptied, so there it
 // takes a bookmark at the very start.
 func (t *term) outrun(ctx context.Context) (outrun bool, err error) {
-	err = t.p.tracker.insist(ctx, func(ctx context.Context, l *conn.Lease) error {
+	err = t.p.tracker.Insist(ctx, func(ctx context.Context, l *conn.Lease) error {
 		stats, err := l.Stats(ctx, t.p.name)
 		if outrun = stats.First > 0; err != nil || !outrun || t.cfg.Store == nil {
 			return err

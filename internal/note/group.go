@@ -24,3 +24,9 @@ func Bookmarked(name string) (group string, ok bool) { return strings.CutPrefix(
 
 // Start is the name of the offset, plus [Kept], at which a new group begins a partition.
 func Start(group string) string { return Name("start", group) }
+
+// Beacon is the name of the number by which a partition's owner shows that it lives.
+func Beacon(group string) string { return Name("owner", group) }
+
+// Claim is the name of the number by which a member asks for a partition.
+func Claim(group string) string { return Name("claim", group) }

@@ -74,7 +74,7 @@ func (p Place) Outlived(first int64) Place {
 // traces finds a group that has neither an offset nor a bookmark: one that has yet to own
 // the partition, or whose members keep no bookmarks.
 func traces(ctx context.Context, l *conn.Lease, group string) (Place, error) {
-	found, err := l.QueryOffsets(ctx, l.Stream(), note.Start(group), note.Name("owner", group))
+	found, err := l.QueryOffsets(ctx, l.Stream(), note.Start(group), note.Beacon(group))
 	switch {
 	case err != nil:
 		return Place{}, err

@@ -1,4 +1,4 @@
-package consumer
+package group
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/sac"
 )
@@ -18,23 +19,32 @@ const (
 	settlePoll   = 50 * time.Millisecond
 )
 
-// roster has all of a run's partitions join the group together, in turns that it
+// Roster has all of a consumer's partitions join the group together, in turns that it
 // takes with the other members. Package sac says why.
-type roster struct {
-	*run
-	partitions func() []*partition
+type Roster struct {
+	cfg        Config
+	partitions func() []Partition
 	turns      sac.Turns
 }
 
-// signs collects what the loops have to tell the roster.
-type signs struct {
+// NewRoster makes a roster. Each call of partitions gives a new slice of those there are by then.
+func NewRoster(cfg Config, partitions func() []Partition) *Roster {
+	return &Roster{cfg: cfg, partitions: partitions}
+}
+
+// Signs collects what the loops have to tell the roster.
+type Signs struct {
 	wake chan struct{}
 
 	mu   sync.Mutex
 	seen sac.Signs
 }
 
-func (s *signs) add(more sac.Signs) {
+// NewSigns makes an empty collection.
+func NewSigns() *Signs { return &Signs{wake: make(chan struct{}, 1)} }
+
+// Add wakes the roster, which then also reads the partitions' reports.
+func (s *Signs) Add(more sac.Signs) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.seen = sac.Signs{Reorder: s.seen.Reorder || more.Reorder, Displaced: s.seen.Displaced || more.Displaced, Shared: s.seen.Shared || more.Shared}
@@ -44,24 +54,25 @@ func (s *signs) add(more sac.Signs) {
 	}
 }
 
-func (s *signs) take() (seen sac.Signs) {
+func (s *Signs) take() (seen sac.Signs) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	seen, s.seen = s.seen, sac.Signs{}
 	return seen
 }
 
-func (s *signs) takeShared() (shared bool) {
+func (s *Signs) takeShared() (shared bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	shared, s.seen.Shared = s.seen.Shared, false
 	return shared
 }
 
-func (r *roster) keep(ctx context.Context) {
+// Keep takes a turn whenever one is due, until ctx ends.
+func (r *Roster) Keep(ctx context.Context) {
 	for ctx.Err() == nil {
-		seen := r.signs.take()
-		seen.NeedsCall, seen.Chosen = r.count(waitingForTurn) > 0, r.chosen()
+		seen := r.cfg.Signs.take()
+		seen.NeedsCall, seen.Chosen = r.count(WaitingForTurn) > 0, r.chosen()
 		due, ownerless, wake := r.turns.Due(time.Now(), seen)
 		if due {
 			r.takeTurn(ctx, ownerless)
@@ -73,31 +84,31 @@ func (r *roster) keep(ctx context.Context) {
 		}
 		select {
 		case <-ctx.Done():
-		case <-r.signs.wake:
+		case <-r.cfg.Signs.wake:
 		case <-later:
 		}
 	}
 }
 
 // chosen is nil unless the consumer has joined every partition of the stream.
-func (r *roster) chosen() (chosen []bool) {
+func (r *Roster) chosen() (chosen []bool) {
 	for _, p := range r.partitions() {
-		said := p.report()
-		if said.standing != joined || len(r.cfg.Partitions) > 0 {
+		said := p.Report()
+		if said.Standing != Joined || r.cfg.Subset {
 			return nil
 		}
-		chosen = append(chosen, said.chosen)
+		chosen = append(chosen, said.Chosen)
 	}
 	return chosen
 }
 
-func (r *roster) some(is func(report) bool) bool {
-	return slices.ContainsFunc(r.partitions(), func(p *partition) bool { return is(p.report()) })
+func (r *Roster) some(is func(Report) bool) bool {
+	return slices.ContainsFunc(r.partitions(), func(p Partition) bool { return is(p.Report()) })
 }
 
-func (r *roster) count(standings ...standing) (n int) {
+func (r *Roster) count(standings ...Standing) (n int) {
 	for _, p := range r.partitions() {
-		if slices.Contains(standings, p.report().standing) {
+		if slices.Contains(standings, p.Report().Standing) {
 			n++
 		}
 	}
@@ -106,7 +117,7 @@ func (r *roster) count(standings ...standing) (n int) {
 
 // awaitNone waits until no partition has one of the standings, or their number has
 // not fallen for a while.
-func (r *roster) awaitNone(ctx context.Context, patience time.Duration, standings ...standing) {
+func (r *Roster) awaitNone(ctx context.Context, patience time.Duration, standings ...Standing) {
 	least, since := r.count(standings...), time.Now()
 	for least > 0 && time.Since(since) < patience && retry.Sleep(ctx, standingPoll) {
 		if n := r.count(standings...); n < least {
@@ -115,44 +126,44 @@ func (r *roster) awaitNone(ctx context.Context, patience time.Duration, standing
 	}
 }
 
-func (r *roster) takeTurn(ctx context.Context, ownerless bool) {
-	r.awaitNone(ctx, gatherLimit, unreached)
+func (r *Roster) takeTurn(ctx context.Context, ownerless bool) {
+	r.awaitNone(ctx, gatherLimit, Unreached)
 	turn, release := r.lock(ctx)
 	defer release()
-	standsBy := r.some(func(s report) bool { return s.everJoined && s.phase == standby })
-	leaves, whole := r.turns.Leaves(r.signs.takeShared() || standsBy), r.count(joined, changing) == 0
+	standsBy := r.some(func(s Report) bool { return s.EverJoined && s.Standby })
+	leaves, whole := r.turns.Leaves(r.cfg.Signs.takeShared() || standsBy), r.count(Joined, Changing) == 0
 	if leaves && !whole && turn.Err() == nil { // Without the turn the coordinator may be down, and would choose no successor.
 		if ownerless {
-			r.log.Warn("rejoining", "stream", r.cfg.Stream, "group", r.cfg.Group, "cause", errNoOwner)
-			r.tellAll(troubled{part: ownerPart, err: errNoOwner})
+			r.cfg.Log.Warn("rejoining", "stream", r.cfg.Stream, "group", r.cfg.Group, "cause", ErrNoOwner)
+			r.tellAll(Ownerless{})
 		}
-		r.tellAll(forSeat{Kind: sac.Dismissed})
-		r.awaitNone(ctx, sac.SettleLimit, joined, changing)
-		whole = r.count(joined, changing) == 0
+		r.tellAll(ForSeat{Kind: sac.Dismissed})
+		r.awaitNone(ctx, sac.SettleLimit, Joined, Changing)
+		whole = r.count(Joined, Changing) == 0
 		r.settle(ctx)
 	}
-	r.tellAll(forSeat{Kind: sac.Called})
-	r.awaitNone(ctx, sac.SettleLimit, waitingForTurn, changing)
-	whole = whole && r.count(waitingForTurn, changing) == 0
+	r.tellAll(ForSeat{Kind: sac.Called})
+	r.awaitNone(ctx, sac.SettleLimit, WaitingForTurn, Changing)
+	whole = whole && r.count(WaitingForTurn, Changing) == 0
 	if len(r.partitions()) > 1 {
 		r.settle(ctx)
 	} else {
 		whole = true
 	}
-	met := r.signs.takeShared() && !leaves // What its own leaving has caused says nothing new.
-	alone := !met && !r.some(func(s report) bool { return s.standing != departed && !s.chosen })
+	met := r.cfg.Signs.takeShared() && !leaves // What its own leaving has caused says nothing new.
+	alone := !met && !r.some(func(s Report) bool { return s.Standing != Departed && !s.Chosen })
 	r.turns.Taken(time.Now(), turn.Err() == nil, whole, alone)
 }
 
-func (r *roster) tellAll(e event) {
+func (r *Roster) tellAll(e Event) {
 	for _, p := range r.partitions() {
-		p.post(e)
+		p.Post(e)
 	}
 }
 
 // settle waits until the hand-overs that a join or leave has caused are over. On a busy
 // machine they begin late, so a change in any partition starts the wait again.
-func (r *roster) settle(ctx context.Context) {
+func (r *Roster) settle(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, sac.SettleLimit)
 	defer cancel()
 	var before []sac.Beacon
@@ -168,24 +179,29 @@ func (r *roster) settle(ctx context.Context) {
 }
 
 // beacons reads those of the partitions that can be reached.
-func (r *roster) beacons(ctx context.Context) []sac.Beacon {
-	partitions := slices.DeleteFunc(r.partitions(), func(p *partition) bool {
-		s := p.report().standing
-		return s == unreached || s == departed
+func (r *Roster) beacons(ctx context.Context) []sac.Beacon {
+	partitions := slices.DeleteFunc(r.partitions(), func(p Partition) bool {
+		s := p.Report().Standing
+		return s == Unreached || s == Departed
 	})
 	beacons := make([]sac.Beacon, len(partitions))
 	var reads sync.WaitGroup
 	for i, p := range partitions {
-		reads.Go(func() { beacons[i], _ = p.tracker.beacon(ctx) }) // One that cannot be read shows no hand-over.
+		reads.Go(func() { beacons[i], _ = p.Tracker().beacon(ctx) }) // One that cannot be read shows no hand-over.
 	}
 	reads.Wait()
 	return beacons
 }
 
+// turnProperties are those of the lock under which a group's members take turns.
+func turnProperties(group string) map[string]string {
+	return conn.LockProperties(note.Name("turn", group))
+}
+
 // lock waits for the turn, which is to be the active member of a group of its own
 // on the first partition. With one partition there is no order to keep. The context
 // that it returns has ended unless the member has the turn.
-func (r *roster) lock(ctx context.Context) (turn context.Context, release func()) {
+func (r *Roster) lock(ctx context.Context) (turn context.Context, release func()) {
 	partitions := r.partitions()
 	if len(partitions) == 1 {
 		return ctx, func() {}
@@ -194,12 +210,12 @@ func (r *roster) lock(ctx context.Context) (turn context.Context, release func()
 	defer cancel()
 	reach, cancelReach := context.WithTimeout(ctx, gatherLimit)
 	defer cancelReach()
-	recovery := conn.Recovery{Pool: r.pool, Stream: partitions[0].name, Role: conn.Locking}
+	recovery := conn.Recovery{Pool: r.cfg.Pool, Stream: partitions[0].Name(), Role: conn.Locking}
 	lease, err := recovery.Attach(reach, func(*conn.Lease) error { return nil })
 	if err != nil {
 		return reach, func() {}
 	}
-	sub, chosen, err := requestLock(ctx, lease, turnProperties(r.cfg.Group))
+	sub, chosen, err := lease.RequestLock(ctx, turnProperties(r.cfg.Group))
 	if err != nil {
 		return ctx, lease.Release
 	}

@@ -1,4 +1,4 @@
-package consumer
+package group
 
 import (
 	"context"
@@ -17,13 +17,13 @@ import (
 // After that, the record that it was decided on is too old.
 const writeDelay = 200 * time.Millisecond
 
-// tracker is a group's way to what the broker stores for it in one partition: its
+// Tracker is a group's way to what the broker stores for it in one partition: its
 // offset, beacon and claim. It has a lease on the leader, which alone knows when
 // those would outlive it.
-type tracker struct {
-	cfg                   *Config
-	partition             string
+type Tracker struct {
+	group, partition      string
 	beaconName, claimName string
+	inStore               bool // the group's offset is not the broker's
 
 	mu      sync.Mutex
 	leader  *conn.Lease   // the latest
@@ -39,13 +39,15 @@ type tracker struct {
 	newest wire.Chunk // at the last peek
 }
 
-func (t *tracker) init(cfg *Config, partition string) {
-	t.cfg, t.partition, t.changed = cfg, partition, make(chan struct{})
-	t.beaconName, t.claimName = note.Name("owner", cfg.Group), note.Name("claim", cfg.Group)
+func newTracker(group, partition string, inStore bool) *Tracker {
+	return &Tracker{
+		group: group, partition: partition, inStore: inStore, changed: make(chan struct{}),
+		beaconName: note.Beacon(group), claimName: note.Claim(group),
+	}
 }
 
 // watch makes a first request, after which the broker ends the lease if the leader stops.
-func (t *tracker) watch(l *conn.Lease) error {
+func (t *Tracker) watch(l *conn.Lease) error {
 	if err := l.Serving(); err != nil {
 		return err
 	}
@@ -54,7 +56,7 @@ func (t *tracker) watch(l *conn.Lease) error {
 }
 
 // serve offers a lease until it or ctx ends.
-func (t *tracker) serve(ctx context.Context, l *conn.Lease) error {
+func (t *Tracker) serve(ctx context.Context, l *conn.Lease) error {
 	t.mu.Lock()
 	close(t.changed)
 	t.leader, t.changed = l, make(chan struct{})
@@ -62,7 +64,7 @@ func (t *tracker) serve(ctx context.Context, l *conn.Lease) error {
 	return l.Wait(ctx)
 }
 
-func (t *tracker) close() {
+func (t *Tracker) close() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.closed = true
@@ -72,7 +74,7 @@ func (t *tracker) close() {
 var errLeaderGone = errs.Errorf(ErrOwnershipLost, "the partition's leader cannot be reached any more")
 
 // await returns a lease that has not ended.
-func (t *tracker) await(ctx context.Context) (*conn.Lease, error) {
+func (t *Tracker) await(ctx context.Context) (*conn.Lease, error) {
 	for {
 		t.mu.Lock()
 		leader, changed, closed := t.leader, t.changed, t.closed
@@ -93,7 +95,7 @@ func (t *tracker) await(ctx context.Context) (*conn.Lease, error) {
 
 // visit calls use once, on the leader. A failure costs the lease, and whether it
 // lasts is found out by attaching again.
-func (t *tracker) visit(ctx context.Context, use func(context.Context, *conn.Lease) error) error {
+func (t *Tracker) visit(ctx context.Context, use func(context.Context, *conn.Lease) error) error {
 	leader, err := t.await(ctx)
 	if err != nil {
 		return err
@@ -106,8 +108,8 @@ func (t *tracker) visit(ctx context.Context, use func(context.Context, *conn.Lea
 	return err
 }
 
-// insist is visit until it succeeds, or ctx ends.
-func (t *tracker) insist(ctx context.Context, use func(context.Context, *conn.Lease) error) error {
+// Insist calls use on the leader until it succeeds, ctx ends, or no lease will follow.
+func (t *Tracker) Insist(ctx context.Context, use func(context.Context, *conn.Lease) error) error {
 	for {
 		err := t.visit(ctx, use)
 		if err == nil || errors.Is(err, errLeaderGone) {
@@ -119,17 +121,8 @@ func (t *tracker) insist(ctx context.Context, use func(context.Context, *conn.Le
 	}
 }
 
-// withStore calls use with the group's store: again and again if that is the
-// broker, until it succeeds, and otherwise once.
-func (t *tracker) withStore(ctx context.Context, use func(context.Context, Store) error) error {
-	if t.cfg.Store != nil {
-		return use(ctx, t.cfg.Store)
-	}
-	return t.insist(ctx, func(ctx context.Context, l *conn.Lease) error { return use(ctx, brokerStore{l}) })
-}
-
-func (t *tracker) beacon(ctx context.Context) (b sac.Beacon, err error) {
-	err = t.insist(ctx, func(ctx context.Context, l *conn.Lease) error {
+func (t *Tracker) beacon(ctx context.Context) (b sac.Beacon, err error) {
+	err = t.Insist(ctx, func(ctx context.Context, l *conn.Lease) error {
 		n, _, err := l.QueryOffset(ctx, t.beaconName, t.partition)
 		b = sac.Beacon(n)
 		return err
@@ -138,7 +131,7 @@ func (t *tracker) beacon(ctx context.Context) (b sac.Beacon, err error) {
 }
 
 // run runs an errand's part with the broker. There is one at a time.
-func (t *tracker) run(ctx context.Context, e sac.Errand) (r sac.Record, err error) {
+func (t *Tracker) run(ctx context.Context, e sac.Errand) (r sac.Record, err error) {
 	asked, stale := time.Now(), false
 	err = t.visit(ctx, func(ctx context.Context, l *conn.Lease) error {
 		stale = (e.Claim != 0 || e.Beacon != 0) && time.Since(asked) > writeDelay
@@ -156,7 +149,7 @@ func (t *tracker) run(ctx context.Context, e sac.Errand) (r sac.Record, err erro
 	return t.seen, err
 }
 
-func (t *tracker) write(ctx context.Context, l *conn.Lease, e sac.Errand) error {
+func (t *Tracker) write(ctx context.Context, l *conn.Lease, e sac.Errand) error {
 	name, value := t.claimName, int64(e.Claim)
 	if e.Beacon != 0 {
 		name, value = t.beaconName, int64(e.Beacon)
@@ -171,7 +164,7 @@ func (t *tracker) write(ctx context.Context, l *conn.Lease, e sac.Errand) error 
 }
 
 // read asks for the statistics first if the errand is likely to find nothing new.
-func (t *tracker) read(ctx context.Context, l *conn.Lease, e sac.Errand) (err error) {
+func (t *Tracker) read(ctx context.Context, l *conn.Lease, e sac.Errand) (err error) {
 	var stats wire.Stats
 	if e.Routine {
 		if stats, err = l.Stats(ctx, t.partition); err != nil {
@@ -180,7 +173,7 @@ func (t *tracker) read(ctx context.Context, l *conn.Lease, e sac.Errand) (err er
 	}
 	if !e.Routine || l != t.seenOn || stats != t.seenAt {
 		t.seenOn, t.peeked = nil, false
-		stored, err := l.QueryOffsets(ctx, t.partition, t.claimName, t.beaconName, t.cfg.Group)
+		stored, err := l.QueryOffsets(ctx, t.partition, t.claimName, t.beaconName, t.group)
 		if err != nil {
 			return err
 		}
@@ -188,7 +181,7 @@ func (t *tracker) read(ctx context.Context, l *conn.Lease, e sac.Errand) (err er
 			t.seenOn, t.seenAt = l, stats
 		}
 		t.seen = sac.Record{Claim: sac.Claim(stored[0].Offset), Beacon: sac.Beacon(stored[1].Offset)}
-		if t.cfg.Store == nil {
+		if !t.inStore {
 			t.seen.Offset, t.seen.Stored = stored[2].Offset, stored[2].Found
 		}
 	}

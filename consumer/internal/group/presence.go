@@ -1,4 +1,4 @@
-package consumer
+package group
 
 import (
 	"context"
@@ -11,16 +11,17 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/wire"
-	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
 
 // choiceWait is how long the broker gets to tell a subscriber that it is the active
 // one. It sends that as it answers the subscription.
 const choiceWait = 2 * time.Second
+
+// visitWidth is how many partitions are joined at once.
+const visitWidth = 32
 
 var errOccupied = errors.New("the group has a member")
 
@@ -32,25 +33,9 @@ var process = sync.OnceValue(func() string {
 // memberName is how an operator's listings show this process.
 func memberName(pool *conn.Pool) string { return pool.Name() + "@" + process() }
 
-// HasMembers reports whether any client is in a group on any partition of its stream,
-// as an owner or a standby, busy or idle. It needs only read permission, stores nothing,
-// and takes no partition from a member. The answer true can take 2 s. The members of a
-// lost node count for as long as the broker waits for them. Of cfg it uses Stream and Group.
-//
-// It asks by joining the group for a moment. Warren's members that start meanwhile wait
-// for that to end, but another client that joins in the same instant can be refused.
-func HasMembers(ctx context.Context, cluster *superstream.Cluster, cfg Config) (bool, error) {
-	if cfg.Group == "" {
-		return false, errNoGroup
-	}
-	if err := cfg.checkNames(); err != nil {
-		return false, err
-	}
-	stream, err := topology.Discover(ctx, cluster, cfg.Stream)
-	if err != nil {
-		return false, err
-	}
-	err = checkVacant(ctx, access.Pool(cluster), stream, cfg.Group)
+// HasMembers reports whether any client is in a group on any partition of a stream.
+func HasMembers(ctx context.Context, pool *conn.Pool, stream topology.Stream, group string) (bool, error) {
+	err := checkVacant(ctx, pool, stream, group)
 	if errors.Is(err, errOccupied) {
 		return true, nil
 	}
@@ -64,7 +49,7 @@ func HasMembers(ctx context.Context, cluster *superstream.Cluster, cfg Config) (
 // a super stream's members, or puts last in line.
 func checkVacant(ctx context.Context, pool *conn.Pool, stream topology.Stream, group string) error {
 	names := slices.Compact(slices.Sorted(slices.Values(stream.Names())))
-	properties := lockProperties(group)
+	properties := conn.LockProperties(group)
 	if len(names) > 1 {
 		// A member that has the turn may have left every partition. None joins while this has it.
 		leave, err := joinAlone(ctx, pool, stream.Partitions[0].Name, turnProperties(group))
@@ -76,7 +61,7 @@ func checkVacant(ctx context.Context, pool *conn.Pool, stream topology.Stream, g
 		properties["super-stream"] = stream.Name
 	}
 	visits, ctx := errgroup.WithContext(ctx)
-	visits.SetLimit(surveyWidth)
+	visits.SetLimit(visitWidth)
 	for _, name := range names {
 		visits.Go(func() error {
 			leave, err := joinAlone(ctx, pool, name, properties)
@@ -108,7 +93,7 @@ func joinAlone(ctx context.Context, pool *conn.Pool, partition string, propertie
 
 func awaitChoice(l *conn.Lease, properties map[string]string) (*conn.Subscription, error) {
 	ctx := l.Context()
-	sub, chosen, err := requestLock(ctx, l, properties)
+	sub, chosen, err := l.RequestLock(ctx, properties)
 	if conn.HasCode(err, wire.PreconditionFailed) {
 		return nil, errOccupied
 	}

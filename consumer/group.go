@@ -1,0 +1,107 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+
+	"github.com/warren/warren/consumer/internal/group"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/sac"
+)
+
+// inGroup is a partition as a [group.Partition].
+type inGroup struct{ p *partition }
+
+func (g inGroup) Name() string            { return g.p.name }
+func (g inGroup) Tracker() *group.Tracker { return g.p.tracker.Tracker }
+func (g inGroup) Post(e group.Event)      { g.p.post(fromGroup{e}) }
+func (g inGroup) Report() group.Report    { return g.p.report().member }
+
+func (g inGroup) Owned() (mark wire.Chunk, owned bool) {
+	if t := g.p.owned(); t != nil {
+		return t.feed.Mark(), true
+	}
+	return mark, false
+}
+
+// groupPartitions lists the partitions for the roster.
+func (c *Consumer) groupPartitions() (all []group.Partition) {
+	for _, p := range c.currentPartitions() {
+		all = append(all, inGroup{p})
+	}
+	return all
+}
+
+// newMember gives a partition, which is one of count, its member and its tracker.
+func (r *run) newMember(life context.Context, p *partition, count int) *group.Member {
+	cfg := group.MemberConfig{Config: r.group, Partitions: count, Late: p.late, Fail: func(err error) {
+		if r.ctx.Err() == nil || !errs.Retryable(err) {
+			r.fail(err)
+		}
+	}}
+	if r.cfg.Store != nil {
+		cfg.Load = func(ctx context.Context) (int64, bool, error) { return look(ctx, r.cfg, p.name) }
+	}
+	m := group.NewMember(life, cfg, inGroup{p})
+	p.tracker = tracker{m.Tracker(), r.cfg.Store}
+	return m
+}
+
+// takeFromGroup is the loop's part in an event of its member or of the roster.
+func (l *loop) takeFromGroup(e group.Event) {
+	switch e := e.(type) {
+	case group.LockTrouble:
+		l.trouble[lockPart] = e.Err
+	case group.TrackerTrouble:
+		l.trouble[trackerPart] = e.Err
+	case group.Ownerless:
+		l.trouble[ownerPart] = group.ErrNoOwner
+	case group.ForSeat:
+		l.follow(sac.Event(e))
+	case group.RecordRead:
+		l.takeRecord(e.Record, e.Look)
+	case group.LookFailed:
+		l.log.Warn("waiting for the offset store", "partition", l.p.name, "group", l.cfg.Group, "error", e.Err)
+		l.trouble[storePart] = e.Err
+		l.follow(sac.Event{Kind: sac.Failed, Pause: l.looks.Next()})
+	case group.LeaseBegan:
+		if moved := l.member.LeaseBegan(e); moved {
+			l.follow(sac.Event{Kind: sac.LeaderMoved})
+		}
+	case group.LeaseEnded:
+		l.member.LeaseEnded(e)
+		l.trouble[lockPart] = e.Err
+		l.follow(sac.Event{Kind: sac.Disconnected})
+	case group.JoinEnded:
+		if joined, err := l.member.JoinEnded(e); err != nil {
+			l.fail(err)
+		} else if joined {
+			l.trouble[lockPart], l.trouble[ownerPart] = nil, nil
+		}
+	case group.LeaveEnded:
+		l.member.LeaveEnded(e)
+	}
+}
+
+func (l *loop) takeRecord(record sac.Record, look bool) {
+	if !record.Stored {
+		record.Offset = l.bounds.start - 1
+	}
+	if look && l.term == nil {
+		l.trouble[storePart] = nil
+		l.looks.Reset()
+	}
+	l.follow(sac.Event{Kind: sac.Returned, Record: record})
+	if look && l.phase == standby && l.member.PassedOver() && record.Offset >= l.bounds.end { // Other members have reached the run's end.
+		l.p.complete = true
+		l.quit()
+	}
+}
+
+func errCutOff(partition string, cause error) error {
+	if cause == nil {
+		cause = errors.New("another member has taken it, or the broker is silent")
+	}
+	return errs.Errorf(ErrOwnershipLost, "partition %q was lost: %v", partition, cause)
+}

@@ -1,0 +1,338 @@
+package group
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/warren/warren/consumer/internal/fetch"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/sac"
+	"github.com/warren/warren/superstream"
+)
+
+const (
+	// maxUpdates bounds the updates that wait for the loop, which takes them at once.
+	maxUpdates = 256
+	// lookSpacing is how far apart a consumer's looks are, over all its partitions,
+	// while nothing seems wrong.
+	lookSpacing = 400 * time.Millisecond
+	// endPoll is how often a standby looks whether the owner has reached the end.
+	endPoll = 200 * time.Millisecond
+)
+
+// Update is the broker's word to a membership.
+type Update struct {
+	sub         *conn.Subscription
+	number      int
+	correlation uint32
+	active      bool
+}
+
+// MemberConfig is a member's settings.
+type MemberConfig struct {
+	Config
+	// Partitions is how many the consumer reads.
+	Partitions int
+	// Late says that the partition was added during the run.
+	Late bool
+	// Load reads the group's offset from a store of its own. It is nil if the broker has it.
+	Load func(context.Context) (offset int64, stored bool, err error)
+	// Fail is told why the leader cannot be reached any more.
+	Fail func(error)
+}
+
+// Member does a seat's I/O. The partition's loop alone calls its methods, but for Track
+// and Remember.
+//
+// Its subscription never has credit, and serves only as the lock on the partition.
+// Each term reads through a subscription of its own, so no chunk or credit can carry
+// over from one activation to the next. Every member locks on the partition's
+// leader, so when a node takes the owner's lock with it, all of them know.
+type Member struct {
+	cfg     MemberConfig
+	life    context.Context // outlasts the loop
+	p       Partition
+	tracker *Tracker
+	helpers sync.WaitGroup
+	mark    atomic.Pointer[wire.Chunk] // by which the stream is recognised
+
+	seat *sac.Seat
+	wake time.Time
+	news chan Update
+
+	lease    *conn.Lease // nil while there is none
+	home     string      // the last lease's node
+	former   *conn.Conn  // of the last membership that was cut off
+	refusals errs.Refusals
+	mixed    errs.Refusals // of joins beside a plain stream's member, which may be HasMembers
+
+	// The latest membership.
+	number   int
+	sub      *conn.Subscription // once it has had an update
+	joinedAt time.Time          // zero until the broker has taken it
+	chosen   bool               // its last update was an activation
+	leave    context.CancelFunc
+	left     chan struct{} // closed when it is gone; nil once the loop knows
+}
+
+// NewMember makes a member, whose goroutines last until life ends.
+func NewMember(life context.Context, cfg MemberConfig, p Partition) *Member {
+	every := max(time.Second, time.Duration(cfg.Partitions)*lookSpacing)
+	if cfg.StopAtEnd {
+		every = endPoll
+	}
+	return &Member{
+		cfg: cfg, life: life, p: p, tracker: newTracker(cfg.Group, p.Name(), cfg.Load != nil),
+		seat: sac.NewSeat(every, rand.NewPCG(rand.Uint64(), rand.Uint64())), news: make(chan Update, maxUpdates),
+		mixed: errs.Refusals{Worked: true},
+	}
+}
+
+// Tracker is the member's. It has a lease once Track has been called.
+func (m *Member) Tracker() *Tracker { return m.tracker }
+
+// Wake is when the seat next needs a tick, or zero.
+func (m *Member) Wake() time.Time { return m.wake }
+
+// Updates are for [Member.Updated]. A nil member has none.
+func (m *Member) Updates() <-chan Update {
+	if m == nil {
+		return nil
+	}
+	return m.news
+}
+
+// Remember keeps a chunk by which each new lease recognises the stream.
+func (m *Member) Remember(mark wire.Chunk) {
+	if mark.Records > 0 {
+		m.mark.Store(&mark)
+	}
+}
+
+// keep has a helper keep a lease for as long as the member lives. It calls ended last.
+func (m *Member) keep(role conn.Role, failed func(error), attach, serve func(*conn.Lease) error, ended func()) {
+	recovery := conn.Recovery{Pool: m.cfg.Pool, Stream: m.p.Name(), Role: role, Persist: m.cfg.Late || role == conn.Locking, Failed: failed}
+	m.helpers.Go(func() {
+		defer ended()
+		if err := recovery.Keep(m.life, attach, serve); m.life.Err() == nil {
+			m.cfg.Fail(err)
+		}
+	})
+}
+
+// Track starts to keep a lease on the partition's leader, for the tracker.
+func (m *Member) Track() {
+	m.keep(conn.Tracking, func(err error) { m.p.Post(TrackerTrouble{err}) }, func(l *conn.Lease) error {
+		if err := m.tracker.watch(l); err != nil {
+			return err
+		}
+		var mark wire.Chunk
+		if latest := m.mark.Load(); latest != nil {
+			mark = *latest
+		}
+		if read, _ := m.p.Owned(); read.Records > 0 {
+			mark = read
+		}
+		return fetch.Recognise(l.Context(), fetch.On(l), m.p.Name(), mark)
+	}, func(l *conn.Lease) error {
+		m.p.Post(TrackerTrouble{})
+		return m.tracker.serve(m.life, l)
+	}, m.tracker.close)
+}
+
+// Connect starts to keep another, for the lock.
+func (m *Member) Connect() {
+	m.keep(conn.Locking, func(err error) { m.p.Post(LockTrouble{err}) }, func(*conn.Lease) error { return nil }, func(l *conn.Lease) error {
+		m.p.Post(LeaseBegan{l})
+		err := l.Wait(m.life)
+		m.p.Post(LeaseEnded{l, err})
+		return err
+	}, func() {})
+}
+
+// LeaseBegan takes the lock's new lease, and reports whether the leader has moved.
+func (m *Member) LeaseBegan(e LeaseBegan) (moved bool) {
+	moved = m.home != "" && m.home != e.lease.Home()
+	m.lease, m.home = e.lease, e.lease.Home()
+	return moved
+}
+
+// LeaseEnded leaves the lock without a lease.
+func (m *Member) LeaseEnded(e LeaseEnded) { m.lease, m.former = nil, e.lease.Conn }
+
+// JoinEnded reports whether the latest membership has begun. An error ends the run.
+func (m *Member) JoinEnded(e JoinEnded) (joined bool, err error) {
+	switch {
+	case e.number != m.number || m.leave == nil:
+	case e.err == nil:
+		m.joinedAt, m.refusals, m.mixed = time.Now(), errs.Refusals{Worked: true}, errs.Refusals{Worked: true}
+		return true, nil
+	case m.final(e.err):
+		return false, e.err
+	default:
+		e.lease.Fail(e.err)
+	}
+	return false, nil
+}
+
+// LeaveEnded notes that a membership is gone.
+func (m *Member) LeaveEnded(e LeaveEnded) {
+	if e.number == m.number {
+		m.left = nil
+	}
+}
+
+// final reports whether a join's failure ends the run.
+func (m *Member) final(err error) bool {
+	if conn.HasCode(err, wire.PreconditionFailed) {
+		return m.mixed.Final(err, false)
+	}
+	return m.refusals.Final(err, errs.Retryable(err))
+}
+
+// Updated turns an update into the seat's event. One for a membership that has
+// ended was answered when its subscription closed.
+func (m *Member) Updated(u Update) sac.Event {
+	if u.number != m.number || m.leave == nil {
+		return sac.Event{Kind: sac.Tick}
+	}
+	m.sub, m.chosen = u.sub, u.active
+	if !u.active {
+		m.cfg.Signs.Add(sac.Signs{Shared: true})
+	}
+	return sac.Event{Kind: sac.Updated, Correlation: u.correlation, Active: u.active}
+}
+
+// Step gives the seat an event.
+func (m *Member) Step(e sac.Event, at sac.Moment) sac.Plan {
+	if m.lease == nil && e.Kind == sac.Called {
+		e.Kind = sac.Tick
+	}
+	if m.lease != nil && m.lease.Context().Err() == nil {
+		at.Heard = m.lease.Heard()
+	}
+	plan := m.seat.Step(e, at)
+	m.wake = plan.Wake
+	return plan
+}
+
+// CarryOut does a plan's part with the broker.
+func (m *Member) CarryOut(plan sac.Plan) {
+	if len(plan.Answer) > 0 {
+		m.sub.Answer(plan.Answer...)
+	}
+	if plan.Leave {
+		m.leave()
+		m.sub, m.joinedAt, m.leave, m.chosen = nil, time.Time{}, nil, false
+	}
+	if plan.Join {
+		m.join()
+	}
+	if errand := plan.Errand; errand != nil {
+		m.helpers.Go(func() { m.p.Post(m.runErrand(*errand)) })
+	}
+	if plan.Ownerless {
+		m.cfg.Log.Warn("rejoining", "partition", m.p.Name(), "group", m.cfg.Group, "cause", ErrNoOwner)
+	}
+	if plan.Reorder || plan.Displaced || plan.Shared {
+		m.cfg.Signs.Add(sac.Signs{Reorder: plan.Reorder, Displaced: plan.Displaced, Shared: plan.Shared})
+	}
+	if plan.Reconnect && m.former != nil {
+		m.former.Break(ErrNoOwner)
+		m.former = nil
+	}
+}
+
+// runErrand gives the event that ends an errand.
+func (m *Member) runErrand(e sac.Errand) Event {
+	record, err := m.tracker.run(m.life, e)
+	if err != nil {
+		return ForSeat{Kind: sac.Failed}
+	}
+	if e.Peek {
+		if _, owned := m.p.Owned(); !owned {
+			m.Remember(m.tracker.newest)
+		}
+	}
+	if m.cfg.Load != nil && e.Look {
+		if record.Offset, record.Stored, err = m.cfg.Load(m.life); err != nil {
+			return LookFailed{err}
+		}
+	}
+	return RecordRead{record, e.Look}
+}
+
+// join starts a membership, which lasts until leave is called.
+func (m *Member) join() {
+	ctx, leave := context.WithCancel(m.life)
+	before, left := m.left, make(chan struct{})
+	m.number, m.leave, m.left = m.number+1, leave, left
+	cfg, p, lease, number, news := m.cfg, m.p, m.lease, m.number, m.news
+	properties := conn.LockProperties(cfg.Group)
+	properties[note.MemberProperty] = memberName(cfg.Pool)
+	if p.Name() != cfg.Stream {
+		properties["super-stream"] = cfg.Stream
+	}
+	sink := conn.Sink{Update: func(sub *conn.Subscription, correlation uint32, active bool) {
+		select {
+		case news <- Update{sub, number, correlation, active}:
+		default:
+			lease.Fail(errs.Errorf(superstream.ErrUnavailable, "over %d group updates are waiting", maxUpdates))
+		}
+	}}
+	m.helpers.Go(func() {
+		defer p.Post(LeaveEnded{number})
+		defer close(left)
+		if before != nil {
+			<-before
+		}
+		sub, err := lease.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, sink)
+		if conn.HasCode(err, wire.PreconditionFailed) {
+			err = errs.Invalid("%w: group %q has members that read this partition as a plain stream and as part of a super stream: use one way, or another name", err, cfg.Group)
+		}
+		p.Post(JoinEnded{lease, number, err})
+		if err == nil {
+			<-ctx.Done()
+			sub.Leave(context.WithoutCancel(ctx))
+		}
+	})
+}
+
+// PassedOver reports whether the broker has had time to choose this member, if it would.
+func (m *Member) PassedOver() bool { return !m.joinedAt.IsZero() && time.Since(m.joinedAt) > endPoll }
+
+// AwaitLeave waits until the broker has heard that the member has left.
+func (m *Member) AwaitLeave() {
+	if m != nil && m.left != nil {
+		<-m.left
+	}
+}
+
+// Wait waits for the member's goroutines, once its life has ended. A nil member has none.
+func (m *Member) Wait() {
+	if m != nil {
+		m.helpers.Wait()
+	}
+}
+
+// Report says where the member stands, given whether its partition is on standby or has ended.
+func (m *Member) Report(standby, ended bool) Report {
+	r := Report{Standing: Changing, EverJoined: m.refusals.Worked, Chosen: m.chosen, Standby: standby}
+	switch {
+	case ended:
+		r.Standing = Departed
+	case m.lease == nil:
+		r.Standing = Unreached
+	case !m.joinedAt.IsZero():
+		r.Standing = Joined
+	case m.left == nil && m.seat.NeedsCall():
+		r.Standing = WaitingForTurn
+	}
+	return r
+}
