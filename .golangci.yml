@@ -88,7 +88,7 @@ linters:
       tb: { begin: false }
 
     # Imports point down this list only: programs; shovel; the optional parts;
-    # admin and pipeline; queue; consumer; producer; sac; topology; partition; codec; superstream;
+    # admin and pipeline; queue; consumer; producer; internal/engine; sac; topology; partition; codec; superstream;
     # internal/conn; internal/wire and internal/amqp10. Tests may import any of
     # them. A trailing $ matches a package without those below it.
     depguard:
@@ -101,6 +101,7 @@ linters:
             - { pkg: github.com/warren/warren/internal/amqpconn, desc: programs use the public API }
             - { pkg: github.com/warren/warren/internal/bufpool, desc: programs use the public API }
             - { pkg: github.com/warren/warren/internal/conn, desc: programs use the public API }
+            - { pkg: github.com/warren/warren/internal/engine, desc: programs use the public API }
             - { pkg: github.com/warren/warren/internal/wire, desc: programs use the public API }
         # The command's parts share only package cli.
         command:
@@ -121,7 +122,7 @@ linters:
         # What a program that uses only streams links.
         core:
           list-mode: strict
-          files: ["**/consumer/*.go", "**/consumer/internal/**", "**/producer/*.go", "**/sac/*.go", "**/topology/*.go", "**/partition/*.go", "**/superstream/*.go", "**/internal/{access,amqp10,bufpool,conn,cut,dedup,errs,note,retry,room,wire}/*.go", "!$test", "!**/examples/**"]
+          files: ["**/consumer/*.go", "**/consumer/internal/**", "**/producer/*.go", "**/sac/*.go", "**/topology/*.go", "**/partition/*.go", "**/superstream/*.go", "**/internal/{access,amqp10,bufpool,conn,cut,dedup,engine,errs,note,retry,room,wire}/*.go", "!$test", "!**/examples/**"]
           allow:
             - $gostd
             - github.com/klauspost/compress
@@ -204,6 +205,11 @@ linters:
             - $gostd
             - github.com/warren/warren/internal/
             - github.com/warren/warren/superstream
+        engine:
+          files: ["**/internal/engine/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/warren/warren/producer, desc: imports point down }
+            - { pkg: github.com/warren/warren/consumer, desc: imports point down }
         sac:
           list-mode: strict
           files: ["**/sac/*.go", "!$test"]
@@ -212,11 +218,13 @@ linters:
           files: ["**/topology/*.go", "!$test"]
           deny:
             - { pkg: github.com/warren/warren/producer, desc: imports point down }
+            - { pkg: github.com/warren/warren/internal/engine, desc: imports point down }
             - { pkg: github.com/warren/warren/sac, desc: imports point down }
         partition:
           files: ["**/partition/*.go", "!$test"]
           deny:
             - { pkg: github.com/warren/warren/producer, desc: imports point down }
+            - { pkg: github.com/warren/warren/internal/engine, desc: imports point down }
             - { pkg: github.com/warren/warren/sac, desc: imports point down }
             - { pkg: github.com/warren/warren/topology, desc: imports point down }
             - { pkg: github.com/warren/warren/internal/conn, desc: imports point down }
@@ -224,6 +232,7 @@ linters:
           files: ["**/superstream/*.go", "!$test"]
           deny:
             - { pkg: github.com/warren/warren/producer, desc: imports point down }
+            - { pkg: github.com/warren/warren/internal/engine, desc: imports point down }
             - { pkg: github.com/warren/warren/sac, desc: imports point down }
             - { pkg: github.com/warren/warren/topology, desc: imports point down }
             - { pkg: github.com/warren/warren/partition, desc: imports point down }
@@ -232,6 +241,7 @@ linters:
           files: ["**/internal/{amqp10,conn,wire}/*.go", "!$test"]
           deny:
             - { pkg: github.com/warren/warren/producer, desc: imports point down }
+            - { pkg: github.com/warren/warren/internal/engine, desc: imports point down }
             - { pkg: github.com/warren/warren/sac, desc: imports point down }
             - { pkg: github.com/warren/warren/topology, desc: imports point down }
             - { pkg: github.com/warren/warren/partition, desc: imports point down }

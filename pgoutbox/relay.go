@@ -10,6 +10,7 @@ import (
 
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/engine"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/partition"
@@ -98,7 +99,7 @@ func (r *relay) publish(ctx context.Context, unused bool) error {
 	if err != nil {
 		return err
 	}
-	cfg := producer.Config{Stream: r.cfg.Stream, Name: r.producer, BufferBytes: 2*batchBytes + 2*r.cfg.MaxMessageBytes}
+	cfg := engine.Config{Stream: r.cfg.Stream, Name: r.producer, BufferBytes: 2*batchBytes + 2*r.cfg.MaxMessageBytes}
 	if byKey || r.byKey {
 		cfg.Routing = r.routing()
 	}
@@ -109,7 +110,7 @@ func (r *relay) publish(ctx context.Context, unused bool) error {
 		}
 		return last, err
 	}
-	p, err := producer.New(access.WithHorizon(ctx, horizon), r.cluster, cfg)
+	p, err := engine.New[producer.SendError](ctx, r.cluster, cfg, engine.Options{Horizon: horizon})
 	if errors.Is(err, superstream.ErrConfig) { // The name is in use, by a former relay in this process.
 		return asOutage(err)
 	}
@@ -173,7 +174,7 @@ func (r *relay) routing() partition.Strategy {
 
 // send returns nil once the whole batch is confirmed. It sends nothing after a
 // message that is refused, since a later sequence would hide that one for good.
-func (r *relay) send(ctx context.Context, p *producer.Producer) error {
+func (r *relay) send(ctx context.Context, p *engine.Producer) error {
 	if r.rows == 0 {
 		return nil
 	}
@@ -190,7 +191,7 @@ func (r *relay) send(ctx context.Context, p *producer.Producer) error {
 			return r.unsendable(row, err)
 		}
 		msg.Sequence = uint64(row.sequence)
-		err = p.Send(ctx, msg)
+		err = p.Send(ctx, &msg)
 		if errors.Is(err, producer.ErrTooLarge) || errors.Is(err, producer.ErrInvalidMessage) || errors.Is(err, superstream.ErrUnsupported) {
 			return r.unsendable(row, err)
 		}

@@ -15,6 +15,9 @@ import (
 // destination has higher sequences by then, they are from inputs that are gone, and the
 // offsets are shifted past them.
 
+// indexBits is how many of a sequence's low bits number the outputs of one input.
+const indexBits = 16
+
 // input is a message's place in the source.
 type input struct {
 	offset int64
@@ -117,7 +120,7 @@ func (o *outlet) number(ctx context.Context, in input) (n numbering, stored bool
 			n.dealtTo = highest | MaxOutputs
 		case o.stage.unnoted: // The higher sequences are that owner's, for these very inputs.
 		case highest > n.dealtTo && highest >= firstSequence(in.offset+int64(n.shift)):
-			n.shift = highest>>access.IndexBits - uint64(in.offset)
+			n.shift = highest>>indexBits - uint64(in.offset)
 			access.Pool(o.Cluster).Log().Warn("the source has lost messages whose outputs are stored, and has new ones at their offsets", "partition", o.stage.partition, "offset", in.offset)
 		}
 		n.first, n.begun = in, true

@@ -11,6 +11,7 @@ import (
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/cut"
+	"github.com/warren/warren/internal/engine"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/room"
@@ -45,7 +46,7 @@ type target struct {
 
 func newTarget(ctx context.Context, d Destination, sources int) (*target, error) {
 	t := &target{Destination: d, room: room.New(d.To.BufferBytes), wanted: make(chan struct{})}
-	trial, err := producer.New(access.WithOutlet(ctx, &access.Outlet{Room: t.room, Peers: 1}), d.Cluster, d.To)
+	trial, err := engine.New[producer.SendError](ctx, d.Cluster, engine.Config(d.To), engine.Options{Outlet: &engine.Outlet{Room: t.room, Peers: 1}})
 	if err != nil {
 		return nil, err
 	}
@@ -75,8 +76,8 @@ func newTarget(ctx context.Context, d Destination, sources int) (*target, error)
 type outlet struct {
 	*target
 	stage    *stage
-	name     string                            // its producer's
-	producer atomic.Pointer[producer.Producer] // nil until the first output
+	name     string                          // its producer's
+	producer atomic.Pointer[engine.Producer] // nil until the first output
 
 	// The handler's own.
 	next, sent   uint64 // the next output's sequence, and the highest that was accepted
@@ -84,9 +85,9 @@ type outlet struct {
 	epoch        uint64 // of the inputs that the next two are for
 	shift        uint64 // is added to their sequences
 	replayed     bool   // all their outputs are stored
+	dealtTo      uint64 // as in its numbering
 
 	mu      sync.Mutex // is held through a send
-	link    access.Outlet
 	sends   atomic.Uint64
 	hasTurn bool
 	closed  bool
@@ -114,7 +115,7 @@ func (o *outlet) send(ctx context.Context, msg *superstream.Message) error {
 	}
 	o.sends.Add(1)
 	msg.Sequence = sequence + o.shift
-	err := o.producer.Load().Send(ctx, *msg)
+	err := o.producer.Load().Send(ctx, msg)
 	if err == nil {
 		o.sent = sequence
 	}
@@ -139,13 +140,15 @@ func (o *outlet) prepare(ctx context.Context) error {
 		return errStageClosed
 	}
 	if o.producer.Load() == nil {
-		cfg := o.To
+		cfg := engine.Config(o.To)
 		o.name = note.Name("pipe", fmt.Sprint(o.stage.pass, " ", o.Name))
 		if cfg.Name = o.name; o.hasKeys {
 			cfg.Routing = o.byBindingKey()
 		}
-		o.link = access.Outlet{Room: o.room, Peers: o.peers, Horizon: o.horizon, History: &o.history, Keyless: o.stage.keyless, Moves: o.stage.moves}
-		p, err := producer.New(access.WithOutlet(ctx, &o.link), o.Cluster, cfg)
+		p, err := engine.New[producer.SendError](ctx, o.Cluster, cfg, engine.Options{
+			Horizon: o.horizon,
+			Outlet:  &engine.Outlet{Room: o.room, Peers: o.peers, History: &o.history, Keyless: o.keyless, Turn: turnOf, Moves: o.stage.moves},
+		})
 		if err != nil {
 			return err
 		}
@@ -154,7 +157,7 @@ func (o *outlet) prepare(ctx context.Context) error {
 		o.producer.Store(p)
 	}
 	if o.stale {
-		if err := o.link.Refresh(ctx, o.recut); err != nil {
+		if err := o.producer.Load().Refresh(ctx, o.recut); err != nil {
 			return err
 		}
 		o.stale, o.recut = false, false
@@ -164,7 +167,7 @@ func (o *outlet) prepare(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		o.epoch, o.shift, o.replayed, o.link.DealtTo = in.epoch, n.shift<<access.IndexBits, stored, n.dealtTo
+		o.epoch, o.shift, o.replayed, o.dealtTo = in.epoch, n.shift<<indexBits, stored, n.dealtTo
 	}
 	for !o.hasTurn {
 		if err := o.takeTurn(ctx); err != nil {
@@ -211,7 +214,7 @@ func (o *outlet) keepTurn() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	_ = p.Flush(o.life)
-	o.link.Rest()
+	p.Rest()
 	o.hasTurn = false
 }
 

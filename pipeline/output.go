@@ -7,7 +7,6 @@ import (
 
 	"github.com/warren/warren/codec"
 	"github.com/warren/warren/consumer"
-	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/inflate"
 	"github.com/warren/warren/partition"
@@ -16,7 +15,7 @@ import (
 )
 
 // MaxOutputs is the most outputs that one input can have for one destination.
-const MaxOutputs = 1<<access.IndexBits - 1
+const MaxOutputs = 1<<indexBits - 1
 
 // Output takes one input's outputs. It is valid until the handler returns, and is not safe
 // for concurrent use.

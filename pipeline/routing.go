@@ -15,17 +15,23 @@ import (
 	"github.com/warren/warren/topology"
 )
 
-// keyless is where the stage's outputs go if they have no key.
-func (s *stage) keyless(partitions int) []int {
-	return placement.ByHash(&superstream.Message{}, s.partition, partitions)
+// keyless is where an output goes if it has no key, or nil if it is to be dealt out.
+func (o *outlet) keyless(sequence uint64, partitions int) []int {
+	if sequence <= o.dealtTo {
+		return nil
+	}
+	return placement.ByHash(&superstream.Message{}, o.stage.partition, partitions)
 }
+
+// turnOf is the turn of an output that is dealt out.
+func turnOf(sequence uint64) uint64 { return sequence>>indexBits + sequence%(1<<indexBits) }
 
 // byBindingKey is the default routing for a destination that has binding keys of its own.
 // An output that it cannot place ends the run, since no routing was chosen for it.
 func (o *outlet) byBindingKey() partition.Strategy {
 	hash := partition.Hash()
 	return func(ctx context.Context, msg superstream.Message, layout partition.Layout) ([]int, error) {
-		if msg.Sequence <= o.link.DealtTo {
+		if msg.Sequence <= o.dealtTo {
 			return hash(ctx, msg, layout)
 		}
 		indexes, err := placement.ByKey(ctx, &msg, o.stage.partition, layout)

@@ -97,7 +97,7 @@ func (s *stage) Handle(ctx context.Context, d *superstream.Delivery) error {
 	return consumer.BadMessage(err)
 }
 
-func firstSequence(offset int64) uint64 { return uint64(offset+1) << access.IndexBits }
+func firstSequence(offset int64) uint64 { return uint64(offset+1) << indexBits }
 
 // excuse keeps the failure policy from blaming an input for trouble with a stream.
 func (s *stage) excuse(ctx context.Context, err error) error {

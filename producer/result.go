@@ -1,29 +1,27 @@
 package producer
 
 import (
-	"errors"
 	"fmt"
-	"sync"
 
-	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/engine"
 )
 
 // Why a message was refused or failed, for [errors.Is].
 var (
 	// ErrTooLarge is a message that does not fit the broker's frame size or the buffer.
-	ErrTooLarge = errors.New("message too large")
+	ErrTooLarge = engine.ErrTooLarge
 	// ErrBufferFull is TrySend finding no room.
-	ErrBufferFull = errors.New("the producer's buffer is full")
+	ErrBufferFull = engine.ErrBufferFull
 	// ErrSequence is a message's Sequence that cannot be used.
-	ErrSequence = errors.New("bad sequence number")
+	ErrSequence = engine.ErrSequence
 	// ErrInvalidMessage is a property or filter value that cannot be sent.
-	ErrInvalidMessage = errors.New("invalid message")
+	ErrInvalidMessage = engine.ErrInvalidMessage
 	// ErrTimeout is a message that was not confirmed within the delivery timeout.
-	ErrTimeout = errors.New("not confirmed in time")
+	ErrTimeout = engine.ErrTimeout
 )
 
 // Result is what became of a message.
-type Result struct {
+type Result = struct {
 	// Partition is where it went. For a message routed to several, it is one
 	// that failed, or else the last to confirm.
 	Partition string
@@ -60,29 +58,3 @@ func (e *SendError) Error() string {
 
 // Unwrap gives the cause.
 func (e *SendError) Unwrap() error { return e.Err }
-
-// failures counts those of messages with no callback. None is ever forgotten:
-// Flush cannot know which of the goroutines that share a producer must hear of it.
-type failures struct {
-	mu    sync.Mutex
-	total uint64
-	first error
-}
-
-func (f *failures) add(err error, messages int) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.total += uint64(messages)
-	if f.first == nil {
-		f.first = errs.Final(err)
-	}
-}
-
-func (f *failures) err() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.total > 1 {
-		return fmt.Errorf("%d messages failed, and the first: %w", f.total, f.first)
-	}
-	return f.first
-}

@@ -1,15 +1,5 @@
 package producer
 
-import (
-	"cmp"
-	"context"
-	"errors"
-	"slices"
-
-	"github.com/warren/warren/internal/errs"
-	"github.com/warren/warren/superstream"
-)
-
 // PartitionStatus is a producer's state on one partition.
 type PartitionStatus struct {
 	Partition string
@@ -29,49 +19,22 @@ type PartitionStatus struct {
 // Status describes each partition, in the broker's order. It is empty until a lazy
 // producer has found its stream.
 func (p *Producer) Status() []PartitionStatus {
-	t := p.layout.Load()
-	lanes := t.all
-	status := make([]PartitionStatus, len(lanes))
-	for i, l := range lanes {
-		l.mu.Lock()
-		status[i] = PartitionStatus{
-			Partition: l.name, Buffered: l.messages, BufferedBytes: l.bytes,
-			Sequence: max(l.lastID, l.resumed), Connected: l.link != nil && l.err == nil, Err: l.trouble,
-		}
-		if l.err != nil {
-			status[i].Err = l.err
-		} else if why := p.unswitched.Load(); why != nil && l.trouble == nil && !slices.Contains(t.lanes[:t.count], l) {
-			status[i].Err = *why
-		}
-		l.mu.Unlock()
+	partitions := p.engine.Status()
+	status := make([]PartitionStatus, len(partitions))
+	for i, s := range partitions {
+		status[i] = PartitionStatus(s)
 	}
 	return status
 }
 
 // Ready is for a readiness probe. It returns nil if every partition is connected, and
 // otherwise says why one is not. It does not touch the broker.
-func (p *Producer) Ready() error {
-	if err := p.Err(); err != nil {
-		return err
-	}
-	status := p.Status()
-	if len(status) == 0 {
-		return p.unopened()
-	}
-	for _, s := range status {
-		if !s.Connected {
-			return errs.Errorf(superstream.ErrUnavailable, "partition %q is not connected: %w", s.Partition, cmp.Or(s.Err, errNoLink))
-		}
-	}
-	return nil
-}
-
-var errNoLink = errors.New("it has not been reached yet")
+func (p *Producer) Ready() error { return p.engine.Ready() }
 
 // Done returns a channel that is closed when the producer or its cluster handle has been
 // closed, or when it has failed for good in any partition. An outage is not a failure.
-func (p *Producer) Done() <-chan struct{} { return p.health.Done() }
+func (p *Producer) Done() <-chan struct{} { return p.engine.Done() }
 
 // Err is nil until Done's channel is closed, and then says why. After Close it matches
 // [superstream.ErrClosed], unless the producer had failed before.
-func (p *Producer) Err() error { return context.Cause(p.health) }
+func (p *Producer) Err() error { return p.engine.Err() }

@@ -1,4 +1,4 @@
-package producer
+package engine
 
 import (
 	"context"
@@ -11,11 +11,7 @@ import (
 // their lanes, which the connections' goroutines also need.
 const stretchSize = 64
 
-// SendBatch is [Producer.Send] for each of msgs in turn, at less cost. It returns
-// how many were accepted. If that is not all, the error is why msgs[n] was
-// refused, and none from there on will be stored. The batch may be larger than
-// the buffer. It is not a transaction: each message is stored or fails by itself,
-// and other goroutines' messages can come between them.
+// SendBatch is Send for each of msgs, up to the first that is refused.
 func (p *Producer) SendBatch(ctx context.Context, msgs []superstream.Message) (n int, err error) {
 	var s stretch
 	for n < len(msgs) {

@@ -1,4 +1,4 @@
-package producer
+package engine
 
 import (
 	"encoding/binary"
@@ -36,8 +36,16 @@ type record struct {
 	// block goes back to its pool when this record does: it is the last user.
 	block *bufpool.Buffer
 	outcome
-	rejected *SendError // of the entries that were refused
-	sentAt   int64      // nanoseconds since the producer started
+	rejected *error // of the entries that were refused; a pointer keeps the record small
+	sentAt   int64  // nanoseconds since the producer started
+}
+
+// rejection is nil unless the broker has refused one of the entries.
+func (r *record) rejection() error {
+	if r.rejected == nil {
+		return nil
+	}
+	return *r.rejected
 }
 
 func (r *record) lastID() uint64 { return r.id + uint64(r.count) - 1 }

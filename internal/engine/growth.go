@@ -1,4 +1,4 @@
-package producer
+package engine
 
 import (
 	"context"
@@ -84,9 +84,11 @@ func (p *Producer) follow() {
 	}
 }
 
-// refresh is Outlet.Refresh. It looks whatever the RefreshInterval, since a peer or a successor
-// that began later routes by the partitions that it found.
-func (p *Producer) refresh(ctx context.Context, recut bool) error {
+// Refresh has an outlet look for added partitions now. It looks whatever the RefreshInterval,
+// since a peer or a successor that began later routes by the partitions that it found. With
+// recut, what is sent next is handled after all that is stored so far, even if its key has
+// moved. It may not be called during a send.
+func (p *Producer) Refresh(ctx context.Context, recut bool) error {
 	if p.layout.Load().plain {
 		return nil
 	}

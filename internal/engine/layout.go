@@ -1,4 +1,4 @@
-package producer
+package engine
 
 import (
 	"context"
@@ -7,7 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/topology"
 )
@@ -49,13 +48,16 @@ func (t *layout) Partitions() []string { return t.names[:t.count:t.count] }
 
 // Turn gives partition.RoundRobin the turn of a pipeline's output, which is the same for every owner.
 func (t *layout) Turn(sequence uint64) (turn uint64, fixed bool) {
-	return sequence>>access.IndexBits + sequence%(1<<access.IndexBits), t.p.outlet != nil
+	if o := t.p.outlet; o != nil {
+		return o.Turn(sequence), true
+	}
+	return 0, false
 }
 
 // Keyless gives partition.Hash the place of a pipeline's output that has no key.
 func (t *layout) Keyless(sequence uint64) []int {
-	if o := t.p.outlet; o != nil && sequence > o.DealtTo {
-		return o.Keyless(t.count)
+	if o := t.p.outlet; o != nil {
+		return o.Keyless(sequence, t.count)
 	}
 	return nil
 }

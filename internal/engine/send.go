@@ -1,4 +1,4 @@
-package producer
+package engine
 
 import (
 	"context"
@@ -21,27 +21,19 @@ const (
 	numberedByCaller
 )
 
-// Send copies msg into the buffer and returns, waiting only while the buffer
-// is full. An error means that msg was refused and will not be stored. If it
-// fails later, Flush or Close says so.
-func (p *Producer) Send(ctx context.Context, msg superstream.Message) error {
-	return p.send(ctx, &msg, outcome{}, sending{wait: true})
+// Send copies msg into the buffer, and waits only for room. No send changes or keeps msg.
+func (p *Producer) Send(ctx context.Context, msg *superstream.Message) error {
+	return p.send(ctx, msg, outcome{}, sending{wait: true})
 }
 
-// SendAsync is Send with a callback, which gets the message's result exactly
-// once, unless SendAsync itself returns an error. Callbacks run one at a time,
-// in order within a partition, on a goroutine that only runs callbacks. They
-// may call the producer's methods. Slow ones hold senders back.
-func (p *Producer) SendAsync(ctx context.Context, msg superstream.Message, callback func(Result)) error {
-	return p.send(ctx, &msg, outcome{callback: callback}, sending{wait: true})
+// SendAsync is Send with a callback for the result.
+func (p *Producer) SendAsync(ctx context.Context, msg *superstream.Message, callback func(Result)) error {
+	return p.send(ctx, msg, outcome{callback: callback}, sending{wait: true})
 }
 
-// TrySend is SendAsync that returns [ErrBufferFull] and does not wait for room, or for
-// the producer to find out how a sequence is routed.
-// The callback may be nil. The context is for middleware, and for the first
-// look-up of a binding key.
-func (p *Producer) TrySend(ctx context.Context, msg superstream.Message, callback func(Result)) error {
-	return p.send(ctx, &msg, outcome{callback: callback}, sending{})
+// TrySend is SendAsync that returns [ErrBufferFull] where that would wait.
+func (p *Producer) TrySend(ctx context.Context, msg *superstream.Message, callback func(Result)) error {
+	return p.send(ctx, msg, outcome{callback: callback}, sending{})
 }
 
 // sending is what differs between the ways to send.
@@ -71,14 +63,11 @@ func (p *Producer) waiter() *waiter {
 	return w
 }
 
-// SendWait sends msg and waits until it is stored. Calls from many goroutines
-// are batched together. If the context ends first, the message stays in the
-// buffer, and the error is a [*SendError] that says it may be stored; but see
-// [Config.WithdrawUnsent].
-func (p *Producer) SendWait(ctx context.Context, msg superstream.Message) error {
+// SendWait is Send that also waits for the result.
+func (p *Producer) SendWait(ctx context.Context, msg *superstream.Message) error {
 	w := p.waiter()
 	w.ticket = ticket{}
-	if err := p.send(ctx, &msg, outcome{notify: w.notify}, sending{wait: true, ticket: &w.ticket}); err != nil {
+	if err := p.send(ctx, msg, outcome{notify: w.notify}, sending{wait: true, ticket: &w.ticket}); err != nil {
 		p.waiters.Put(w)
 		return err
 	}
@@ -95,7 +84,7 @@ func (p *Producer) SendWait(ctx context.Context, msg superstream.Message) error 
 	case err := <-w.result:
 		return err
 	default:
-		return &SendError{MaybeStored: true, Err: context.Cause(ctx)}
+		return p.sendErrors.wrap(failure{MaybeStored: true, Err: context.Cause(ctx)})
 	}
 }
 
@@ -130,7 +119,7 @@ func (p *Producer) intercept(ctx context.Context, msg superstream.Message, o out
 	}
 	if err != nil {
 		for _, after := range afters {
-			p.callbacks.add(after, Result{Err: &SendError{Err: err}})
+			p.callbacks.add(after, Result{Err: p.sendErrors.wrap(failure{Err: err})})
 		}
 	}
 	return err
@@ -305,8 +294,7 @@ func (p *Producer) fanOut(t *layout, indexes []int, m *outgoing, o outcome) erro
 	each := outcome{notify: func(r Result) {
 		mu.Lock()
 		defer mu.Unlock()
-		failure, failed := r.Err.(*SendError) //nolint:errorlint // Results hold no other type.
-		stored = stored || !failed || failure.MaybeStored
+		stored = stored || r.Err == nil || p.sendErrors.unwrap(r.Err).MaybeStored
 		if merged.Err == nil {
 			r.Duplicate = r.Duplicate && merged.Duplicate
 			merged = r
@@ -315,15 +303,17 @@ func (p *Producer) fanOut(t *layout, indexes []int, m *outgoing, o outcome) erro
 		if pending > 0 {
 			return
 		}
-		if failure, failed := merged.Err.(*SendError); failed { //nolint:errorlint // As above.
-			merged.Err = &SendError{Partition: failure.Partition, MaybeStored: stored, Err: failure.Err}
+		if merged.Err != nil {
+			first := p.sendErrors.unwrap(merged.Err)
+			first.MaybeStored = stored
+			merged.Err = p.sendErrors.wrap(first)
 		}
 		p.report(o, merged)
 	}}
 	for _, i := range indexes {
 		if err := t.lanes[i].add(m, &each); err != nil {
 			p.room.Give(m.cost())
-			each.notify(Result{Partition: t.names[i], Err: &SendError{Partition: t.names[i], Err: err}})
+			each.notify(Result{Partition: t.names[i], Err: t.lanes[i].sendError(err, false)})
 		}
 	}
 	return nil

@@ -1,4 +1,4 @@
-package producer
+package engine
 
 import (
 	"math/bits"
@@ -40,7 +40,7 @@ func (k *link) Reject(id uint64, err error) {
 		r := l.at(at)
 		r.unanswered &^= l.bit(r, id)
 		r.refused |= l.bit(r, id)
-		r.rejected = &SendError{Partition: l.name, Err: err, MaybeStored: id <= k.resends}
+		r.rejected = new(l.sendError(err, id <= k.resends))
 	}
 	l.advance()
 }
@@ -65,7 +65,7 @@ func (l *lane) bit(r *record, id uint64) uint64 {
 type answers struct {
 	cost, confirmed int
 	sentAt          int64 // of the first that was confirmed
-	rejected        *SendError
+	rejected        error
 }
 
 func (a *answers) add(confirmed, cost int, sentAt int64) {
@@ -92,7 +92,7 @@ func (l *lane) advance() {
 	}
 	l.settled(a.cost)
 	if a.rejected != nil {
-		l.failed(a.rejected.Err)
+		l.failed(l.p.sendErrors.unwrap(a.rejected).Err)
 	}
 	if l.link != nil && l.sent < l.ready {
 		l.link.wake()
@@ -106,7 +106,7 @@ func (l *lane) advanceSubEntries(a *answers) {
 		if last.unanswered != 0 {
 			return
 		}
-		failure, sentAt := last.rejected, first.sentAt
+		failure, sentAt := last.rejection(), first.sentAt
 		confirmed, cost := l.settle(failure)
 		if failure != nil {
 			a.rejected, confirmed = failure, 0
@@ -119,10 +119,10 @@ func (l *lane) advanceRuns(a *answers) {
 	report := func(r *record) {
 		refused := bits.OnesCount64(r.refused)
 		if refused > 0 {
-			a.rejected = r.rejected
+			a.rejected = r.rejection()
 		}
 		a.add(int(r.count)-refused, int(r.cost), r.sentAt)
-		l.conclude(r, r.rejected, refused)
+		l.conclude(r, r.rejection(), refused)
 	}
 	for l.head < l.everSent {
 		r := l.at(l.head)

@@ -1,4 +1,4 @@
-package producer
+package engine
 
 import (
 	"context"
@@ -19,6 +19,12 @@ import (
 	"github.com/warren/warren/superstream"
 )
 
+// sendError stands for producer.SendError.
+type sendError failure
+
+func (e *sendError) Error() string { return e.Err.Error() }
+func (e *sendError) Unwrap() error { return e.Err }
+
 // unwired returns a producer whose links lead nowhere, for a test to play the connection.
 func unwired(tb testing.TB, cfg Config, partitions int) (*Producer, []*link) {
 	tb.Helper()
@@ -28,6 +34,7 @@ func unwired(tb testing.TB, cfg Config, partitions int) (*Producer, []*link) {
 	}
 	p := &Producer{cfg: cfg, hooks: new(superstream.Hooks), started: time.Now(), hashes: true, frameMax: 1 << 20, maxPacked: 1 << 19, runBytes: blockSize}
 	p.health, p.fail = context.WithCancelCause(tb.Context())
+	p.sendErrors = sendErrorsOf[sendError, *sendError]{}
 	p.room = room.New(cfg.BufferBytes)
 	p.maxBlock.Store(int64(cfg.BufferBytes / (4 * partitions)))
 	p.scattered.Store(partitions > prefetchedLanes)
@@ -182,10 +189,10 @@ func playBroker(t *testing.T, cfg Config, random *rand.Rand) {
 			if cfg.SubEntrySize == 0 && accepted > 2000 {
 				msg.FilterValue = "eu"
 			}
-			err = p.Send(t.Context(), msg)
+			err = p.Send(t.Context(), &msg)
 			accepted++
 		case 3:
-			err = p.SendAsync(t.Context(), msg, func(r Result) { results = append(results, r.Sequence) })
+			err = p.SendAsync(t.Context(), &msg, func(r Result) { results = append(results, r.Sequence) })
 			accepted, callbacks = accepted+1, callbacks+1
 		case 4, 5:
 			receive()
@@ -286,10 +293,10 @@ func TestConcurrentBatchesLargerThanTheBuffer(t *testing.T) {
 
 // BenchmarkLane takes messages through sending, framing and confirming, 32,768 at a time.
 func BenchmarkLane(b *testing.B) {
-	each := func(send func(*Producer, context.Context, superstream.Message) error) func(*Producer, []superstream.Message) error {
+	each := func(send func(*Producer, context.Context, *superstream.Message) error) func(*Producer, []superstream.Message) error {
 		return func(p *Producer, msgs []superstream.Message) error {
 			for i := range msgs {
-				if err := send(p, context.Background(), msgs[i]); err != nil {
+				if err := send(p, context.Background(), &msgs[i]); err != nil {
 					return err
 				}
 			}
@@ -300,7 +307,7 @@ func BenchmarkLane(b *testing.B) {
 		_, err := p.SendBatch(context.Background(), msgs)
 		return err
 	}
-	async := func(p *Producer, ctx context.Context, msg superstream.Message) error {
+	async := func(p *Producer, ctx context.Context, msg *superstream.Message) error {
 		return p.SendAsync(ctx, msg, func(Result) {})
 	}
 	for _, c := range []struct {

@@ -1,4 +1,4 @@
-package producer
+package engine
 
 import (
 	"context"
@@ -61,8 +61,9 @@ func (l *lane) rouse() {
 	}
 }
 
-// rest is Outlet.Rest.
-func (p *Producer) rest() {
+// Rest lets go of an outlet's partitions that have nothing in flight. It may not be called
+// during a send.
+func (p *Producer) Rest() {
 	var ending []<-chan struct{}
 	for _, l := range p.layout.Load().all {
 		l.mu.Lock()

@@ -1,4 +1,4 @@
-package producer
+package engine
 
 import (
 	"context"
@@ -231,8 +231,13 @@ func (l *lane) withdraw(id uint64, cause error) {
 			l.flushes[i].end--
 		}
 	}
-	l.p.report(r.outcome, Result{Partition: l.name, Sequence: id, Err: &SendError{Partition: l.name, Err: cause}})
+	l.p.report(r.outcome, Result{Partition: l.name, Sequence: id, Err: l.sendError(cause, false)})
 	l.settled(int(r.cost))
+}
+
+// sendError is the error of a message that the lane has failed to store.
+func (l *lane) sendError(cause error, maybeStored bool) error {
+	return l.p.sendErrors.wrap(failure{Partition: l.name, MaybeStored: maybeStored, Err: cause})
 }
 
 func (l *lane) refusal() error {
@@ -285,7 +290,7 @@ func (l *lane) retireBlock() {
 }
 
 // conclude reports a record's messages, of which so many have failed.
-func (l *lane) conclude(r *record, failure *SendError, failed int) {
+func (l *lane) conclude(r *record, failure error, failed int) {
 	l.messages -= int(r.count)
 	switch {
 	case r.isSet() && failed > 0:
@@ -300,7 +305,7 @@ func (l *lane) conclude(r *record, failure *SendError, failed int) {
 // settle reports and drops the record or sub-entry at the head, all of whose
 // messages have one result. It returns their number, and the cost to give to
 // settled once a series of them is done.
-func (l *lane) settle(failure *SendError) (messages, cost int) {
+func (l *lane) settle(failure error) (messages, cost int) {
 	loose := l.pack != nil && l.head >= l.ready
 	for range l.at(l.head).span {
 		r, failed := l.at(l.head), 0
@@ -346,8 +351,8 @@ func (l *lane) settled(cost int) {
 func (l *lane) failWhile(cause error, doomed func(*record) bool) {
 	var (
 		cost   int
-		unsent = &SendError{Partition: l.name, Err: cause}
-		sent   = &SendError{Partition: l.name, Err: cause, MaybeStored: true}
+		unsent = l.sendError(cause, false)
+		sent   = l.sendError(cause, true)
 	)
 	for l.head < l.tail && doomed(l.at(l.head)) {
 		failure := unsent
