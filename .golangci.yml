@@ -122,7 +122,7 @@ linters:
         # What a program that uses only streams links.
         core:
           list-mode: strict
-          files: ["**/consumer/*.go", "**/consumer/internal/**", "**/producer/*.go", "**/sac/*.go", "**/topology/*.go", "**/partition/*.go", "**/superstream/*.go", "**/internal/{access,amqp10,bufpool,conn,cut,dedup,engine,errs,note,retry,room,wire}/*.go", "!$test", "!**/examples/**"]
+          files: ["**/consumer/*.go", "**/consumer/internal/**", "**/producer/*.go", "**/sac/*.go", "**/topology/*.go", "**/partition/*.go", "**/superstream/*.go", "**/internal/{access,amqp10,bufpool,conn,cut,dedup,engine,errs,note,progress,retry,room,wire}/*.go", "!$test", "!**/examples/**"]
           allow:
             - $gostd
             - github.com/klauspost/compress

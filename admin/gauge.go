@@ -33,11 +33,10 @@ type gauge struct {
 
 // reading is what a look has found. Its time is zero if it failed.
 type reading struct {
-	at          time.Time
-	first, last int64
-	entries     int64 // as in PartitionState
-	newest      wire.Chunk
-	groups      map[string]Progress
+	progress.Reading
+	at      time.Time
+	entries int64 // as in PartitionState
+	groups  map[string]Progress
 }
 
 // read looks at the partition, and at the groups' offsets in it.
@@ -84,32 +83,25 @@ func (g *gauge) readOn(ctx context.Context, l *conn.Lease, groups []string, ages
 		g.now.at = time.Now()
 		return nil
 	}
-	next := reading{at: time.Now(), first: max(stats.First, 0), groups: make(map[string]Progress, len(groups))}
-	// The offsets come before the end, so that none is beyond it.
-	places, err := progress.Read(ctx, l, next.first, groups...)
+	next := reading{at: time.Now(), groups: make(map[string]Progress, len(groups))}
+	next.Reading, err = progress.Measure(ctx, l, stats, g.now.Reading, groups...)
 	if err != nil {
 		return err
 	}
-	if next.newest, err = progress.Newest(ctx, l, stats); err != nil {
-		return err
-	}
-	next.last = next.newest.End() - 1
-	if next.newest == g.now.newest && next.first == g.now.first {
+	if next.Newest == g.now.Newest && next.First == g.now.First {
 		next.entries = g.now.entries
-	} else if span := next.last + 1 - next.first; span <= smallPartition {
-		messages, err := progress.Unread(ctx, l, next.first-1, next.newest)
+	} else if span := next.Last() + 1 - next.First; span <= smallPartition {
+		messages, err := progress.Unread(ctx, l, next.First-1, next.Newest)
 		if err != nil {
 			return err
 		}
 		next.entries = max(span, 0) - messages
 	}
 	for i, group := range groups {
-		p := Progress{Committed: places[i].Committed(), Stored: places[i].Stored, Lost: places[i].Lost(next.first)}
-		if p.Lag, err = g.unread(ctx, l, next, next.done(p)); err != nil {
-			return err
-		}
+		lag := next.Groups[i]
+		p := Progress{Committed: lag.Place.Committed(), Stored: lag.Place.Stored, Lag: lag.Unread, Lost: lag.Lost}
 		if ages && p.Lag > 0 {
-			if p.Oldest, err = g.oldest(ctx, l, group, next.done(p)); err != nil {
+			if p.Oldest, err = g.oldest(ctx, l, group, next.Done(p.Committed)); err != nil {
 				return err
 			}
 		}
@@ -119,24 +111,9 @@ func (g *gauge) readOn(ctx context.Context, l *conn.Lease, groups []string, ages
 	return nil
 }
 
-// unread counts the messages after an offset, unless this look or the last has done so.
-func (g *gauge) unread(ctx context.Context, l *conn.Lease, next reading, done int64) (int64, error) {
-	for _, r := range []reading{next, g.now} {
-		for _, p := range r.groups {
-			if r.newest == next.newest && r.done(p) == done {
-				return p.Lag, nil
-			}
-		}
-	}
-	return progress.Unread(ctx, l, done, next.newest)
-}
-
-// done is the last offset that a group will not read. What retention has removed counts.
-func (r reading) done(p Progress) int64 { return max(p.Committed, r.first-1) }
-
 // oldest is when the first message after an offset was stored.
 func (g *gauge) oldest(ctx context.Context, l *conn.Lease, group string, done int64) (time.Time, error) {
-	if was := g.now.groups[group]; !was.Oldest.IsZero() && g.now.done(was) == done {
+	if was := g.now.groups[group]; !was.Oldest.IsZero() && g.now.Done(was.Committed) == done {
 		return was.Oldest, nil
 	}
 	chunk, found, err := l.PeekCommitted(ctx, wire.OffsetSpec{Type: wire.OffsetAt, Value: done + 1})
@@ -158,7 +135,7 @@ func (g *gauge) state() PartitionState {
 	if g.err != nil {
 		return PartitionState{Name: g.name, Last: -1, Err: g.err}
 	}
-	return PartitionState{Name: g.name, First: g.now.first, Last: g.now.last, entries: g.now.entries, Rate: g.rate(max(g.before.last, g.before.first-1), g.now.last)}
+	return PartitionState{Name: g.name, First: g.now.First, Last: g.now.Last(), entries: g.now.entries, Rate: g.rate(max(g.before.Last(), g.before.First-1), g.now.Last())}
 }
 
 func (g *gauge) progress(group string) Progress {
@@ -167,7 +144,7 @@ func (g *gauge) progress(group string) Progress {
 		return Progress{Committed: -1}
 	}
 	if was, ok := g.before.groups[group]; ok { // What retention has removed meanwhile was not handled.
-		p.Rate = g.rate(g.before.done(was), g.before.done(p))
+		p.Rate = g.rate(g.before.Done(was.Committed), g.before.Done(p.Committed))
 	}
 	return p
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/progress"
 )
@@ -22,32 +23,37 @@ type mirror struct {
 
 	mu         sync.Mutex
 	bookmark   progress.Place // the latest that is stored
-	provenance provenance
+	provenance progress.Provenance
 }
 
-func (t *term) origin() origin { return origin{t.pool, t.cfg, t.p.name} }
+func (t *term) origin() progress.Origin { return t.cfg.stored(t.cluster).Origin(t.p.name) }
 
 // checkOrigin fails if the offset in the Store is of a former stream.
 func (t *term) checkOrigin(ctx context.Context, offset int64, stored bool) error {
 	origin := t.origin()
 	return untilAvailable(ctx, t.run, t.p, t, func() error {
-		found, err := origin.check(ctx)
+		found, err := origin.Check(ctx)
 		switch {
 		case err != nil:
 			return err
-		case found == otherStream && stored && offset >= 0:
+		case found == progress.OtherStream && stored && offset >= 0:
 			return errOtherStream(t.p.name, offset)
-		case found == otherStream || found == unmarked && stored:
-			found, err = origin.adopt(ctx)
+		case found == progress.OtherStream || found == progress.Unmarked && stored:
+			found, err = origin.Adopt(ctx)
 		}
 		t.noteProvenance(found)
 		return err
 	})
 }
 
-func (t *term) noteProvenance(found provenance) {
+func errOtherStream(partition string, offset int64) error {
+	return errs.Errorf(ErrOffsetOutOfRange,
+		"partition %q was deleted and created again, and the Store's offset %d is of the former stream: call consumer.Reset with the Store, and run again", partition, offset)
+}
+
+func (t *term) noteProvenance(found progress.Provenance) {
 	t.mirror.provenance = found
-	if found == unmarkable {
+	if found == progress.Unmarkable {
 		t.unmarkable.Do(func() {
 			t.log.Warn("the Store cannot keep a number under a second group's name, so a stream that is created again may not be noticed", "group", t.cfg.Group)
 		})
@@ -91,8 +97,8 @@ func (t *term) followStore(ctx context.Context) {
 	if b != m.bookmark && t.p.tracker.Insist(ctx, func(ctx context.Context, l *conn.Lease) error { return b.Put(ctx, l, t.cfg.Group) }) == nil {
 		m.bookmark = b
 	}
-	if b.Stored && m.provenance == unmarked {
-		if found, err := t.origin().adopt(ctx); err == nil {
+	if b.Stored && m.provenance == progress.Unmarked {
+		if found, err := t.origin().Adopt(ctx); err == nil {
 			t.noteProvenance(found)
 		}
 	}

@@ -3,14 +3,11 @@ package consumer
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warren/warren/consumer/internal/group"
 	"github.com/warren/warren/internal/access"
-	"github.com/warren/warren/internal/conn"
-	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/progress"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -124,54 +121,11 @@ func Reset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to Pos
 func ForceReset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to Position) ([]OffsetChange, error) {
 	changes, err := PlanReset(ctx, cluster, cfg, to)
 	for _, change := range changes {
-		err := renewEpoch(ctx, cluster, cfg.Group, change.Partition)
-		if err == nil {
-			err = move(ctx, cluster, &cfg, change.Partition, change.To-1)
-		}
-		if err != nil {
+		if err := cfg.stored(cluster).Reset(ctx, change.Partition, change.To-1); err != nil {
 			return nil, fmt.Errorf("reset partition %q: %w", change.Partition, err)
 		}
 	}
 	return changes, err
-}
-
-// move stores a group's offset from outside it.
-func move(ctx context.Context, cluster *superstream.Cluster, cfg *Config, partition string, offset int64) error {
-	pool := access.Pool(cluster)
-	err := withStore(ctx, cluster, cfg, partition, func(s Store) error {
-		if err := s.Save(ctx, cfg.Group, partition, offset); err != nil || cfg.Store == nil {
-			return err
-		}
-		_, err := origin{pool, cfg, partition}.adopt(ctx)
-		return err
-	})
-	if err != nil || cfg.Store == nil {
-		return err
-	}
-	return pool.AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error {
-		return progress.Place{InStore: true, Stored: true, Offset: offset}.Put(l.Context(), l, cfg.Group)
-	})
-}
-
-// renewEpoch gives a group's pipeline, if it has one, new producer names. Under the old
-// ones, its destinations would drop the replay.
-func renewEpoch(ctx context.Context, cluster *superstream.Cluster, group, partition string) error {
-	return access.Pool(cluster).AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error {
-		_, found, err := l.QueryOffset(ctx, note.Epoch(group), partition)
-		if err != nil || !found {
-			return err
-		}
-		return note.Put(l, note.Epoch(group), note.Kept|rand.Int64N(note.Kept))
-	})
-}
-
-func withStore(ctx context.Context, cluster *superstream.Cluster, cfg *Config, partition string, use func(Store) error) error {
-	pool := access.Pool(cluster)
-	if cfg.Store != nil {
-		_, err := conn.Retry(ctx, pool, func() (struct{}, error) { return struct{}{}, use(cfg.Store) })
-		return err
-	}
-	return pool.AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error { return use(brokerStore{l}) })
 }
 
 // survey finds each partition's lag, and makes a result of it.
@@ -191,68 +145,22 @@ func survey[T any](ctx context.Context, cluster *superstream.Cluster, cfg Config
 		return nil, err
 	}
 	results := make([]T, len(names))
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(surveyWidth)
+	visits, ctx := errgroup.WithContext(ctx)
+	visits.SetLimit(surveyWidth)
 	for i, name := range names {
-		group.Go(func() error {
-			lag, place, err := lagOf(ctx, cluster, &cfg, name)
-			if err == nil {
-				results[i], err = result(ctx, lag, place)
-			}
-			return err
-		})
-	}
-	if err := group.Wait(); err != nil {
-		return nil, err
-	}
-	return results, nil
-}
-
-func lagOf(ctx context.Context, cluster *superstream.Cluster, cfg *Config, partition string) (lag PartitionLag, place progress.Place, err error) {
-	inStore, err := placeInStore(ctx, cluster, cfg, partition)
-	if err != nil {
-		return lag, place, err
-	}
-	err = access.Pool(cluster).AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error {
-		ctx := l.Context()
-		stats, err := l.Stats(ctx, partition)
-		if err != nil {
-			return err
-		}
-		first := max(stats.First, 0)
-		if place = inStore; cfg.Store == nil {
-			places, err := progress.Read(ctx, l, first, cfg.Group)
+		visits.Go(func() error {
+			r, err := cfg.stored(cluster).Measure(ctx, name)
 			if err != nil {
 				return err
 			}
-			place = places[0]
-		}
-		newest, err := progress.Newest(ctx, l, stats) // The offset comes before the end, so that it is not beyond it.
-		if err != nil {
+			g := r.Groups[0]
+			lag := PartitionLag{Partition: name, First: r.First, Last: r.Last(), Committed: g.Place.Committed(), Stored: g.Place.Stored, Lag: g.Unread, Lost: g.Lost}
+			results[i], err = result(ctx, lag, g.Place)
 			return err
-		}
-		lag = PartitionLag{Partition: partition, First: first, Last: newest.End() - 1, Committed: place.Committed(), Stored: place.Stored, Lost: place.Lost(first)}
-		lag.Lag, err = progress.Unread(ctx, l, max(lag.Committed, first-1), newest)
-		return err
-	})
-	return lag, place, err
-}
-
-// placeInStore is zero unless the group has a Store, with an offset of this stream.
-func placeInStore(ctx context.Context, cluster *superstream.Cluster, cfg *Config, partition string) (place progress.Place, err error) {
-	if cfg.Store == nil {
-		return place, nil
+		})
 	}
-	err = withStore(ctx, cluster, cfg, partition, func(s Store) error {
-		offset, stored, err := s.Load(ctx, cfg.Group, partition)
-		if err != nil || !stored {
-			return err
-		}
-		found, err := origin{access.Pool(cluster), cfg, partition}.check(ctx)
-		if err == nil && found != otherStream {
-			place = progress.Place{Exists: true, InStore: true, Stored: true, Offset: offset}
-		}
-		return err
-	})
-	return place, err
+	if err := visits.Wait(); err != nil {
+		return nil, err
+	}
+	return results, nil
 }

@@ -5,11 +5,12 @@ import (
 	"time"
 
 	"github.com/warren/warren/consumer/internal/group"
+	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
-	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/progress"
 	"github.com/warren/warren/internal/retry"
+	"github.com/warren/warren/superstream"
 )
 
 // Store keeps, for each group and partition, the last offset that was handled.
@@ -39,25 +40,14 @@ type FencingStore interface {
 	Claim(ctx context.Context, group, partition string) (context.Context, error)
 }
 
-// brokerStore keeps offsets in the partitions themselves.
-type brokerStore struct{ leader *conn.Lease }
-
-// Load gives the bookmark in place of an offset that retention has removed.
-func (s brokerStore) Load(ctx context.Context, group, partition string) (int64, bool, error) {
-	found, err := s.leader.QueryOffsets(ctx, partition, group, note.Bookmark(group))
-	if err != nil {
-		return 0, false, err
-	}
-	bookmark := progress.Parse(found[1].Offset)
-	if found[0].Found || !bookmark.Stored || bookmark.InStore {
-		return found[0].Offset, found[0].Found, nil
-	}
-	stats, err := s.leader.Stats(ctx, partition)
-	return bookmark.Outlived(max(stats.First, 0)).Offset, true, err
+// stored is what is stored for cfg's group.
+func (cfg *Config) stored(cluster *superstream.Cluster) progress.Group {
+	return progress.Group{Pool: access.Pool(cluster), Name: cfg.Group, Store: cfg.Store}
 }
 
-func (s brokerStore) Save(ctx context.Context, group, _ string, offset int64) error {
-	return progress.Commit(ctx, s.leader, group, offset)
+// withStore reaches the group's store without a tracker.
+func withStore(ctx context.Context, cluster *superstream.Cluster, cfg *Config, partition string, use func(Store) error) error {
+	return cfg.stored(cluster).WithStore(ctx, partition, func(s progress.Store) error { return use(s) })
 }
 
 // tracker is a partition's way to its leader, and to the group's offset wherever that is kept.
@@ -72,7 +62,7 @@ func (t tracker) withStore(ctx context.Context, use func(context.Context, Store)
 	if t.store != nil {
 		return use(ctx, t.store)
 	}
-	return t.Insist(ctx, func(ctx context.Context, l *conn.Lease) error { return use(ctx, brokerStore{l}) })
+	return t.Insist(ctx, func(ctx context.Context, l *conn.Lease) error { return use(ctx, progress.BrokerStore{Leader: l}) })
 }
 
 const (

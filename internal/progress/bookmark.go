@@ -1,5 +1,6 @@
-// Package progress reads how far a group has got in a partition from what the broker
-// holds, and counts the messages that it has yet to read. All its leases are on the leader.
+// Package progress keeps how far a group has got in a partition. It reads and moves the
+// group's place, in the broker or in a store, and computes its lag. All its leases are on
+// the leader.
 package progress
 
 import (

@@ -26,9 +26,9 @@ func (p Place) Committed() int64 {
 	return p.Offset
 }
 
-// Lost counts the offsets that retention has removed ahead of the group, in a partition
+// lost counts the offsets that retention has removed ahead of the group, in a partition
 // that starts at first.
-func (p Place) Lost(first int64) int64 {
+func (p Place) lost(first int64) int64 {
 	if !p.Exists {
 		return 0
 	}

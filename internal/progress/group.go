@@ -1,0 +1,98 @@
+package progress
+
+import (
+	"context"
+	"math/rand/v2"
+
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/note"
+)
+
+// Group reaches a group's offsets from outside it, whether or not it is running.
+type Group struct {
+	Pool *conn.Pool
+	Name string
+	// Store is nil if the broker has the offsets, or if its bookmarks are to stand for them.
+	Store Store
+}
+
+// WithStore calls use with the store that has the group's offset, again while that is unavailable.
+func (g Group) WithStore(ctx context.Context, partition string, use func(Store) error) error {
+	if g.Store != nil {
+		_, err := conn.Retry(ctx, g.Pool, func() (struct{}, error) { return struct{}{}, use(g.Store) })
+		return err
+	}
+	return g.Pool.AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error { return use(BrokerStore{l}) })
+}
+
+// Measure is a reading of a partition with this group alone.
+func (g Group) Measure(ctx context.Context, partition string) (r Reading, err error) {
+	inStore, err := g.placeInStore(ctx, partition)
+	if err != nil {
+		return r, err
+	}
+	err = g.Pool.AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error {
+		ctx := l.Context()
+		stats, err := l.Stats(ctx, partition)
+		switch {
+		case err != nil:
+		case g.Store == nil:
+			r, err = Measure(ctx, l, stats, Reading{}, g.Name)
+		default:
+			r, err = measure(ctx, l, stats, Reading{}, inStore)
+		}
+		return err
+	})
+	return r, err
+}
+
+// placeInStore is zero unless the group has a Store, with an offset of this stream.
+func (g Group) placeInStore(ctx context.Context, partition string) (place Place, err error) {
+	if g.Store == nil {
+		return place, nil
+	}
+	err = g.WithStore(ctx, partition, func(s Store) error {
+		offset, stored, err := s.Load(ctx, g.Name, partition)
+		if err != nil || !stored {
+			return err
+		}
+		found, err := g.Origin(partition).Check(ctx)
+		if err == nil && found != OtherStream {
+			place = Place{Exists: true, InStore: true, Stored: true, Offset: offset}
+		}
+		return err
+	})
+	return place, err
+}
+
+// Reset makes offset the last that the group has handled in a partition.
+func (g Group) Reset(ctx context.Context, partition string, offset int64) error {
+	if err := g.renewEpoch(ctx, partition); err != nil {
+		return err
+	}
+	err := g.WithStore(ctx, partition, func(s Store) error {
+		if err := s.Save(ctx, g.Name, partition, offset); err != nil || g.Store == nil {
+			return err
+		}
+		_, err := g.Origin(partition).Adopt(ctx)
+		return err
+	})
+	if err != nil || g.Store == nil {
+		return err
+	}
+	return g.Pool.AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error {
+		return Place{InStore: true, Stored: true, Offset: offset}.Put(l.Context(), l, g.Name)
+	})
+}
+
+// renewEpoch gives a group's pipeline, if it has one, new producer names. Under the old
+// ones, its destinations would drop the replay.
+func (g Group) renewEpoch(ctx context.Context, partition string) error {
+	return g.Pool.AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error {
+		_, found, err := l.QueryOffset(ctx, note.Epoch(g.Name), partition)
+		if err != nil || !found {
+			return err
+		}
+		return note.Put(l, note.Epoch(g.Name), note.Kept|rand.Int64N(note.Kept))
+	})
+}
