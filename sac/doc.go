@@ -5,7 +5,7 @@
 //
 // A term is one stretch of ownership: read the stored offset, handle messages,
 // commit. A [Seat] makes every decision for one partition of one consumer. It
-// uses a [Member] for each subscription that it makes to the broker's lock.
+// also keeps the handshake of each subscription that it makes to the broker's lock.
 //
 // The broker's lock says who should own a partition. Two stored offsets say who
 // does, since an owner that has lost its connection carries on without the lock:

@@ -225,7 +225,7 @@ func (s *Seat) finished() {
 			s.parting = released
 		}
 		if s.custody == holding && s.locked() {
-			s.rejoin((*Member).Close)
+			s.rejoin((*member).Close)
 		}
 		if s.within(abortAfter, s.proof) {
 			s.enter(releasing)

@@ -83,7 +83,7 @@ func (s *Seat) looked(e Errand, r Record) {
 	case !r.Beacon.hasHolder() && s.member != nil && waited(max(otherPatience, r.Beacon.due()+otherPatience/2)):
 		s.stalls++
 		s.waiting, s.plan.Ownerless, s.plan.Reconnect = time.Time{}, true, s.stalls > 1
-		s.rejoin((*Member).Close)
+		s.rejoin((*member).Close)
 		// The broker may have kept a membership that was cut off, and then joining does not help.
 		if r.Beacon < 0 && s.within(alertLasts, s.troubleAt) {
 			s.startClaim(challenge, r)

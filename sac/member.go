@@ -1,20 +1,20 @@
 package sac
 
-// State is where a member stands.
-type State uint8
+// state is where a member stands.
+type state uint8
 
-// The states. Messages may be started only by an Owner.
+// The states. Messages may be started only in stateOwner.
 const (
-	// Standby has no term.
-	Standby State = iota
-	// Owner has a term, and takes messages.
-	Owner
-	// Draining has a term that is finishing its work and committing.
-	Draining
-	// Aborting has lost the partition, and its term has not finished yet.
-	Aborting
-	// Left is out of the group for good. Joining again takes a new Member.
-	Left
+	// stateStandby has no term.
+	stateStandby state = iota
+	// stateOwner has a term, and takes messages.
+	stateOwner
+	// stateDraining has a term that is finishing its work and committing.
+	stateDraining
+	// stateAborting has lost the partition, and its term has not finished yet.
+	stateAborting
+	// stateLeft is out of the group for good. Joining again takes a new member.
+	stateLeft
 )
 
 // Step is what the caller must do after an event, in the order of the fields.
@@ -31,38 +31,38 @@ type Step struct {
 	Start bool
 }
 
-// Member is one subscription's place in a group: the handshake with the broker.
+// member is one subscription's place in a group: the handshake with the broker.
 // Its zero value has just subscribed. It is not safe for concurrent use.
 //
 // The broker activates the next member as soon as this one answers a deactivation
-// or unsubscribes, so a Member keeps these rules:
+// or unsubscribes, so a member keeps these rules:
 //
 //   - While a term runs, no deactivation is answered and the member does not
 //     leave, unless the term has been aborted.
 //   - Updates that pile up behind a deactivation are answered together.
 //   - A term starts only after the one before it has finished.
 //   - Every update is answered exactly once.
-type Member struct {
-	state   State
+type member struct {
+	state   state
 	active  bool // the broker's latest word
 	closing bool
-	pending []uint32 // not empty only while Draining
+	pending []uint32 // not empty only in stateDraining
 }
 
 // State says where the member stands.
-func (m *Member) State() State { return m.state }
+func (m *member) State() state { return m.state }
 
 // Update takes the broker's word that the member is now active, or not.
-func (m *Member) Update(correlation uint32, active bool) Step {
+func (m *member) Update(correlation uint32, active bool) Step {
 	m.active = active
 	switch {
-	case m.state == Standby && active:
-		m.state = Owner
+	case m.state == stateStandby && active:
+		m.state = stateOwner
 		return Step{Answer: []uint32{correlation}, Start: true}
-	case m.state == Owner && !active:
-		m.state, m.pending = Draining, []uint32{correlation}
+	case m.state == stateOwner && !active:
+		m.state, m.pending = stateDraining, []uint32{correlation}
 		return Step{Drain: true}
-	case m.state == Draining:
+	case m.state == stateDraining:
 		m.pending = append(m.pending, correlation)
 		return Step{}
 	default:
@@ -71,14 +71,14 @@ func (m *Member) Update(correlation uint32, active bool) Step {
 }
 
 // Close asks to leave the group in good order.
-func (m *Member) Close() Step {
+func (m *member) Close() Step {
 	m.closing = true
 	switch m.state {
-	case Standby:
-		m.state = Left
+	case stateStandby:
+		m.state = stateLeft
 		return Step{Leave: true}
-	case Owner:
-		m.state = Draining
+	case stateOwner:
+		m.state = stateDraining
 		return Step{Drain: true}
 	default:
 		return Step{}
@@ -88,13 +88,13 @@ func (m *Member) Close() Step {
 // Disconnect says that the subscription is gone, or can no longer be trusted.
 // What is pending is still answered, since the connection may serve others,
 // and the broker drops one that leaves an update unanswered.
-func (m *Member) Disconnect() Step {
+func (m *member) Disconnect() Step {
 	switch m.state {
-	case Standby:
-		m.state = Left
+	case stateStandby:
+		m.state = stateLeft
 		return Step{Leave: true}
-	case Owner, Draining:
-		m.state = Aborting
+	case stateOwner, stateDraining:
+		m.state = stateAborting
 		return Step{Abort: true, Answer: m.takePending(), Leave: true}
 	default:
 		return Step{}
@@ -104,26 +104,26 @@ func (m *Member) Disconnect() Step {
 // Finished says that the term has ended and will commit nothing more. A term
 // that ends without being asked to takes the member out of the group, so that
 // another can have the partition.
-func (m *Member) Finished() Step {
+func (m *member) Finished() Step {
 	switch {
-	case m.state == Standby || m.state == Left:
+	case m.state == stateStandby || m.state == stateLeft:
 		return Step{}
-	case m.state == Aborting:
-		m.state = Left
+	case m.state == stateAborting:
+		m.state = stateLeft
 		return Step{}
-	case m.state == Owner || m.closing:
-		m.state = Left
+	case m.state == stateOwner || m.closing:
+		m.state = stateLeft
 		return Step{Answer: m.takePending(), Leave: true}
 	case m.active:
-		m.state = Owner
+		m.state = stateOwner
 		return Step{Answer: m.takePending(), Start: true}
 	default:
-		m.state = Standby
+		m.state = stateStandby
 		return Step{Answer: m.takePending()}
 	}
 }
 
-func (m *Member) takePending() []uint32 {
+func (m *member) takePending() []uint32 {
 	pending := m.pending
 	m.pending = nil
 	return pending

@@ -1,18 +1,16 @@
-package sac_test
+package sac
 
 import (
-	"fmt"
 	"math/rand/v2"
+	"reflect"
 	"testing"
-
-	"github.com/warren/warren/sac"
 )
 
 // driver plays the broker and the consumer around one member, and checks each
 // step against what both need.
 type driver struct {
 	t      *testing.T
-	member sac.Member
+	member member
 	trail  []string
 
 	next    uint32
@@ -31,7 +29,7 @@ func (d *driver) check(ok bool, rule string) {
 	}
 }
 
-func (d *driver) apply(step sac.Step) {
+func (d *driver) apply(step Step) {
 	if step.Abort {
 		d.check(d.running && !d.aborted && d.disconnected, "only a running term is aborted, once, for a disconnection")
 		d.aborted = true
@@ -59,7 +57,7 @@ func (d *driver) apply(step sac.Step) {
 	d.check(len(d.pending) == 0 || d.running && d.draining, "an update waits only for a draining term")
 	d.check(d.running || d.left || !d.active, "an active member has a term")
 	d.check(!d.running || d.draining || d.aborted || d.active && !d.closed && !d.disconnected, "a term is told when it must end")
-	d.check((d.member.State() == sac.Left) == (d.left && !d.running), "Left means out of the group, with no term")
+	d.check((d.member.State() == stateLeft) == (d.left && !d.running), "Left means out of the group, with no term")
 }
 
 func (d *driver) event(name string) {
@@ -71,7 +69,7 @@ func (d *driver) event(name string) {
 		d.pending[d.next] = d.active
 		d.apply(d.member.Update(d.next, d.active))
 	case "deliver":
-		may := d.member.State() == sac.Owner
+		may := d.member.State() == stateOwner
 		d.check(may == (d.running && !d.draining && !d.aborted), "messages start only in an undisturbed term")
 		if may {
 			d.handled++
@@ -101,7 +99,7 @@ func TestRandomOrdersOfEvents(t *testing.T) {
 		}
 		d.event("close")
 		d.event("finish")
-		d.check(d.member.State() == sac.Left && len(d.pending) == 0, "a closed member ends up out, with everything answered")
+		d.check(d.member.State() == stateLeft && len(d.pending) == 0, "a closed member ends up out, with everything answered")
 		handled += d.handled
 	}
 	if handled < 1000 {
@@ -109,14 +107,11 @@ func TestRandomOrdersOfEvents(t *testing.T) {
 	}
 }
 
-// A hand-over: the broker's deactivation is answered only after the commit.
-func ExampleMember() {
-	var m sac.Member
-	fmt.Printf("%+v\n", m.Update(1, true))
-	fmt.Printf("%+v\n", m.Update(2, false))
-	fmt.Printf("%+v\n", m.Finished())
-	// Output:
-	// {Abort:false Drain:false Answer:[1] Leave:false Start:true}
-	// {Abort:false Drain:true Answer:[] Leave:false Start:false}
-	// {Abort:false Drain:false Answer:[2] Leave:false Start:false}
+func TestADeactivationIsAnsweredOnlyAfterTheTerm(t *testing.T) {
+	var m member
+	got := []Step{m.Update(1, true), m.Update(2, false), m.Finished()}
+	want := []Step{{Answer: []uint32{1}, Start: true}, {Drain: true}, {Answer: []uint32{2}}}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("the steps are %+v, and should be %+v", got, want)
+	}
 }

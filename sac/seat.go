@@ -114,7 +114,7 @@ type Seat struct {
 	at        Moment // of the event being taken
 	plan      Plan   // for it
 
-	member      *Member // nil when not subscribed
+	member      *member // nil when not subscribed
 	called      bool    // it is to join at joinAt, once it has left
 	joinAt      time.Time
 	closing     bool
@@ -160,7 +160,7 @@ func (s *Seat) Step(e Event, at Moment) Plan {
 		s.reconcile()
 	}
 	if s.member == nil && s.called && !s.closing && s.reached(s.joinAt) {
-		s.member, s.called, s.plan.Join = new(Member), false, true
+		s.member, s.called, s.plan.Join = new(member), false, true
 	}
 	s.plan.Hold = s.custody != holding && s.custody != draining || !s.proven()
 	s.plan.Done = s.closing && s.custody == vacant && s.member == nil
@@ -174,11 +174,11 @@ func (s *Seat) take(e Event) {
 		s.called, s.joinAt = s.member == nil || s.member.closing, s.at.Now
 	case Dismissed:
 		s.called = false
-		s.handshake((*Member).Close)
+		s.handshake((*member).Close)
 	case Updated:
-		s.handshake(func(m *Member) Step { return m.Update(e.Correlation, e.Active) })
+		s.handshake(func(m *member) Step { return m.Update(e.Correlation, e.Active) })
 	case Disconnected:
-		s.handshake((*Member).Disconnect)
+		s.handshake((*member).Disconnect)
 		s.called, s.troubleAt, s.doubt = false, s.at.Now, unchecked
 	case LeaderMoved:
 		s.movedAt, s.troubleAt, s.nextAt = s.at.Now, s.at.Now, s.at.Now
@@ -188,13 +188,13 @@ func (s *Seat) take(e Event) {
 		s.finished()
 	case Closed:
 		s.closing = true
-		s.handshake((*Member).Close)
+		s.handshake((*member).Close)
 	}
 }
 
 // handshake gives the member an event. A member's term is the time that it has the
 // broker's lock, so only its answers and its leaving concern the caller.
-func (s *Seat) handshake(event func(*Member) Step) {
+func (s *Seat) handshake(event func(*member) Step) {
 	if s.member == nil {
 		return
 	}
@@ -209,7 +209,7 @@ func (s *Seat) handshake(event func(*Member) Step) {
 }
 
 // rejoin leaves the group for a moment, so that another member can be chosen.
-func (s *Seat) rejoin(how func(*Member) Step) {
+func (s *Seat) rejoin(how func(*member) Step) {
 	if s.member != nil && !s.member.closing {
 		s.called, s.joinAt = true, s.at.Now.Add(rejoinPause)
 	}
@@ -217,10 +217,10 @@ func (s *Seat) rejoin(how func(*Member) Step) {
 }
 
 // chosen reports whether the broker wants this seat to have the partition.
-func (s *Seat) chosen() bool { return s.member != nil && s.member.State() == Owner }
+func (s *Seat) chosen() bool { return s.member != nil && s.member.State() == stateOwner }
 
 // yielding reports whether the seat has the broker's lock and is to give it up.
-func (s *Seat) yielding() bool { return s.member != nil && s.member.State() == Draining }
+func (s *Seat) yielding() bool { return s.member != nil && s.member.State() == stateDraining }
 
 // locked reports whether the broker will choose nobody else yet.
 func (s *Seat) locked() bool { return s.chosen() || s.yielding() }
@@ -256,14 +256,14 @@ func (s *Seat) returned(e Event) {
 // reconcile moves custody one step towards what the broker and the caller want.
 func (s *Seat) reconcile() {
 	if s.yielding() && s.reached(s.deactivated.Add(answerLimit)) {
-		s.rejoin((*Member).Disconnect)
+		s.rejoin((*member).Disconnect)
 		s.supersede()
 	}
 	switch s.custody {
 	case vacant:
 		// A claim that is on its way must land before the next member is chosen.
 		if s.yielding() && (s.errand == nil || s.errand.Claim == 0 || s.reached(s.since.Add(releaseLimit))) {
-			s.handshake((*Member).Finished)
+			s.handshake((*member).Finished)
 		}
 		if s.chosen() {
 			s.enter(reading)
