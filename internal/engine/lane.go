@@ -33,6 +33,7 @@ type lane struct {
 	// open is the last record, for as long as messages may join it: it has no
 	// outcome, it ends the block being filled, and nothing has sent or packed it.
 	open    *record
+	link    *link
 	filling *bufpool.Buffer // the block that the next message goes into
 	lastID  uint64          // of the latest message
 	// messages and bytes are what the records hold, and its cost.
@@ -53,27 +54,26 @@ type lane struct {
 	everSent uint64 // those before it have left on some link
 	filtered bool   // a message has had a filter value
 
-	claimed   uint64 // the broker had this id under the Name at the start
-	resumed   uint64 // the caller's sequences up to it are stored
-	confirmed uint64 // the highest id that the broker has confirmed
-	filledTo  uint64 // the end of the last hole that the lane has filled
-
 	// These serve compression.
 	packing           uint64 // the records before it are, or have been, with the packer
 	entries           int    // between head and ready
 	loose, looseBytes int    // the messages between ready and tail, and their data
 
-	// These belong to the goroutine that attaches.
-	reference string // the automatic name, if any
-	contact   contact
-	attached  bool // ever
-
-	link    *link
 	trouble error // why there is no link
 	flushes []flush
 	// rest ends the goroutine of an outlet's lane, and gives a channel that closes when it
 	// has. It is nil while there is none.
 	rest func() <-chan struct{}
+
+	claimed   uint64 // the broker had this id under the Name at the start
+	resumed   uint64 // the caller's sequences up to it are stored
+	confirmed uint64 // the highest id that the broker has confirmed
+	filledTo  uint64 // the end of the last hole that the lane has filled
+
+	// These belong to the goroutine that attaches.
+	reference string // the automatic name, if any
+	contact   contact
+	attached  bool // ever
 }
 
 // flush waits for the records before end.
