@@ -102,11 +102,11 @@ func (b *bounds) place(r *run, p *partition) error {
 		}
 	}
 	return p.tracker.Insist(ctx, func(_ context.Context, l *conn.Lease) error {
-		start, err := note.Once(l, note.Start(group), note.Kept+b.start)
+		start, err := note.KeepStart(l, group, b.start)
 		if err != nil {
 			return err
 		}
-		if start -= note.Kept; start != b.start {
+		if start != b.start {
 			b.start, b.notBefore = start, 0
 		}
 		b.pinned, b.agreed, b.ahead = true, true, false
@@ -123,16 +123,11 @@ func (r *run) originalPartitions(stream topology.Stream) ([]string, error) {
 		return names, nil
 	}
 	err := r.pool.WithControl(r.ctx, func(c *conn.Conn) error {
-		name := note.Name("began", r.cfg.Group)
-		stored, ok, err := c.QueryOffset(r.ctx, name, names[0])
-		switch {
-		case err != nil:
-			return err
-		case !ok:
-			return c.StoreOffset(r.ctx, name, names[0], note.Kept+int64(len(names)))
+		count, err := note.KeepBegan(r.ctx, c, names[0], r.cfg.Group, int64(len(names)))
+		if err == nil {
+			names = names[:min(count, int64(len(names)))]
 		}
-		names = names[:min(max(stored-note.Kept, 0), int64(len(names)))]
-		return nil
+		return err
 	})
 	return names, err
 }

@@ -1,31 +1,39 @@
 package note
 
 import (
-	"strings"
+	"context"
 
-	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/internal/conn"
 )
-
-const bookmarkPrefix = "warren-bookmark-"
-
-// Bookmark is the name of the copy of a group's offset. It spells the group's name out, so
-// that a listing finds the group. A name that is too long for that ends in a hash.
-func Bookmark(group string) string {
-	name := bookmarkPrefix + group
-	if len(name) <= wire.MaxName {
-		return name
-	}
-	hash := Name("of", group)
-	return strings.ToValidUTF8(name[:wire.MaxName-len(hash)-1], "") + "~" + hash
-}
-
-// Bookmarked gives the group that a name is the bookmark of.
-func Bookmarked(name string) (group string, ok bool) { return strings.CutPrefix(name, bookmarkPrefix) }
 
 // Start is the name of the offset, plus [Kept], at which a new group begins a partition.
 func Start(group string) string { return Name("start", group) }
 
+// ParseStart gives the offset in the note named by [Start].
+func ParseStart(value int64) int64 { return value - Kept }
+
+// KeepStart notes where a new group begins unless that is noted, and gives the offset that stands.
+func KeepStart(l *conn.Lease, group string, offset int64) (int64, error) {
+	value, err := Once(l, Start(group), Kept+offset)
+	return ParseStart(value), err
+}
+
+// KeepBegan notes in a stream's first partition how many partitions a group began with,
+// unless that is noted. It gives the count that it found or stored.
+func KeepBegan(ctx context.Context, c *conn.Conn, first, group string, count int64) (int64, error) {
+	name := Name("began", group)
+	value, found, err := c.QueryOffset(ctx, name, first)
+	switch {
+	case err != nil:
+		return 0, err
+	case !found:
+		return count, c.StoreOffset(ctx, name, first, Kept+count)
+	}
+	return max(value-Kept, 0), nil
+}
+
 // Beacon is the name of the number by which a partition's owner shows that it lives.
+// Package sac lays out its value, and that of a claim.
 func Beacon(group string) string { return Name("owner", group) }
 
 // Claim is the name of the number by which a member asks for a partition.

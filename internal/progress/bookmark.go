@@ -10,40 +10,17 @@ import (
 	"github.com/warren/warren/internal/note"
 )
 
-// A bookmark is a copy of a group's [Place], kept as a note. Retention leaves it, and it is
-// there for a group whose offsets are in a store of its own.
-//
-// It has these bits beside note.Kept, and below them the offset plus 1.
-const (
-	inStoreBit = 1 << 61
-	storedBit  = 1 << 60
-)
+// Parse reads a bookmark.
+func Parse(value int64) Place { return Place(note.ParseBookmark(value)) }
 
-// Parse reads a bookmark. One below note.Kept is of a group that was forgotten.
-func Parse(value int64) Place {
-	if value < note.Kept {
-		return Place{}
-	}
-	return Place{Exists: true, InStore: value&inStoreBit != 0, Stored: value&storedBit != 0, Offset: value&(storedBit-1) - 1}
-}
-
-// Value is the place as a bookmark.
-func (p Place) Value() int64 {
-	value := note.Kept | (min(max(p.Offset, -1), storedBit-2) + 1)
-	if p.InStore {
-		value |= inStoreBit
-	}
-	if p.Stored {
-		value |= storedBit
-	}
-	return value
-}
+// value is the place as a bookmark.
+func (p Place) value() int64 { return note.Place(p).Value() }
 
 // Put stores the place as a group's bookmark, unless the partition has it already.
 func (p Place) Put(ctx context.Context, l *conn.Lease, group string) error {
 	value, _, err := l.QueryOffset(ctx, note.Bookmark(group), l.Stream())
-	if err == nil && value != p.Value() {
-		err = l.StoreOffset(ctx, note.Bookmark(group), l.Stream(), p.Value())
+	if err == nil && value != p.value() {
+		err = l.StoreOffset(ctx, note.Bookmark(group), l.Stream(), p.value())
 	}
 	if err != nil {
 		return err
@@ -57,7 +34,7 @@ func Commit(ctx context.Context, l *conn.Lease, group string, offset int64) erro
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	l.SendOffset(note.Bookmark(group), l.Stream(), Place{Stored: true, Offset: offset}.Value())
+	l.SendOffset(note.Bookmark(group), l.Stream(), Place{Stored: true, Offset: offset}.value())
 	if err := l.StoreOffset(ctx, group, l.Stream(), offset); err != nil {
 		return err
 	}

@@ -8,15 +8,7 @@ import (
 )
 
 // Place is where a group stands in a partition.
-type Place struct {
-	// Exists says that the group has left a trace there.
-	Exists bool
-	// InStore says that its offsets are not the broker's.
-	InStore bool
-	// Stored says that Offset is the group's. Otherwise it is the one before its start.
-	Stored bool
-	Offset int64
-}
+type Place note.Place
 
 // Committed is the last offset that the group has handled, or -1.
 func (p Place) Committed() int64 {
@@ -79,7 +71,7 @@ func traces(ctx context.Context, l *conn.Lease, group string) (Place, error) {
 	case err != nil:
 		return Place{}, err
 	case found[0].Found:
-		return Place{Exists: true, Stored: true, Offset: found[0].Offset - note.Kept - 1}, nil
+		return Place{Exists: true, Stored: true, Offset: note.ParseStart(found[0].Offset) - 1}, nil
 	}
 	return Place{Exists: found[1].Found, Offset: -1}, nil
 }

@@ -107,13 +107,10 @@ func (e copyEnds) group(ctx context.Context, given string) (group string, err er
 	return group, e.bind(ctx, group)
 }
 
-// destinationNote names the note in the source that has the identity of a group's destination.
-func destinationNote(group string) string { return note.Name("copy", group) }
-
 // bind refuses a group that has got somewhere in copying to another stream.
 func (e copyEnds) bind(ctx context.Context, group string) error {
 	notes := notebook.Of(e.cluster, e.source)
-	bound, found, err := notes.Get(ctx, destinationNote(group))
+	bound, found, err := notes.Get(ctx, note.Copy(group))
 	if err != nil || bound == e.identity {
 		return err
 	}
@@ -127,7 +124,7 @@ func (e copyEnds) bind(ctx context.Context, group string) error {
 				"to copy everything to it, give a new --group, or first run: warren offsets reset %s --group %[1]s --to first", group, e.dest.Name, e.source.Name)
 		}
 	}
-	return notes.Put(ctx, destinationNote(group), e.identity)
+	return notes.Put(ctx, note.Copy(group), e.identity)
 }
 
 // inherit has a group go on from one that is named after an address of the destination, in
@@ -143,7 +140,7 @@ func (e copyEnds) inherit(ctx context.Context, group, former string) error {
 		if _, begun, err := notes.Get(ctx, note.Epoch(group)); err != nil || begun {
 			return err
 		}
-		if bound, err := notes.Once(ctx, destinationNote(former), e.identity); err != nil || bound != e.identity {
+		if bound, err := notes.Once(ctx, note.Copy(former), e.identity); err != nil || bound != e.identity {
 			return err
 		}
 		offset, committed, err := notes.Get(ctx, former)

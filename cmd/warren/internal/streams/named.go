@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"math"
 	"slices"
 	"time"
 
@@ -27,9 +26,6 @@ type fingerprint struct {
 	sum   uint32
 }
 
-// sumBits is how much of the sum a note has room for, below the count of lines.
-const sumBits = 29
-
 var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 	newline    = []byte("\n")
@@ -43,9 +39,7 @@ func (f fingerprint) with(line []byte) fingerprint {
 	return fingerprint{f.lines + 1, crc32.Update(crc32.Update(f.sum, castagnoli, line), castagnoli, newline)}
 }
 
-func (f fingerprint) note() int64 {
-	return math.MinInt64 | f.lines<<sumBits | int64(f.sum>>(32-sumBits))
-}
+func (f fingerprint) note() note.Fingerprint { return note.NewFingerprint(f.lines, f.sum) }
 
 // namedLoad ties the name of produce --name to one input. The broker skips a message by its
 // number alone, so the lines' fingerprint is noted in the stream before any of them is sent.
@@ -70,18 +64,19 @@ type namedLoad struct {
 func (n *namedLoad) resume(ctx context.Context, in *cli.Input, keying string, byKey bool, partitions []producer.PartitionStatus) error {
 	furthest := slices.MaxFunc(partitions, func(a, b producer.PartitionStatus) int { return cmp.Compare(a.Sequence, b.Sequence) })
 	stored := int64(furthest.Sequence)
-	unnoted, err := n.notes.Once(ctx, note.Name("unnoted", n.name), note.Kept|stored)
+	unnoted, err := n.notes.Once(ctx, note.Unnoted(n.name), note.UnnotedValue(furthest.Sequence))
 	if err != nil {
 		return err
 	}
-	noted, _, err := n.notes.Get(ctx, note.Name("lines", n.name))
+	value, _, err := n.notes.Get(ctx, note.Lines(n.name))
 	if err != nil {
 		return err
 	}
-	lines := noted & math.MaxInt64 >> sumBits
+	noted := note.Fingerprint(value)
+	lines := noted.Lines()
 	n.start = startOf(keying, byKey)
 	followingKeys := startOf(keying, true)
-	n.earlier, n.unnoted = n.start, uint64(unnoted&^note.Kept)
+	n.earlier, n.unnoted = n.start, note.ParseUnnoted(unnoted)
 	used := max(lines, stored)
 	if used == 0 {
 		return nil
@@ -168,7 +163,7 @@ func (n *namedLoad) note(ctx context.Context, f fingerprint) error {
 	ctx, cancel := context.WithTimeout(ctx, n.patience)
 	defer cancel()
 	for pause := (retry.Backoff{First: 50 * time.Millisecond, Max: time.Second}); ; {
-		err := n.notes.Put(ctx, note.Name("lines", n.name), f.note())
+		err := n.notes.Put(ctx, note.Lines(n.name), int64(f.note()))
 		if err == nil {
 			return nil
 		}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"hash/crc32"
 	"slices"
 	"strings"
 	"sync"
@@ -56,10 +55,6 @@ existed at its start. Each is sent exactly once, so the next run sends only newe
 	return a.Monitored(cmd)
 }
 
-// underWay names the note in a dead-letter stream that has a hash of the destination of a run
-// that has not ended, or else note.Kept.
-var underWay = note.Name("redrive", redriveGroup)
-
 // redrive runs as redriveGroup. What a killed run has sent and not committed is known only to
 // its destination, so no other may follow it.
 func (a *app) redrive(ctx context.Context, t *transfer, cluster *superstream.Cluster) error {
@@ -71,25 +66,25 @@ func (a *app) redrive(ctx context.Context, t *transfer, cluster *superstream.Clu
 	if err := checkApart(source, dest); err != nil {
 		return err
 	}
-	notes, hash := notebook.Of(cluster, source), note.Kept+1+int64(crc32.ChecksumIEEE([]byte(dest.Name)))
-	other, found, err := notes.Get(ctx, underWay)
+	notes, underWay, own := notebook.Of(cluster, source), note.Redrive(redriveGroup), note.RedrivingTo(dest.Name)
+	noted, found, err := notes.Get(ctx, underWay)
 	if err != nil {
 		return err
 	}
-	if found && other != note.Kept && other != hash {
+	if other := note.Redriving(noted); found && other != note.NotRedriving && other != own {
 		return fmt.Errorf("a redrive of %q to another stream is running or was killed, and its last messages would be sent twice: finish it with its own --to first", source.Name)
 	}
 	if err := a.catchUp(ctx, cluster, source, dest); err != nil {
 		return err
 	}
-	if err := notes.Put(ctx, underWay, hash); err != nil {
+	if err := notes.Put(ctx, underWay, int64(own)); err != nil {
 		return err
 	}
 	err = a.transfer(ctx, t, redriveGroup, pipeline.Redrive)
 	if superstream.Retryable(err) { // Its last commit may be missing.
 		return err
 	}
-	return cmp.Or(err, notes.Put(context.WithoutCancel(ctx), underWay, note.Kept))
+	return cmp.Or(err, notes.Put(context.WithoutCancel(ctx), underWay, int64(note.NotRedriving)))
 }
 
 // catchUp moves a new redriveGroup past what has been sent.
