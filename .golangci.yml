@@ -122,7 +122,7 @@ linters:
         # What a program that uses only streams links.
         core:
           list-mode: strict
-          files: ["**/consumer/*.go", "**/consumer/internal/**", "**/producer/*.go", "**/sac/*.go", "**/topology/*.go", "**/partition/*.go", "**/superstream/*.go", "**/internal/{access,amqp10,bufpool,conn,cut,dedup,engine,errs,note,progress,retry,room,wire}/*.go", "!$test", "!**/examples/**"]
+          files: ["**/consumer/*.go", "**/consumer/internal/**", "**/producer/*.go", "**/sac/*.go", "**/topology/*.go", "**/partition/*.go", "**/superstream/*.go", "**/internal/{access,amqp10,bufpool,conn,dedup,engine,errs,growth,note,progress,retry,room,wire}/*.go", "!$test", "!**/examples/**"]
           allow:
             - $gostd
             - github.com/klauspost/compress
@@ -210,6 +210,17 @@ linters:
           deny:
             - { pkg: github.com/warren/warren/producer, desc: imports point down }
             - { pkg: github.com/warren/warren/consumer, desc: imports point down }
+        # The rules of growth know nothing of the producers and consumers that follow them.
+        growth:
+          list-mode: strict
+          files: ["**/internal/growth/*.go", "!$test"]
+          allow:
+            - $gostd
+            - golang.org/x/sync
+            - github.com/warren/warren/internal/conn
+            - github.com/warren/warren/internal/note
+            - github.com/warren/warren/internal/wire
+            - github.com/warren/warren/superstream$
         sac:
           list-mode: strict
           files: ["**/sac/*.go", "!$test"]

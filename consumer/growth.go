@@ -10,9 +10,8 @@ import (
 
 	"github.com/warren/warren/consumer/internal/dispatch"
 	"github.com/warren/warren/internal/conn"
-	"github.com/warren/warren/internal/cut"
 	"github.com/warren/warren/internal/errs"
-	"github.com/warren/warren/internal/note"
+	rules "github.com/warren/warren/internal/growth"
 	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
@@ -37,7 +36,7 @@ type growth struct {
 	found   chan []string // takes the names of a stream that has grown; nil if the run keeps to its partitions
 	grown   atomic.Bool
 	first   string // the stream's first partition, unless it is plain
-	history cut.History
+	history rules.History
 }
 
 // wait is a place that another partition has yet to pass.
@@ -74,8 +73,8 @@ func (r *run) noticeGrowth(stream topology.Stream) error {
 	if r.growth.first = stream.Partitions[0].Name; !r.cfg.commits() || r.cfg.CommitInterval > 0 {
 		return nil
 	}
-	first, err := note.FirstCount(r.ctx, r.pool, stream.Partitions[0].Name, conn.Tracking)
-	r.growth.grown.Store(0 < first && first < len(stream.Partitions))
+	first, err := rules.ReadFirstCount(r.ctx, r.pool, stream.Partitions[0].Name, conn.Tracking)
+	r.growth.grown.Store(first.Grown(len(stream.Partitions)))
 	if errors.Is(err, superstream.ErrAccessRefused) {
 		return nil
 	}
@@ -93,19 +92,8 @@ func (t *term) enter(ctx context.Context, start, offset int64) error {
 		role = conn.Consuming
 	}
 	for {
-		var switches []cut.Switch
-		var missed bool
-		err := t.pool.AtLeader(ctx, t.p.name, role, func(l *conn.Lease) error {
-			stats, err := l.Stats(l.Context(), t.p.name)
-			if err == nil && (stats.First > 0 || start > 0) {
-				missed, err = cut.Grown(l)
-			}
-			return err
-		})
-		if missed {
-			switches, err = t.growth.history.Read(ctx, t.pool, t.growth.first, role)
-		}
-		switch before := cut.Before(switches, slices.Index(*t.growth.byIndex.Load(), t.p), offset); {
+		switches, err := t.growth.history.Missed(ctx, t.pool, t.growth.first, role, t.p.name, start)
+		switch before := rules.Before(switches, slices.Index(*t.growth.byIndex.Load(), t.p), offset); {
 		case ctx.Err() != nil:
 			return dispatch.ErrStopped
 		case errs.Retryable(err):
@@ -124,7 +112,7 @@ func (t *term) enter(ctx context.Context, start, offset int64) error {
 // be waiting for this one to commit it.
 func (t *term) passed(encoded []byte) bool {
 	partitions := *t.growth.byIndex.Load()
-	for i, next := range cut.Parse(encoded, t.cfg.Stream) {
+	for i, next := range rules.Parse(encoded, t.cfg.Stream) {
 		if i >= len(partitions) {
 			return false
 		}
@@ -142,7 +130,7 @@ func (t *term) awaitCut(ctx context.Context, encoded []byte) error {
 	if t.cfg.commits() {
 		t.commitSoon()
 	}
-	for i, next := range cut.Parse(encoded, t.cfg.Stream) {
+	for i, next := range rules.Parse(encoded, t.cfg.Stream) {
 		q, err := t.partitionAt(ctx, i)
 		if err == nil && q != nil && q != t.p {
 			err = t.awaitPartition(ctx, q, next)

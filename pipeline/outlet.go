@@ -10,9 +10,9 @@ import (
 
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
-	"github.com/warren/warren/internal/cut"
 	"github.com/warren/warren/internal/engine"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/growth"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/room"
 	"github.com/warren/warren/internal/wire"
@@ -40,7 +40,7 @@ type target struct {
 	// wanted, for one of those to make way.
 	turns, wanted chan struct{}
 	peers         int
-	history       cut.History
+	history       growth.History
 	hasKeys       bool // it is routed by its binding keys, although no Routing says so
 }
 

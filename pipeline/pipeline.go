@@ -15,8 +15,8 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/consumer"
-	"github.com/warren/warren/internal/cut"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/growth"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
@@ -49,7 +49,7 @@ type run struct {
 	stop    context.CancelFunc
 	handle  Handler
 	targets []*target
-	history cut.History // of the source
+	history growth.History // of the source
 
 	mu     sync.Mutex
 	stages map[string]*stage // the latest of each source partition

@@ -7,8 +7,8 @@ import (
 
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
-	"github.com/warren/warren/internal/cut"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/growth"
 	"github.com/warren/warren/internal/placement"
 	"github.com/warren/warren/partition"
 	"github.com/warren/warren/superstream"
@@ -44,11 +44,11 @@ func (o *outlet) byBindingKey() partition.Strategy {
 
 // moves counts the source's switches that are before the stage's first input. Each may have
 // moved keys to it from another stage.
-func (s *stage) moves(ctx context.Context) (n int, err error) {
+func (s *stage) moves(ctx context.Context) (int, error) {
 	pool := access.Pool(s.cluster)
 	var grown bool
-	err = pool.AtLeader(ctx, s.partition, conn.Tracking, func(l *conn.Lease) (err error) {
-		grown, err = cut.Grown(l)
+	err := pool.AtLeader(ctx, s.partition, conn.Tracking, func(l *conn.Lease) (err error) {
+		grown, err = growth.HasHistory(l)
 		return err
 	})
 	if !grown {
@@ -59,11 +59,5 @@ func (s *stage) moves(ctx context.Context) (n int, err error) {
 		return 0, err
 	}
 	switches, err := s.history.Read(ctx, pool, source.Partitions[0].Name, conn.Tracking)
-	index := slices.Index(source.Names(), s.partition)
-	for _, passed := range switches {
-		if passed.Precedes(index, s.began) {
-			n++
-		}
-	}
-	return n, err
+	return growth.Passed(switches, slices.Index(source.Names(), s.partition), s.began), err
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
-	"github.com/warren/warren/internal/cut"
+	"github.com/warren/warren/internal/growth"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/streamtest"
@@ -57,8 +57,8 @@ func TestShortLivedProducersLeaveRoomInTheHistory(t *testing.T) {
 	streamtest.Fake(t, 1, func(e *streamtest.Env) {
 		e.Declare("s", 1)
 		p := e.Producer(producer.Config{Stream: "s", RefreshInterval: time.Second})
-		var history cut.History
-		read := func() []cut.Switch {
+		var history growth.History
+		read := func() []growth.Switch {
 			switches, err := history.Read(e.Ctx, access.Pool(e.Cluster), "s-0", conn.Tracking)
 			e.Must(err)
 			return switches
@@ -73,7 +73,7 @@ func TestShortLivedProducersLeaveRoomInTheHistory(t *testing.T) {
 		}
 		addPartitions(e, 2, 4)
 		testutil.Eventually(e.T, "the next growth's switch", func() bool {
-			return slices.ContainsFunc(read(), func(s cut.Switch) bool { return s.Count == 4 })
+			return slices.ContainsFunc(read(), func(s growth.Switch) bool { return s.Count == 4 })
 		})
 		e.Must(p.Close(e.Ctx))
 	})

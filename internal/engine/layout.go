@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/growth"
 	"github.com/warren/warren/topology"
 )
 
@@ -38,9 +39,9 @@ type routing struct {
 	lanes []*lane  // one for each name
 	all   []*lane  // each lane once
 
-	count  int     // keys are hashed over so many of the names
-	until  uint64  // the highest Sequence that is routed this way
-	herald *herald // nil unless the stream has grown
+	count  int            // keys are hashed over so many of the names
+	until  uint64         // the highest Sequence that is routed this way
+	herald *growth.Herald // nil unless the stream has grown
 }
 
 // Partitions implements partition.Layout.

@@ -3,7 +3,7 @@ package engine
 import (
 	"context"
 
-	"github.com/warren/warren/internal/cut"
+	"github.com/warren/warren/internal/growth"
 	"github.com/warren/warren/internal/room"
 )
 
@@ -29,7 +29,7 @@ type Outlet struct {
 	Room  *room.Room
 	Peers int
 	// History is what they have read of the stream's growth.
-	History *cut.History
+	History *growth.History
 	// Keyless routes an output that has no key, or gives nil to have it dealt out in turn.
 	Keyless func(sequence uint64, partitions int) []int
 	// Turn gives the turn of an output that is dealt out, which is the same for every owner.

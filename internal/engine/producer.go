@@ -15,8 +15,8 @@ import (
 
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
-	"github.com/warren/warren/internal/cut"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/growth"
 	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/room"
 	"github.com/warren/warren/superstream"
@@ -47,14 +47,12 @@ type Producer struct {
 	fail       context.CancelCauseFunc
 	goroutines sync.WaitGroup
 
-	outlet     *Outlet             // nil unless it is a pipeline's
-	horizon    Horizon             // nil unless the name's holders may overlap
-	switching  *semaphore.Weighted // is held to change the layout
-	sealing    sync.RWMutex        // keeps a message for several lanes on one side of a switch
-	firstCount int                 // of partitions, or 0 if that is not known; guarded by switching
-	counts     []int               // that its keys, or its name's, may have been routed by; guarded by switching
-	owesCut    bool                // the next switch must take a new cut; guarded by switching
-	history    *cut.History
+	outlet     *Outlet               // nil unless it is a pipeline's
+	horizon    Horizon               // nil unless the name's holders may overlap
+	switching  *semaphore.Weighted   // is held to change the layout
+	sealing    sync.RWMutex          // keeps a message for several lanes on one side of a switch
+	growth     growth.Writer         // what changes in it is guarded by switching
+	owesCut    bool                  // the next switch must take a new cut; guarded by switching
 	unswitched atomic.Pointer[error] // why the added partitions are not used, if that will not pass by itself
 	lock       nameLock
 	contested  bool         // the name was not free, and has yet to be waited for; guarded by switching
@@ -91,10 +89,13 @@ func New[E failureFields, P errorPointer[E]](ctx context.Context, cluster *super
 	p := &Producer{
 		cfg: cfg, cluster: cluster, pool: pool, hooks: access.Hooks(cluster), started: time.Now(), hashes: hashes,
 		room: room.New(cfg.BufferBytes), switching: semaphore.NewWeighted(1),
-		outlet: opts.Outlet, horizon: opts.Horizon, sendErrors: sendErrorsOf[E, P]{}, history: new(cut.History),
+		outlet: opts.Outlet, horizon: opts.Horizon, sendErrors: sendErrorsOf[E, P]{},
 	}
+	p.growth = growth.Writer{Pool: pool, Role: conn.Publishing, History: new(growth.History), Stream: cfg.Stream, Name: cfg.Name, Hashes: hashes, Horizon: opts.Horizon}
 	if o := p.outlet; o != nil { // Its name passes from owner to owner, and they may overlap.
-		p.room, p.history = o.Room, o.History
+		p.room, p.growth.History = o.Room, o.History
+		p.growth.HasPeers, p.growth.Moves = true, o.Moves
+		p.growth.Role = conn.Tracking // Its pipeline is likely to have that connection.
 	} else if _, taken := named.LoadOrStore(p.nameInUse(), true); taken && cfg.Name != "" {
 		return nil, errs.Invalid("producer.Config.Name %q is in use on %q by another producer of this handle: close that one first", cfg.Name, cfg.Stream)
 	}

@@ -4,7 +4,6 @@
 package note
 
 import (
-	"context"
 	"fmt"
 	"hash/fnv"
 	"math"
@@ -26,9 +25,6 @@ func Narrow(stored int64) uint64 { return uint64(stored & math.MaxInt64) }
 // MemberProperty is the subscription property in which a group's member says which
 // process it is. The broker ignores it, and its management API shows it.
 const MemberProperty = "warren-member"
-
-// countName is where a super stream's first partition has the count that it began with.
-const countName = "warren-count"
 
 // Name is the name of a note about a group or a producer. A hash keeps it within the
 // broker's limit.
@@ -69,23 +65,4 @@ func Default(l *conn.Lease, name string, value int64) (int64, error) {
 		return 0, err
 	}
 	return stored, nil
-}
-
-// FirstCount reads how many partitions a super stream had before it grew, from its first
-// partition. It is 0 if nobody has noted that.
-func FirstCount(ctx context.Context, pool *conn.Pool, first string, role conn.Role) (count int, err error) {
-	err = pool.AtLeader(ctx, first, role, func(l *conn.Lease) error {
-		stored, found, err := l.QueryOffset(l.Context(), countName, first)
-		if found {
-			count = int(max(stored-Kept, 1))
-		}
-		return err
-	})
-	return count, err
-}
-
-// KeepFirstCount notes a count unless one is noted, and gives the one that stands.
-func KeepFirstCount(l *conn.Lease, count int) (int, error) {
-	stored, err := Once(l, countName, Kept+int64(count))
-	return int(max(stored-Kept, 1)), err
 }

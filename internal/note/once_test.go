@@ -10,6 +10,7 @@ import (
 
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/growth"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/streamtest"
@@ -80,7 +81,7 @@ func TestAllCallersKeepOneFirstCount(t *testing.T) {
 		return int64(count), err
 	}
 	contend(t, (*conn.Lease).Serving, keep, func(e *streamtest.Env, got []int64) {
-		stands, err := note.FirstCount(e.Ctx, access.Pool(e.Cluster), "s", conn.Tracking)
+		stands, err := growth.ReadFirstCount(e.Ctx, access.Pool(e.Cluster), "s", conn.Tracking)
 		e.Must(err)
 		testutil.Equal(e.T, got, int64(stands), int64(stands), int64(stands))
 	})

@@ -21,7 +21,7 @@ import (
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
-	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/growth"
 	"github.com/warren/warren/queue"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -47,11 +47,7 @@ func Partitions(ctx context.Context, cluster *superstream.Cluster, amqp queue.Co
 	}
 
 	// A producer that starts later learns from this that the stream has grown.
-	err = access.Pool(cluster).AtLeader(ctx, wanted[0].Stream, conn.Tracking, func(l *conn.Lease) error {
-		_, err := note.KeepFirstCount(l, have)
-		return err
-	})
-	if err != nil {
+	if _, err := growth.KeepFirstCount(ctx, access.Pool(cluster), wanted[0].Stream, conn.Tracking, have); err != nil {
 		return nil, fmt.Errorf("note how many partitions %q has: %w", spec.Name, err)
 	}
 

@@ -1,4 +1,4 @@
-package cut
+package growth
 
 import (
 	"reflect"

@@ -1,4 +1,4 @@
-package cut
+package growth
 
 import (
 	"context"
@@ -74,6 +74,16 @@ func Before(switches []Switch, partition int, offset int64) (c Cut) {
 	return c
 }
 
+// Passed counts the switches that are before a message.
+func Passed(switches []Switch, partition int, offset int64) (n int) {
+	for _, s := range switches {
+		if s.Precedes(partition, offset) {
+			n++
+		}
+	}
+	return n
+}
+
 func (s *Switch) encode() []byte {
 	numbers := []int64{format, int64(s.Count), int64(s.By), s.Deadline, 0, int64(len(s.Counts))}
 	if s.Final {
@@ -122,14 +132,14 @@ const listName = "switches"
 // that has none needs no other partition.
 var grownName = note.Name("grown", "")
 
-// MarkGrown tells the readers of the lease's partition to look for a History.
-func MarkGrown(l *conn.Lease) error {
+// markGrown tells the readers of the lease's partition to look for a History.
+func markGrown(l *conn.Lease) error {
 	_, err := note.Default(l, grownName, note.Kept)
 	return err
 }
 
-// Grown reports whether the lease's partition has been marked.
-func Grown(l *conn.Lease) (bool, error) {
+// HasHistory reports whether the lease's partition has been marked.
+func HasHistory(l *conn.Lease) (bool, error) {
 	_, grown, err := l.QueryOffset(l.Context(), grownName, l.Stream())
 	return grown, err
 }
@@ -165,8 +175,25 @@ func (h *History) Read(ctx context.Context, pool *conn.Pool, first string, role 
 	return h.known(), err
 }
 
-// Crowded reports whether half the room is used that there was before a count's first switch.
-func (h *History) Crowded(count int) bool {
+// Missed gives the switches for a reader that starts a partition at an offset. It gives none
+// if the reader will meet every message that carries a cut, or if the stream has no history.
+func (h *History) Missed(ctx context.Context, pool *conn.Pool, first string, role conn.Role, partition string, start int64) ([]Switch, error) {
+	var missed bool
+	err := pool.AtLeader(ctx, partition, role, func(l *conn.Lease) error {
+		stats, err := l.Stats(l.Context(), partition)
+		if err == nil && (stats.First > 0 || start > 0) {
+			missed, err = HasHistory(l)
+		}
+		return err
+	})
+	if !missed {
+		return nil, err
+	}
+	return h.Read(ctx, pool, first, role)
+}
+
+// crowded reports whether half the room is used that there was before a count's first switch.
+func (h *History) crowded(count int) bool {
 	switches := h.known()
 	first := slices.IndexFunc(switches, func(s Switch) bool { return s.Count == count })
 	return first >= 0 && len(switches)-first >= (note.MaxItems-first)/2

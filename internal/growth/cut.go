@@ -1,8 +1,11 @@
-// Package cut encodes what keeps a key's order when partitions are added. A cut says
-// how far each partition had got at some moment. A producer puts one on the first
-// messages that it routes by a new count, and a consumer holds such a message until it
-// has handled all that is before the cut. docs/growing.md has the reasoning.
-package cut
+// Package growth has the rules that keep a key's order when partitions are added.
+//
+// A cut says how far each partition had got at some moment. A producer puts one on the first
+// messages that it routes by a new count, and a consumer holds such a message until it has
+// handled all that is before the cut. The [History] keeps the cuts for those who start later,
+// and an [Era] keeps a sequence in the partition that it first went to. docs/growing.md has
+// the reasoning.
+package growth
 
 import (
 	"encoding/binary"

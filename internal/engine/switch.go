@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
+	"github.com/warren/warren/internal/amqp10"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
-	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/growth"
 	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -40,11 +42,11 @@ func (p *Producer) catchUp(ctx context.Context, r *routing) (err error) {
 	if p.cfg.Name != "" {
 		r.until = 0
 	}
-	if p.firstCount, err = note.FirstCount(ctx, p.pool, r.names[0], p.noteRole()); err == nil && p.grown(r) {
-		r.herald, err = p.chooseCut(ctx, r, predecessors)
+	if p.growth.First, err = growth.ReadFirstCount(ctx, p.pool, r.names[0], p.growth.Role); err == nil && p.grown(r) {
+		r.herald, err = p.growth.Choose(ctx, r.names, r.count, growth.Predecessors)
 	}
-	if err == nil && p.cfg.Name != "" && p.firstCount == r.count { // It has one era, so no send need wait to find that.
-		if err = p.pool.AtLeader(ctx, r.names[0], p.noteRole(), p.recognise); err == nil {
+	if err == nil && p.cfg.Name != "" && int(p.growth.First) == r.count { // It has one era, so no send need wait to find that.
+		if err = p.pool.AtLeader(ctx, r.names[0], p.growth.Role, p.recognise); err == nil {
 			r.until = anySequence
 		}
 	}
@@ -55,7 +57,7 @@ func (p *Producer) catchUp(ctx context.Context, r *routing) (err error) {
 	return err
 }
 
-func (p *Producer) grown(r *routing) bool { return 0 < p.firstCount && p.firstCount < len(r.names) }
+func (p *Producer) grown(r *routing) bool { return p.growth.First.Grown(len(r.names)) }
 
 // follow takes up partitions that are added.
 func (p *Producer) follow() {
@@ -103,7 +105,7 @@ func (p *Producer) Refresh(ctx context.Context, recut bool) error {
 		if r := p.layout.Load().routing; recut && r.until == 0 {
 			p.owesCut = true
 		} else if recut && p.grown(&r) {
-			return p.switchTo(ctx, r, allStored)
+			return p.switchTo(ctx, r, growth.AllStored)
 		}
 		return nil
 	})
@@ -146,13 +148,13 @@ func (p *Producer) grow(ctx context.Context, names []string, limit time.Duration
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	if p.firstCount == 0 { // Without the permission, it is refused before any sender is held.
+	if p.growth.First == 0 { // Without the permission, it is refused before any sender is held.
 		if err := p.keepFirstCount(ctx, &r); err != nil {
 			return err
 		}
 	}
 	r.count = len(names)
-	return p.switchTo(ctx, r, allStored)
+	return p.switchTo(ctx, r, growth.AllStored)
 }
 
 func extends(names, former []string) bool {
@@ -179,13 +181,11 @@ func (p *Producer) addLanes(ctx context.Context, names []string) error {
 
 // keepFirstCount tells later producers that the stream has grown.
 func (p *Producer) keepFirstCount(ctx context.Context, r *routing) error {
-	return p.pool.AtLeader(ctx, r.names[0], p.noteRole(), func(l *conn.Lease) error {
-		count, err := note.KeepFirstCount(l, r.count)
-		if err == nil {
-			p.firstCount = count
-		}
-		return err
-	})
+	first, err := growth.KeepFirstCount(ctx, p.pool, r.names[0], p.growth.Role, r.count)
+	if err == nil {
+		p.growth.First = first
+	}
+	return err
 }
 
 // down says why a partition is recovering, if one is.
@@ -200,15 +200,15 @@ func (p *Producer) down() error {
 
 // switchTo installs r, with a cut after all that has been sent. If that fails, routing
 // stays as it was.
-func (p *Producer) switchTo(ctx context.Context, r routing, after follows) (err error) {
+func (p *Producer) switchTo(ctx context.Context, r routing, after growth.Follows) (err error) {
 	if p.owesCut {
-		after = allStored
+		after = growth.AllStored
 	}
 	t := p.layout.Load()
 	t.seal()
-	p.noteCount(t.count)
+	p.growth.Routed(t.count)
 	if err = p.drain(ctx); err == nil {
-		r.herald, err = p.chooseCut(ctx, &r, after)
+		r.herald, err = p.growth.Choose(ctx, r.names, r.count, after)
 	}
 	if err != nil {
 		r = t.routing
@@ -217,4 +217,26 @@ func (p *Producer) switchTo(ctx context.Context, r routing, after follows) (err 
 	}
 	p.install(r)
 	return err
+}
+
+// announce gives the properties and the outcome of a message that is to carry the cut.
+func (p *Producer) announce(h *growth.Herald, indexes []int, filter string, own *superstream.Properties, o outcome) (*superstream.Properties, outcome) {
+	var properties superstream.Properties
+	if own != nil {
+		properties = *own
+	}
+	annotations := map[string]any{}
+	maps.Copy(annotations, properties.DeliveryAnnotations)
+	if encoded := h.Annotation(indexes); encoded != nil {
+		annotations[amqp10.CutAnnotation] = encoded
+	}
+	properties.DeliveryAnnotations = annotations
+	return &properties, outcome{notify: func(r Result) {
+		if r.Err == nil && !r.Duplicate {
+			for _, index := range indexes {
+				h.Tell(index, filter)
+			}
+		}
+		p.report(o, r)
+	}}
 }
