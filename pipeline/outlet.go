@@ -105,7 +105,7 @@ func (o *outlet) send(ctx context.Context, msg *superstream.Message) error {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if !o.hasTurn || o.stale || o.epoch != o.stage.input.epoch {
+	if !o.hasTurn || o.stale || o.epoch != o.stage.input.Epoch {
 		if err := o.prepare(ctx); err != nil {
 			return err
 		}
@@ -162,12 +162,12 @@ func (o *outlet) prepare(ctx context.Context) error {
 		}
 		o.stale, o.recut = false, false
 	}
-	if in := o.stage.input; o.epoch != in.epoch {
+	if in := o.stage.input; o.epoch != in.Epoch {
 		n, stored, err := o.number(ctx, in)
 		if err != nil {
 			return err
 		}
-		o.epoch, o.shift, o.replayed, o.dealtTo = in.epoch, n.shift<<indexBits, stored, n.dealtTo
+		o.epoch, o.shift, o.replayed, o.dealtTo = in.Epoch, n.Shift<<indexBits, stored, n.DealtTo
 	}
 	for !o.hasTurn {
 		if err := o.takeTurn(ctx); err != nil {

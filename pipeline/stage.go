@@ -33,14 +33,14 @@ type stage struct {
 	unnoted   bool      // the last owner sent its outputs without noting their epochs
 
 	// The handler's own.
-	pass     int64     // the group's epoch note
-	began    int64     // the first input's offset
-	input    input     // the one being handled
-	epochs   []input   // where the leaders' epochs begin that are yet to be handled
-	stored   time.Time // of the latest input
-	lastSeen time.Time // when that changed
-	cut      []byte    // the latest that a message has carried
-	afterCut []int64   // where the cuts are that are yet to be handled
+	pass     int64        // the group's epoch note
+	began    int64        // the first input's offset
+	input    note.Input   // the one being handled
+	epochs   []note.Input // where the leaders' epochs begin that are yet to be handled
+	stored   time.Time    // of the latest input
+	lastSeen time.Time    // when that changed
+	cut      []byte       // the latest that a message has carried
+	afterCut []int64      // where the cuts are that are yet to be handled
 	out      Output
 	scratch  []byte   // for encoding values
 	audience audience // for Redrive
@@ -63,7 +63,7 @@ func (s *stage) Unnoted() { s.unnoted = true }
 
 // Epoch implements access.Watcher.
 func (s *stage) Epoch(offset int64, epoch uint64) {
-	s.epochs = append(s.epochs, input{offset: offset, epoch: epoch})
+	s.epochs = append(s.epochs, note.Input{Offset: offset, Epoch: epoch})
 }
 
 // Cut implements access.Watcher.
@@ -118,10 +118,10 @@ func (s *stage) meet(ctx context.Context, d *superstream.Delivery) error {
 			return err
 		}
 	}
-	for len(s.epochs) > 0 && s.epochs[0].offset <= d.Offset {
-		s.input.epoch, s.epochs = s.epochs[0].epoch, s.epochs[1:]
+	for len(s.epochs) > 0 && s.epochs[0].Offset <= d.Offset {
+		s.input.Epoch, s.epochs = s.epochs[0].Epoch, s.epochs[1:]
 	}
-	s.input.offset, s.input.millis = d.Offset, d.Timestamp.UnixMilli()
+	s.input.Offset, s.input.Millis = d.Offset, d.Timestamp.UnixMilli()
 	// A key that has moved in the source came through another stage until now.
 	moved := false
 	for len(s.afterCut) > 0 && s.afterCut[0] <= d.Offset {
@@ -147,7 +147,7 @@ func (s *stage) findPass(ctx context.Context, d *superstream.Delivery) error {
 	fmt.Fprintf(h, "%q %q %d %d ", s.from.Group, s.partition, d.Offset, d.Timestamp.UnixMilli())
 	h.Write(d.Raw)
 	return access.Pool(s.cluster).AtLeader(ctx, s.partition, conn.Tracking, func(l *conn.Lease) error {
-		pass, err := note.Once(l, note.Epoch(s.from.Group), note.Kept|int64(h.Sum64()>>2))
+		pass, err := note.KeepEpoch(l, s.from.Group, h.Sum64())
 		if err == nil {
 			s.pass = pass
 		}

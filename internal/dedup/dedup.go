@@ -11,7 +11,6 @@ package dedup
 
 import (
 	"cmp"
-	"fmt"
 
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
@@ -64,13 +63,9 @@ func resolve(l *conn.Lease, name string, claimed, next uint64) (Position, error)
 	if err != nil {
 		return at, err
 	}
-	refill, err := query(l, holeName("refill", name, claimed), next) // It can have a hole of its own.
+	refill, err := query(l, note.Hole{Publisher: name, End: claimed}.Refill(), next) // It can have a hole of its own.
 	at.Stored, at.Name, at.HoleEnd = max(before.Stored, refill.Stored), refill.Name, cmp.Or(refill.HoleEnd, claimed)
 	return at, err
-}
-
-func holeName(kind, name string, end uint64) string {
-	return note.Name(kind, fmt.Sprint(end, " ", name))
 }
 
 // written gives the id itself, or where the hole starts that it is the end of.
@@ -106,9 +101,9 @@ func written(l *conn.Lease, name string, claimed uint64) (uint64, error) {
 	if err := noteHoles(l, stats.First, last); err != nil {
 		return 0, err
 	}
-	start, found, err := l.QueryOffset(ctx, holeName("hole", name, claimed), stream)
+	start, found, err := note.Hole{Publisher: name, End: claimed}.Start(l)
 	if found {
-		return note.Narrow(start), err
+		return start, err
 	}
 	return claimed, err
 }

@@ -9,19 +9,12 @@ import (
 // holes start. Each further window is twice as long.
 const firstWindow = 1 << 10
 
-// searchedName is the note that has the epoch whose end is the next to be searched for holes.
-var searchedName = note.Name("searched", "")
-
 // noteHoles stores a note for each hole that has none. A hole's snapshot is the last chunk
 // of its leader's epoch, so only those are looked at, and each only once.
 func noteHoles(l *conn.Lease, first int64, last conn.Tracked) error {
-	searched := uint64(1)
-	stored, found, err := l.QueryOffset(l.Context(), searchedName, l.Stream())
+	searched, err := note.Searched(l)
 	if err != nil {
 		return err
-	}
-	if found {
-		searched = note.Narrow(stored)
 	}
 	for searched < last.Epoch {
 		end, next, err := endOfEpoch(l, searched, first, last)
@@ -29,7 +22,7 @@ func noteHoles(l *conn.Lease, first int64, last conn.Tracked) error {
 			err = noteHolesOf(l, first, end)
 		}
 		if err == nil {
-			_, _, err = l.PutOffset(l.Context(), searchedName, l.Stream(), note.Wide(next.Epoch))
+			err = note.PutSearched(l, next.Epoch)
 		}
 		if err != nil {
 			return err
@@ -89,7 +82,8 @@ func noteHolesOf(l *conn.Lease, first int64, chunk conn.Tracked) error {
 		}
 		for name, end := range ends {
 			if start, found := starts[name]; found || complete {
-				if _, err := note.Default(l, holeName("hole", name, end), note.Wide(start)); err != nil {
+				hole := note.Hole{Publisher: name, End: end}
+				if err := hole.KeepStart(l, start); err != nil {
 					return err
 				}
 				delete(ends, name)

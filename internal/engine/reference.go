@@ -18,10 +18,6 @@ import (
 // processes, when the cluster handle closes. Each holder numbers on from the one before.
 
 const (
-	// A reference that is handed on through the stream is one number: its own, and how many
-	// rounds of ids it has used.
-	numberBits, roundBits = 48, 15
-	idsInRound            = 1 << 40
 	// maxSpare bounds the references that a process keeps.
 	maxSpare = 1024
 	// inheritTime is how long a new producer looks for a reference in its stream.
@@ -37,7 +33,7 @@ type reference struct {
 }
 
 func newReference(stream string) reference {
-	return reference{number: rand.Uint64N(1 << numberBits), stream: stream}
+	return reference{number: rand.Uint64N(1 << note.SpareBits), stream: stream}
 }
 
 func (r reference) name() string { return fmt.Sprintf("warren-%012x", r.number) }
@@ -93,8 +89,8 @@ func (p *Producer) takeReference(ctx context.Context, first string) (done func()
 		if l.Serving() != nil { // The lanes find out whether that matters.
 			return nil
 		}
-		if packed, ok, _ := note.TakeSpare(l); ok {
-			p.reference.number, p.reference.lastID = packed>>roundBits, packed%(1<<roundBits)*idsInRound
+		if s, ok, _ := note.TakeSpare(l); ok {
+			p.reference.number, p.reference.lastID = s.Number, s.LastID
 			p.reference.inherited = true
 		}
 		return nil
@@ -130,9 +126,7 @@ func bequest(pool *conn.Pool, stream, first string) func(context.Context) {
 		}
 		_ = pool.AtLeader(ctx, first, conn.Tracking, func(l *conn.Lease) (err error) { // The next process makes a new one.
 			for ; found && err == nil; r, found = takeSpare(stream) { // One that may have been put is never used again.
-				if rounds := r.lastID/idsInRound + 1; rounds < 1<<roundBits {
-					err = note.PutSpare(l, r.number<<roundBits|rounds)
-				}
+				err = note.PutSpare(l, note.Spare{Number: r.number, LastID: r.lastID})
 			}
 			return err
 		})

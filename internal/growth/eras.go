@@ -2,7 +2,6 @@ package growth
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"slices"
 
@@ -10,17 +9,10 @@ import (
 	"github.com/warren/warren/internal/note"
 )
 
-// Era says that a name's sequences above after are routed over count partitions, up to the
-// next era. The broker knows a sequence only in the partition that it went to, so a replay
-// must route it as the first run did. An era is stored before any message goes by it.
-type Era struct {
-	count int
-	after uint64
-}
-
-func (w *Writer) eraName(count int) string {
-	return fmt.Sprintf("%s-%d", note.Name("era", w.Name), count)
-}
+// Era lasts up to the next era of its name. The broker knows a sequence only in the partition
+// that it went to, so a replay must route it as the first run did. An era is stored before any
+// message goes by it.
+type Era = note.Era
 
 // Usage is how far a name has got in one partition.
 type Usage struct {
@@ -44,16 +36,16 @@ func (w *Writer) Enter(eras []Era, sequence uint64, partitions int) Routing {
 	var current Era
 	r := Routing{Until: math.MaxUint64}
 	for _, e := range eras {
-		w.Routed(e.count)
-		if e.after < sequence {
+		w.Routed(e.Count)
+		if e.After < sequence {
 			current = e
 		} else {
-			r.Until = min(r.Until, e.after)
+			r.Until = min(r.Until, e.After)
 		}
 	}
-	switch r.Count = current.count; {
+	switch r.Count = current.Count; {
 	case !w.First.Grown(partitions) || r.Count <= int(w.First) && !w.HasPeers:
-	case current.after == 0 && !w.HasPeers: // Peers route a backlog by the old count, however long after the growth.
+	case current.After == 0 && !w.HasPeers: // Peers route a backlog by the old count, however long after the growth.
 		r.NeedsCut, r.After = true, firstEra
 	default: // A predecessor may have died in the middle of its switch, however long after the growth.
 		r.NeedsCut, r.After = true, earlierEras
@@ -69,49 +61,39 @@ func (w *Writer) SettleEras(l *conn.Lease, count int, usage func() []Usage) (era
 	if w.First = FirstCount(first); err != nil {
 		return nil, err
 	}
-	names := make([]string, count)
-	for i := range names {
-		names[i] = w.eraName(i + 1)
-	}
-	stored, err := l.QueryOffsets(l.Context(), l.Stream(), names...)
-	if err != nil {
+	if eras, err = note.Eras(l, w.Name, count); err != nil {
 		return nil, err
-	}
-	for i, s := range stored {
-		if s.Found {
-			eras = append(eras, Era{i + 1, note.Narrow(s.Offset)})
-		}
 	}
 	// A pipeline's names store their first era too, since their horizon does not show that
 	// they have sent nothing yet.
 	if len(eras) == 0 && w.HasPeers {
-		after, err := note.Once(l, w.eraName(count), note.Wide(0))
+		era, err := note.KeepEra(l, w.Name, Era{Count: count})
 		if err != nil {
 			return nil, err
 		}
-		if note.Narrow(after) > 0 { // Another owner has stored an earlier one meanwhile.
+		if era.After > 0 { // Another owner has stored an earlier one meanwhile.
 			return w.SettleEras(l, count, usage)
 		}
-		eras = []Era{{count: count}}
+		eras = []Era{era}
 	}
-	if len(eras) == 0 || eras[0].after > 0 {
-		eras = slices.Insert(eras, 0, Era{count: min(first, count)})
+	if len(eras) == 0 || eras[0].After > 0 {
+		eras = slices.Insert(eras, 0, Era{Count: min(first, count)})
 	}
-	for last := eras[len(eras)-1]; last.count < count; last = eras[len(eras)-1] {
+	for last := eras[len(eras)-1]; last.Count < count; last = eras[len(eras)-1] {
 		// Owners who have seen different counts agree on the next, and then on where it begins.
-		next, err := note.Once(l, note.Name("next", w.eraName(last.count)), note.Wide(uint64(count)))
-		if err != nil || note.Narrow(next) > uint64(count) {
+		next, err := note.KeepNextCount(l, w.Name, last, count)
+		if err != nil || next > uint64(count) {
 			return nil, err
 		}
 		end, err := w.endOf(l.Context(), last, usage)
 		if err != nil {
 			return nil, err
 		}
-		after, err := note.Once(l, w.eraName(int(note.Narrow(next))), note.Wide(end))
+		era, err := note.KeepEra(l, w.Name, Era{Count: int(next), After: end})
 		if err != nil {
 			return nil, err
 		}
-		eras = append(eras, Era{int(note.Narrow(next)), note.Narrow(after)})
+		eras = append(eras, era)
 	}
 	return eras, l.AwaitCommit(l.Context())
 }
@@ -122,10 +104,10 @@ func (w *Writer) endOf(ctx context.Context, e Era, usage func() []Usage) (end ui
 		end, err = w.Horizon(ctx)
 	}
 	for partition, u := range usage() {
-		if u.Claimed > 0 && partition >= e.count {
-			return e.after, err // A producer that stores no eras has used the added partitions already.
+		if u.Claimed > 0 && partition >= e.Count {
+			return e.After, err // A producer that stores no eras has used the added partitions already.
 		}
 		end = max(end, u.Claimed, u.Sent)
 	}
-	return max(end, e.after), err
+	return max(end, e.After), err
 }

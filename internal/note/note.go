@@ -39,9 +39,6 @@ var names = regexp.MustCompile(`^(` + countName + `|` + identityName + `|warren-
 // Is reports whether a name is a note's, and not a group's.
 func Is(name string) bool { return names.MatchString(name) }
 
-// Epoch is the name of the number that a group's pipeline names its producers after.
-func Epoch(group string) string { return Name("epoch", group) }
-
 // Put stores a note, and returns once it would outlive the leader, which l is on.
 func Put(l *conn.Lease, name string, value int64) error {
 	if err := l.StoreOffset(l.Context(), name, l.Stream(), value); err != nil {

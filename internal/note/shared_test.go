@@ -15,13 +15,13 @@ import (
 func TestASpareNumberIsTakenAtMostOnce(t *testing.T) {
 	var runs, taken int64
 	take := func(l *conn.Lease, _ int64) (int64, error) {
-		number, ok, err := note.TakeSpare(l)
+		spare, ok, err := note.TakeSpare(l)
 		if !ok {
-			number = 0
+			return 0, err
 		}
-		return int64(number), err
+		return int64(spare.Number), err
 	}
-	contend(t, func(l *conn.Lease) error { return note.PutSpare(l, 1) }, take, func(e *streamtest.Env, got []int64) {
+	contend(t, func(l *conn.Lease) error { return note.PutSpare(l, note.Spare{Number: 1}) }, take, func(e *streamtest.Env, got []int64) {
 		if got[0]+got[1]+got[2] > 1 {
 			e.T.Errorf("the callers got %v", got)
 		}

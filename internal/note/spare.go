@@ -7,11 +7,25 @@ import (
 	"github.com/warren/warren/internal/conn"
 )
 
-// A stream keeps spare numbers on a shelf of notes, each of which is empty or has one. A
-// number is taken at most once. One that a race leaves with nobody is only lost.
+// A stream keeps spare names on a shelf of notes, each of which is empty or has one. A
+// name is taken at most once. One that a race leaves with nobody is only lost.
 
-// shelfSize bounds the spare numbers that a stream keeps.
-const shelfSize = 32
+const (
+	// shelfSize bounds the spare names that a stream keeps.
+	shelfSize = 32
+	// SpareBits is the size of a spare name's number. Its note has that, and how many rounds
+	// of ids the name has used.
+	SpareBits  = 48
+	roundBits  = 15
+	idsInRound = 1 << 40
+)
+
+// Spare is a producer's automatic name that is handed on through the stream.
+type Spare struct {
+	Number uint64
+	// LastID is no less than any id that the name has had. Storing rounds it up.
+	LastID uint64
+}
 
 // placeOnShelf picks at random among the places that are full, or among those that are not.
 func placeOnShelf(l *conn.Lease, full bool) (place string, held conn.StoredOffset, err error) {
@@ -31,24 +45,29 @@ func placeOnShelf(l *conn.Lease, full bool) (place string, held conn.StoredOffse
 	return "", held, nil
 }
 
-// PutSpare leaves a number of 63 bits for one caller of [TakeSpare], if there is room. No
-// number may be put twice.
-func PutSpare(l *conn.Lease, number uint64) error {
+// PutSpare leaves a name for one caller of [TakeSpare], if there is room and the name has ids
+// left. No name may be put twice.
+func PutSpare(l *conn.Lease, s Spare) error {
+	rounds := s.LastID/idsInRound + 1
+	if rounds >= 1<<roundBits {
+		return nil
+	}
 	place, _, err := placeOnShelf(l, false)
 	if place != "" {
-		_, _, err = l.PutOffset(l.Context(), place, l.Stream(), Wide(number))
+		_, _, err = l.PutOffset(l.Context(), place, l.Stream(), Wide(s.Number<<roundBits|rounds))
 	}
 	return err
 }
 
-// TakeSpare gives a number that nobody else will get, if there is one.
-func TakeSpare(l *conn.Lease) (number uint64, ok bool, err error) {
+// TakeSpare gives a name that nobody else will get, if there is one.
+func TakeSpare(l *conn.Lease) (s Spare, ok bool, err error) {
 	place, held, err := placeOnShelf(l, true)
 	if place == "" {
-		return 0, false, err
+		return s, false, err
 	}
 	if ok, err = race(l, place, held); ok {
 		err = l.AwaitCommit(l.Context())
 	}
-	return Narrow(held.Offset), ok && err == nil, err
+	packed := Narrow(held.Offset)
+	return Spare{Number: packed >> roundBits, LastID: packed % (1 << roundBits) * idsInRound}, ok && err == nil, err
 }
