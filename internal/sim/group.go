@@ -20,8 +20,24 @@ const (
 	evenFor = time.Second
 )
 
-// Group is the workload of one producer and one consumer group with default settings.
+// Way is the call with which a group's members consume.
+type Way int
+
+// The ways.
+const (
+	ByHandler Way = iota
+	ByProcessor
+	ByDeferredHandler
+	BySink
+)
+
+// Group is the workload of one producer and one consumer group. Its zero value has default settings.
 type Group struct {
+	Way Way
+	// InStore keeps the offsets outside the broker.
+	InStore bool
+
+	database  database
 	world     *World
 	input     *Input
 	confirmed []time.Duration
@@ -35,6 +51,7 @@ type Group struct {
 // Start declares the super stream and starts the producer.
 func (g *Group) Start(ctx context.Context, w *World) error {
 	g.world, g.members, g.random = w, map[int]*consumer.Consumer{}, w.Random(1)
+	g.database.offsets = map[[2]string]int64{}
 	err := w.Declare(ctx, groupStream, w.Partitions)
 	if err != nil {
 		return err
@@ -52,13 +69,17 @@ func (g *Group) Member(ctx context.Context, p *Process) error {
 	}
 	defer cluster.Close()
 	defer g.enrol(p, nil)
+	cfg := consumer.Config{Stream: groupStream, Group: "g"}
+	if g.InStore {
+		cfg.Store = store{&g.database, p}
+	}
 	for {
-		c, err := consumer.New(cluster, consumer.Config{Stream: groupStream, Group: "g"})
+		c, err := consumer.New(cluster, cfg)
 		if err != nil {
 			return err
 		}
 		g.enrol(p, c)
-		err = c.Run(ctx, func(ctx context.Context, d *superstream.Delivery) error { return g.handle(ctx, p, d) })
+		err = g.run(ctx, p, c)
 		g.world.Tracef("%s has returned: %v", p.Name, err)
 		if ctx.Err() != nil && g.world.Stranded(p.Member) && (err == nil || errors.Is(err, consumer.ErrOwnershipLost)) {
 			g.ledger.Failed(g.world.Now(), p.Member)
@@ -71,6 +92,56 @@ func (g *Group) Member(ctx context.Context, p *Process) error {
 			return nil
 		}
 	}
+}
+
+func (g *Group) run(ctx context.Context, p *Process, c *consumer.Consumer) error {
+	handle := func(ctx context.Context, d *superstream.Delivery) error { return g.handle(ctx, p, *d) }
+	switch g.Way {
+	case ByProcessor:
+		return c.RunProcessor(ctx, func(context.Context, superstream.PartitionEvent) (consumer.Processor, error) {
+			return stateless(handle), nil
+		})
+	case ByDeferredHandler:
+		return g.runDeferred(ctx, c, handle)
+	case BySink:
+		return c.RunSink(ctx, consumer.Batching{Wait: 50 * time.Millisecond}, func(ctx context.Context, batch []superstream.Delivery) error {
+			return g.handle(ctx, p, batch...)
+		})
+	default:
+		return c.Run(ctx, handle)
+	}
+}
+
+// stateless is a processor that has only a handler.
+type stateless consumer.Handler
+
+func (s stateless) Handle(ctx context.Context, d *superstream.Delivery) error { return s(ctx, d) }
+func (stateless) Flush(context.Context, int64) error                          { return nil }
+func (stateless) Close(context.Context)                                       {}
+
+// runDeferred finishes each message on a goroutine of its own, after the one before it in its partition.
+func (g *Group) runDeferred(ctx context.Context, c *consumer.Consumer, handle consumer.Handler) error {
+	var (
+		work sync.WaitGroup
+		last sync.Map // by partition, a channel that closes when its latest message is done
+	)
+	defer work.Wait()
+	return c.RunDeferred(ctx, func(ctx context.Context, d *superstream.Delivery, done func(error)) error {
+		finished := make(chan struct{})
+		previous, _ := last.Swap(d.Partition, finished)
+		work.Go(func() {
+			defer close(finished)
+			if earlier, ok := previous.(chan struct{}); ok {
+				<-earlier
+			}
+			if ctx.Err() != nil {
+				done(ctx.Err())
+				return
+			}
+			done(handle(ctx, d))
+		})
+		return nil
+	})
 }
 
 func (g *Group) enrol(p *Process, c *consumer.Consumer) {
@@ -87,14 +158,21 @@ func (g *Group) hooks(p *Process) superstream.Hooks {
 		}
 	}
 	return superstream.Hooks{
-		Assigned: tell("assigned"), Revoked: tell("revoked"), Lost: tell("lost"),
+		Assigned: tell("assigned"), Revoked: tell("revoked"),
+		Lost: func(e superstream.PartitionEvent) {
+			tell("lost")(e)
+			// A store or a processor goes back to the last commit, even if the same member goes on.
+			if (g.InStore || g.Way == ByProcessor) && w.withoutMajority(w.Now()) {
+				g.ledger.Failed(w.Now(), p.Member)
+			}
+		},
 		Committed: func(e superstream.PartitionEvent) { g.ledger.Committed(w.Now(), p.Member, e.Partition, e.Offset) },
 	}
 }
 
 // handle mostly takes a moment, and now and then long enough for a fault to meet it.
-func (g *Group) handle(ctx context.Context, p *Process, d *superstream.Delivery) error {
-	call := Call{Span: Span{From: g.world.Now()}, Member: p.Member, Number: Number(d), Partition: d.Partition, Offset: d.Offset}
+func (g *Group) handle(ctx context.Context, p *Process, batch ...superstream.Delivery) error {
+	call := Call{Span: Span{From: g.world.Now()}, Member: p.Member}
 	g.mu.Lock()
 	work := time.Duration(g.random.Int64N(int64(20 * time.Millisecond)))
 	if g.random.IntN(10) == 0 {
@@ -106,7 +184,10 @@ func (g *Group) handle(ctx context.Context, p *Process, d *superstream.Delivery)
 		return err
 	}
 	call.To = g.world.Now()
-	g.ledger.Called(call)
+	for _, d := range batch {
+		call.Number, call.Partition, call.Offset = Number(&d), d.Partition, d.Offset
+		g.ledger.Called(call)
+	}
 	if !call.Done {
 		return ctx.Err()
 	}

@@ -67,6 +67,17 @@ func (s Schedule) Stranded(member int) bool {
 	})
 }
 
+// withoutMajority reports whether most nodes are away at a time, or were until just before it.
+func (s Schedule) withoutMajority(at time.Duration) bool {
+	away := map[int]bool{}
+	for _, step := range s.Steps {
+		if (step.Action == Kill || step.Action == Freeze) && (Span{step.At, step.Until + readerPause}).has(at) {
+			away[step.Target] = true
+		}
+	}
+	return len(away) > Nodes/2
+}
+
 // Troubled reports whether a node or its connections have failed at or shortly before a time.
 func (s Schedule) Troubled(at time.Duration) bool {
 	return slices.ContainsFunc(s.Steps, func(step Step) bool {

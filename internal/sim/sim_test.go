@@ -36,7 +36,7 @@ func seeds() uint64 {
 }
 
 // sweep runs a workload through the seeds, on every core.
-func sweep(t *testing.T, workload func() sim.Workload) {
+func sweep(t *testing.T, workload func(seed uint64) sim.Workload) {
 	var (
 		taken   atomic.Uint64
 		workers sync.WaitGroup
@@ -46,15 +46,21 @@ func sweep(t *testing.T, workload func() sim.Workload) {
 		workers.Go(func() {
 			for n := taken.Add(1); n <= count; n = taken.Add(1) {
 				seed := *firstFlag + n - 1
-				t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { sim.Run(t, sim.Generate(seed), workload()) })
+				t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { sim.Run(t, sim.Generate(seed), workload(seed)) })
 			}
 		})
 	}
 	workers.Wait()
 }
 
-func TestGroup(t *testing.T) { sweep(t, func() sim.Workload { return new(sim.Group) }) }
+func TestGroup(t *testing.T) { sweep(t, func(uint64) sim.Workload { return new(sim.Group) }) }
 
-func TestPipeline(t *testing.T) { sweep(t, func() sim.Workload { return new(sim.Pipeline) }) }
+func TestPipeline(t *testing.T) { sweep(t, func(uint64) sim.Workload { return new(sim.Pipeline) }) }
 
-func TestGrowth(t *testing.T) { sweep(t, func() sim.Workload { return new(sim.Growth) }) }
+func TestGrowth(t *testing.T) { sweep(t, func(uint64) sim.Workload { return new(sim.Growth) }) }
+
+func TestWays(t *testing.T) {
+	sweep(t, func(seed uint64) sim.Workload {
+		return &sim.Group{Way: sim.Way(seed % 4), InStore: seed%4 == 0 || seed/4%2 == 0}
+	})
+}
