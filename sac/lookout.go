@@ -56,7 +56,7 @@ func (s *Seat) keepLookout() {
 func (s *Seat) looked(e Errand, r Record) {
 	s.changing = s.seenAny && (r.Beacon != s.seen.Beacon || r.Offset != s.seen.Offset)
 	s.seen, s.seenAny = r, true
-	unclaimed := r.Claim == s.lastClaim || r.Claim == s.claim
+	unclaimed := r.Claim == s.lastClaim || r.Claim == s.claim || r.Claim.purpose() == challenge // One that the broker has chosen would ask.
 	s.steppedDown = s.steppedDown && (!s.changing && r.Beacon.is(released) || unclaimed && r.Beacon.hasHolder())
 	switch {
 	case s.changing:

@@ -64,3 +64,10 @@ func TestWays(t *testing.T) {
 		return &sim.Group{Way: sim.Way(seed % 4), InStore: seed%4 == 0 || seed/4%2 == 0}
 	})
 }
+
+// In some of this schedule's runs, another standby's challenge comes while the member waits for a successor.
+func TestAMemberThatIsChosenAgainUntoldTakesATurn(t *testing.T) {
+	for range seeds() / 5 {
+		sim.Run(t, sim.Generate(158), new(sim.Group))
+	}
+}
