@@ -129,8 +129,11 @@ func TestALastMessageIsDeadLetteredOnceUnderManualCommit(t *testing.T) {
 	wantCommitted(e, 9)
 }
 
-func TestAMemberWaitsForItsStore(t *testing.T) {
-	e := streamtest.Shared(t)
+// It counts offsets, and only the fake gives each store one of its own.
+func TestAMemberWaitsForItsStore(t *testing.T) { streamtest.Fake(t, 1, waitForStore) }
+
+func waitForStore(e *streamtest.Env) {
+	t, began := e.T, time.Now()
 	e.Declare("s", 0)
 	e.Fill("s", 0, 10)
 	store := new(memoryStore)
@@ -147,6 +150,7 @@ func TestAMemberWaitsForItsStore(t *testing.T) {
 	})
 	log.Await(t, 10)
 	r.Stop()
+	beacons := int64(time.Since(began) / time.Second) // An owner with messages waiting shows that it lives.
 	taken := func(stream string) int64 {
 		e.Fill(stream, 10, 11)
 		return e.Stored(stream).All()[10].Offset - 10
@@ -154,7 +158,7 @@ func TestAMemberWaitsForItsStore(t *testing.T) {
 	e.Declare("untroubled", 0)
 	e.Fill("untroubled", 0, 10)
 	e.Read(consumer.Config{Stream: "untroubled", Group: "g", Store: store})
-	if got, want := taken("s"), taken("untroubled"); recoveries.Load() > 0 || got > want {
+	if got, want := taken("s"), taken("untroubled")+beacons; recoveries.Load() > 0 || got > want {
 		t.Errorf("the member rejoined %d times, and took %d offsets where %d will do", recoveries.Load(), got, want)
 	}
 }
