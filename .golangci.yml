@@ -111,10 +111,10 @@ linters:
             - { pkg: github.com/warren/warren/cmd/warren/internal/queues, desc: only main imports the command's parts }
             - { pkg: github.com/warren/warren/cmd/warren/internal/shovels, desc: only main imports the command's parts }
         test-only:
-          files: ["$all", "!$test", "!**/examples/**", "!**/benchmarks/**", "!**/brokertest/**", "!**/internal/testutil/**", "!**/fakecluster/**", "!**/internal/sim/**"]
+          files: ["$all", "!$test", "!**/examples/**", "!**/benchmarks/**", "!**/brokertest/**", "!**/internal/testutil/**", "!**/fakecluster/**", "!**/internal/rig/**"]
           deny:
             - { pkg: github.com/warren/warren/fakecluster, desc: "for tests, examples and benchmarks" }
-            - { pkg: github.com/warren/warren/internal/sim, desc: "for tests, examples and benchmarks" }
+            - { pkg: github.com/warren/warren/internal/rig, desc: "for tests, examples and benchmarks" }
             - { pkg: github.com/warren/warren/brokertest, desc: "for tests, examples and benchmarks" }
             - { pkg: github.com/warren/warren/internal/testutil, desc: "for tests, examples and benchmarks" }
             - { pkg: github.com/rabbitmq/rabbitmq-stream-go-client, desc: "for tests, examples and benchmarks" }

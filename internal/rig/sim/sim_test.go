@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/warren/warren/internal/sim"
+	"github.com/warren/warren/internal/rig/sim"
 	"github.com/warren/warren/internal/testutil"
 )
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/warren/warren/internal/sim"
+	"github.com/warren/warren/internal/rig/sim"
 )
 
 func TestASeedGivesOneSchedule(t *testing.T) {
