@@ -16,8 +16,8 @@ const smallPartition = 1000
 // gauge follows one partition. Every message and every stored offset changes the
 // partition's statistics, so while those stay the same a look is one small request.
 type gauge struct {
-	name  string
-	lease *conn.Lease // on the leader; nil before the first look and after a failure
+	name       string
+	attachment *conn.Attachment // on the leader; nil before the first look and after a failure
 
 	stats  wire.Stats
 	groups []string // those that now has
@@ -42,9 +42,9 @@ type reading struct {
 // read looks at the partition, and at the groups' offsets in it.
 func (g *gauge) read(ctx context.Context, pool *conn.Pool, groups []string, ages bool) {
 	g.before = g.now
-	if g.lease != nil {
-		bound, cancel := g.lease.Bind(ctx)
-		g.err = g.readOn(bound, g.lease, groups, ages)
+	if g.attachment != nil {
+		bound, cancel := g.attachment.Bind(ctx)
+		g.err = g.readOn(bound, g.attachment, groups, ages)
 		cancel()
 		if g.err == nil {
 			return
@@ -53,11 +53,11 @@ func (g *gauge) read(ctx context.Context, pool *conn.Pool, groups []string, ages
 	}
 	g.now = reading{} // A new leader may have other offsets under the same statistics.
 	recovery := conn.Recovery{Pool: pool, Stream: g.name, Role: conn.Consuming, OnLeader: true}
-	g.lease, g.err = recovery.Attach(ctx, func(l *conn.Lease) error {
-		if err := l.Serving(); err != nil {
+	g.attachment, g.err = recovery.Attach(ctx, func(a *conn.Attachment) error {
+		if err := a.Serving(); err != nil {
 			return err
 		}
-		return g.readOn(l.Context(), l, groups, ages)
+		return g.readOn(a.Context(), a, groups, ages)
 	})
 }
 
@@ -68,14 +68,14 @@ func (g *gauge) fail(err error) {
 }
 
 func (g *gauge) release() {
-	if g.lease != nil {
-		g.lease.Release()
-		g.lease = nil
+	if g.attachment != nil {
+		g.attachment.Release()
+		g.attachment = nil
 	}
 }
 
-func (g *gauge) readOn(ctx context.Context, l *conn.Lease, groups []string, ages bool) error {
-	stats, err := l.Stats(ctx, g.name)
+func (g *gauge) readOn(ctx context.Context, a *conn.Attachment, groups []string, ages bool) error {
+	stats, err := a.Stats(ctx, g.name)
 	if err != nil {
 		return err
 	}
@@ -84,14 +84,14 @@ func (g *gauge) readOn(ctx context.Context, l *conn.Lease, groups []string, ages
 		return nil
 	}
 	next := reading{at: time.Now(), groups: make(map[string]Progress, len(groups))}
-	next.Reading, err = progress.Measure(ctx, l, stats, g.now.Reading, groups...)
+	next.Reading, err = progress.Measure(ctx, a, stats, g.now.Reading, groups...)
 	if err != nil {
 		return err
 	}
 	if next.Newest == g.now.Newest && next.First == g.now.First {
 		next.entries = g.now.entries
 	} else if span := next.Last() + 1 - next.First; span <= smallPartition {
-		messages, err := progress.Unread(ctx, l, next.First-1, next.Newest)
+		messages, err := progress.Unread(ctx, a, next.First-1, next.Newest)
 		if err != nil {
 			return err
 		}
@@ -101,7 +101,7 @@ func (g *gauge) readOn(ctx context.Context, l *conn.Lease, groups []string, ages
 		lag := next.Groups[i]
 		p := Progress{Committed: lag.Place.Committed(), Stored: lag.Place.Stored, Lag: lag.Unread, Lost: lag.Lost}
 		if ages && p.Lag > 0 {
-			if p.Oldest, err = g.oldest(ctx, l, group, next.Done(p.Committed)); err != nil {
+			if p.Oldest, err = g.oldest(ctx, a, group, next.Done(p.Committed)); err != nil {
 				return err
 			}
 		}
@@ -112,11 +112,11 @@ func (g *gauge) readOn(ctx context.Context, l *conn.Lease, groups []string, ages
 }
 
 // oldest is when the first message after an offset was stored.
-func (g *gauge) oldest(ctx context.Context, l *conn.Lease, group string, done int64) (time.Time, error) {
+func (g *gauge) oldest(ctx context.Context, a *conn.Attachment, group string, done int64) (time.Time, error) {
 	if was := g.now.groups[group]; !was.Oldest.IsZero() && g.now.Done(was.Committed) == done {
 		return was.Oldest, nil
 	}
-	chunk, found, err := l.PeekCommitted(ctx, wire.OffsetSpec{Type: wire.OffsetAt, Value: done + 1})
+	chunk, found, err := a.PeekCommitted(ctx, wire.OffsetSpec{Type: wire.OffsetAt, Value: done + 1})
 	if !found {
 		return time.Time{}, err
 	}

@@ -109,13 +109,13 @@ func (c *Client) Forget(ctx context.Context, stream, group string) error {
 	}
 	known := false
 	for _, partition := range found.Names() {
-		err := access.Pool(c.cluster).AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error {
-			places, err := progress.Read(l.Context(), l, 0, group)
+		err := access.Pool(c.cluster).AtLeader(ctx, partition, conn.Consuming, func(a *conn.Attachment) error {
+			places, err := progress.Read(a.Context(), a, 0, group)
 			if err != nil || !places[0].Exists {
 				return err
 			}
 			known = true
-			return progress.Forget(l, group)
+			return progress.Forget(a, group)
 		})
 		if err != nil {
 			return err

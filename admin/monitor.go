@@ -55,7 +55,7 @@ type Monitor struct {
 	cfg    MonitorConfig
 	latest atomic.Pointer[[]StreamState]
 
-	turn    *semaphore.Weighted // guards the rest
+	gate    *semaphore.Weighted // guards the rest
 	closed  bool
 	due     time.Time // when the lists are asked for again
 	streams []topology.Stream
@@ -81,7 +81,7 @@ func (c *Client) Monitor(cfg MonitorConfig) (*Monitor, error) {
 	case c.base == "" && (cfg.Stream == "" || cfg.findsGroups() || cfg.Owners):
 		return nil, errs.Invalid("%w", ErrNoManagement)
 	}
-	return &Monitor{client: c, cfg: cfg, turn: semaphore.NewWeighted(1)}, nil
+	return &Monitor{client: c, cfg: cfg, gate: semaphore.NewWeighted(1)}, nil
 }
 
 func (cfg MonitorConfig) findsGroups() bool { return cfg.Group == "" && !cfg.NoGroups }
@@ -91,10 +91,10 @@ func (cfg MonitorConfig) findsGroups() bool { return cfg.Group == "" && !cfg.NoG
 // that the broker will not list. New streams, partitions
 // and running groups show within 30 s, and sooner where there are few.
 func (m *Monitor) Look(ctx context.Context) ([]StreamState, error) {
-	if err := m.turn.Acquire(ctx, 1); err != nil {
+	if err := m.gate.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	defer m.turn.Release(1)
+	defer m.gate.Release(1)
 	states, err := m.look(ctx)
 	m.latest.Store(&states)
 	return states, err
@@ -110,8 +110,8 @@ func (m *Monitor) Latest() []StreamState {
 
 // Close gives up the monitor's connections, once a look that is under way has ended.
 func (m *Monitor) Close() {
-	_ = m.turn.Acquire(context.Background(), 1) // It fails only with its context.
-	defer m.turn.Release(1)
+	_ = m.gate.Acquire(context.Background(), 1) // It fails only with its context.
+	defer m.gate.Release(1)
 	for _, g := range m.gauges {
 		g.release()
 	}
@@ -144,7 +144,7 @@ func (m *Monitor) look(ctx context.Context) ([]StreamState, error) {
 					g.fail(errs.Errorf(errs.ErrAccessRefused, "the user may not read stream %q: give it read permission", p.Name))
 				case p.Leader == "":
 					g.fail(errs.Errorf(errs.ErrUnavailable, "stream %q has no leader: most of its nodes must be up", p.Name))
-				case skip && (g.lease == nil || g.lease.Context().Err() != nil):
+				case skip && (g.attachment == nil || g.attachment.Context().Err() != nil):
 					g.fail(errs.Errorf(errs.ErrUnavailable, "stream %q was not asked, since another partition on %s has not answered", p.Name, p.Leader))
 				default:
 					g.read(ctx, pool, groups[i], m.cfg.Ages)

@@ -11,7 +11,7 @@ import (
 
 	"github.com/warren/warren/brokertest/internal/keeper"
 	"github.com/warren/warren/brokertest/internal/manage"
-	"github.com/warren/warren/brokertest/internal/turn"
+	"github.com/warren/warren/brokertest/internal/waitlist"
 )
 
 // Node is one RabbitMQ node. Its ports and data survive a restart. The methods
@@ -134,7 +134,7 @@ func (n *Node) setAlarm(ctx context.Context, resource string, on bool, args ...s
 	if _, err := n.Ctl(ctx, "rabbitmqctl", args...); err != nil {
 		return err
 	}
-	if err := turn.Poll(ctx, func() bool {
+	if err := waitlist.Poll(ctx, func() bool {
 		_, err := n.api.Do(ctx, http.MethodGet, nil, "health", "checks", "local-alarms")
 		if status, ok := errors.AsType[*manage.StatusError](err); ok && status.Code == http.StatusServiceUnavailable {
 			return strings.Contains(status.Error(), resource) == on

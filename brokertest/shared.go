@@ -16,7 +16,7 @@ import (
 
 	"github.com/warren/warren/brokertest/internal/keeper"
 	"github.com/warren/warren/brokertest/internal/manage"
-	"github.com/warren/warren/brokertest/internal/turn"
+	"github.com/warren/warren/brokertest/internal/waitlist"
 )
 
 // Shared returns the shared single node, in a new virtual host that is removed
@@ -27,7 +27,7 @@ import (
 // WARREN_TEST_MANAGEMENT_URL, tests then share the URL's virtual host.
 func Shared(tb testing.TB) *Broker {
 	tb.Helper()
-	ctx, done := claim(tb, true)
+	ctx, done := reserve(tb, true)
 	defer done()
 	b := &Broker{}
 	closeWith(tb, b)
@@ -49,15 +49,15 @@ func (b *Broker) share(ctx context.Context) error {
 		return err
 	}
 	spec.Shared = true
-	ticket, err := lease.acquire(spec)
+	ticket, err := processTicket.acquire(spec)
 	if err != nil {
 		return err
 	}
-	b.onClose(lease.release)
+	b.onClose(processTicket.release)
 	if err := ticket.Wait(ctx); err != nil {
 		return err
 	}
-	lease.admitted()
+	processTicket.admitted()
 	set, up := spec.Home.Running(spec.Kind())
 	if !up {
 		var client *keeper.Client
@@ -140,29 +140,29 @@ func (b *Broker) fromEnvironment(ctx context.Context) error {
 }
 
 const (
-	// A process keeps its ticket for leaseGrace after a test, so that a run of
+	// A process keeps its ticket for ticketGrace after a test, so that a run of
 	// tests on the shared node is not interleaved with restarts of it. It goes
-	// to the back of the queue between tests once it has had leaseTerm.
-	leaseGrace = 300 * time.Millisecond
-	leaseTerm  = 90 * time.Second
+	// to the back of the queue between tests once it has had ticketLasts.
+	ticketGrace = 300 * time.Millisecond
+	ticketLasts = 90 * time.Second
 )
 
-// sharedLease is this process's one ticket for the shared node.
-type sharedLease struct {
+// sharedTicket is this process's one ticket for the shared node.
+type sharedTicket struct {
 	mu     sync.Mutex
-	ticket *turn.Ticket
+	ticket *waitlist.Ticket
 	kind   string
 	since  time.Time // its turn began; zero while it waits
 	users  int
 	epoch  int // counts acquisitions, so that a stale timer does nothing
 }
 
-var lease sharedLease
+var processTicket sharedTicket
 
-func (l *sharedLease) acquire(spec keeper.Spec) (_ *turn.Ticket, err error) {
+func (l *sharedTicket) acquire(spec keeper.Spec) (_ *waitlist.Ticket, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.users == 0 && (l.kind != spec.Kind() || !l.since.IsZero() && time.Since(l.since) > leaseTerm) {
+	if l.users == 0 && (l.kind != spec.Kind() || !l.since.IsZero() && time.Since(l.since) > ticketLasts) {
 		l.drop()
 	}
 	if l.ticket == nil {
@@ -178,7 +178,7 @@ func (l *sharedLease) acquire(spec keeper.Spec) (_ *turn.Ticket, err error) {
 
 // admitted starts the term. If the wait counted, a process that had waited long
 // would get one test for each turn.
-func (l *sharedLease) admitted() {
+func (l *sharedTicket) admitted() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.since.IsZero() {
@@ -186,12 +186,12 @@ func (l *sharedLease) admitted() {
 	}
 }
 
-func (l *sharedLease) release() error {
+func (l *sharedTicket) release() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.users--
 	epoch := l.epoch
-	time.AfterFunc(leaseGrace, func() {
+	time.AfterFunc(ticketGrace, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if l.users == 0 && l.epoch == epoch {
@@ -201,7 +201,7 @@ func (l *sharedLease) release() error {
 	return nil
 }
 
-func (l *sharedLease) drop() {
+func (l *sharedTicket) drop() {
 	if l.ticket != nil {
 		l.ticket.Leave()
 		l.ticket = nil

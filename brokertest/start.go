@@ -83,7 +83,7 @@ func (c Config) spec() (keeper.Spec, error) {
 // test under -short, and fails it if there is no way to run RabbitMQ.
 func New(tb testing.TB, cfg Config) *Broker {
 	tb.Helper()
-	ctx, done := claim(tb, false)
+	ctx, done := reserve(tb, false)
 	defer done()
 	b, err := Start(ctx, cfg)
 	if err != nil {

@@ -63,8 +63,8 @@ func (t *term) noteProvenance(found progress.Provenance) {
 // checkBookmark finds out whether the group's offset is past the bookmark, which a commit stores first.
 func (t *term) checkBookmark(ctx context.Context, offset int64) error {
 	var bookmark int64
-	err := t.p.tracker.Insist(ctx, func(ctx context.Context, l *conn.Lease) (err error) {
-		bookmark, _, err = l.QueryOffset(ctx, note.Bookmark(t.cfg.Group), t.p.name)
+	err := t.p.tracker.Insist(ctx, func(ctx context.Context, a *conn.Attachment) (err error) {
+		bookmark, _, err = a.QueryOffset(ctx, note.Bookmark(t.cfg.Group), t.p.name)
 		return err
 	})
 	place := progress.Parse(bookmark)
@@ -77,7 +77,7 @@ func (t *term) openBookmark(ctx context.Context, stored bool) error {
 	b := progress.Place{Exists: true, InStore: t.cfg.Store != nil, Stored: stored, Offset: t.committed.Load()}
 	t.mirror.bookmark = b
 	t.mirror.loaded.Store(minOffset)
-	return t.p.tracker.Insist(ctx, func(ctx context.Context, l *conn.Lease) error { return b.Put(ctx, l, t.cfg.Group) })
+	return t.p.tracker.Insist(ctx, func(ctx context.Context, a *conn.Attachment) error { return b.Put(ctx, a, t.cfg.Group) })
 }
 
 // followStore brings the bookmark up to the Store's offset. The next call makes up for one that fails.
@@ -94,7 +94,7 @@ func (t *term) followStore(ctx context.Context) {
 	if offset := max(t.committed.Load(), m.loaded.Load()); offset > b.Offset {
 		b.Offset, b.Stored = offset, true
 	}
-	if b != m.bookmark && t.p.tracker.Insist(ctx, func(ctx context.Context, l *conn.Lease) error { return b.Put(ctx, l, t.cfg.Group) }) == nil {
+	if b != m.bookmark && t.p.tracker.Insist(ctx, func(ctx context.Context, a *conn.Attachment) error { return b.Put(ctx, a, t.cfg.Group) }) == nil {
 		m.bookmark = b
 	}
 	if b.Stored && m.provenance == progress.Unmarked {

@@ -69,13 +69,13 @@ func (b *bounds) seek(r *run, p *partition) error {
 	if b.sought {
 		return nil
 	}
-	return p.tracker.Insist(r.alive, func(ctx context.Context, l *conn.Lease) error {
-		stats, err := l.Stats(ctx, p.name)
+	return p.tracker.Insist(r.alive, func(ctx context.Context, a *conn.Attachment) error {
+		stats, err := a.Stats(ctx, p.name)
 		if err != nil {
 			return err
 		}
 		b.start = max(stats.First, 0)
-		b.mark, err = progress.Newest(ctx, l, stats)
+		b.mark, err = progress.Newest(ctx, a, stats)
 		return err
 	})
 }
@@ -86,8 +86,8 @@ func (b *bounds) seek(r *run, p *partition) error {
 func (b *bounds) place(r *run, p *partition) error {
 	ctx, group := r.alive, r.cfg.Group
 	var found []conn.StoredOffset
-	err := p.tracker.Insist(ctx, func(ctx context.Context, l *conn.Lease) (err error) {
-		found, err = l.QueryOffsets(ctx, p.name, note.Bookmark(group), note.Start(group), note.Beacon(group))
+	err := p.tracker.Insist(ctx, func(ctx context.Context, a *conn.Attachment) (err error) {
+		found, err = a.QueryOffsets(ctx, p.name, note.Bookmark(group), note.Start(group), note.Heartbeat(group))
 		return err
 	})
 	if err != nil || found[0].Found {
@@ -101,8 +101,8 @@ func (b *bounds) place(r *run, p *partition) error {
 			return err
 		}
 	}
-	return p.tracker.Insist(ctx, func(_ context.Context, l *conn.Lease) error {
-		start, err := note.KeepStart(l, group, b.start)
+	return p.tracker.Insist(ctx, func(_ context.Context, a *conn.Attachment) error {
+		start, err := note.KeepStart(a, group, b.start)
 		if err != nil {
 			return err
 		}

@@ -130,7 +130,7 @@ func (t *term) commit(ctx context.Context, offset int64) error {
 	if ctx.Value(inProcessor{}) != nil {
 		return errs.Invalid("a processor cannot commit, since a commit waits for it: return from the call, and the consumer commits")
 	}
-	ctx, cancel := conn.Either(t.held, ctx) // The store needs the values of its claim, whoever asks.
+	ctx, cancel := conn.Either(t.held, ctx) // The store needs the values of its token, whoever asks.
 	defer cancel()
 	stored, err := t.flushAndStore(ctx, &offset)
 	if err != nil && t.owned.Err() != nil {

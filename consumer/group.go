@@ -25,7 +25,7 @@ func (g inGroup) Owned() (mark wire.Chunk, owned bool) {
 	return mark, false
 }
 
-// groupPartitions lists the partitions for the roster.
+// groupPartitions lists the partitions for the joiner.
 func (c *Consumer) groupPartitions() (all []group.Partition) {
 	for _, p := range c.currentPartitions() {
 		all = append(all, inGroup{p})
@@ -48,7 +48,7 @@ func (r *run) newMember(life context.Context, p *partition, count int) *group.Me
 	return m
 }
 
-// takeFromGroup is the loop's part in an event of its member or of the roster.
+// takeFromGroup is the loop's part in an event of its member or of the joiner.
 func (l *loop) takeFromGroup(e group.Event) {
 	switch e := e.(type) {
 	case group.LockTrouble:
@@ -59,18 +59,18 @@ func (l *loop) takeFromGroup(e group.Event) {
 		l.trouble[ownerPart] = group.ErrNoOwner
 	case group.ForSeat:
 		l.follow(sac.Event(e))
-	case group.RecordRead:
-		l.takeRecord(e.Record, e.Look)
+	case group.Observed:
+		l.takeObservation(e.Observation, e.Look)
 	case group.LookFailed:
 		l.log.Warn("waiting for the offset store", "partition", l.p.name, "group", l.cfg.Group, "error", e.Err)
 		l.trouble[storePart] = e.Err
 		l.follow(sac.Event{Kind: sac.Failed, Pause: l.looks.Next()})
-	case group.LeaseBegan:
-		if moved := l.member.LeaseBegan(e); moved {
+	case group.Attached:
+		if moved := l.member.Attached(e); moved {
 			l.follow(sac.Event{Kind: sac.LeaderMoved})
 		}
-	case group.LeaseEnded:
-		l.member.LeaseEnded(e)
+	case group.Detached:
+		l.member.Detached(e)
 		l.trouble[lockPart] = e.Err
 		l.follow(sac.Event{Kind: sac.Disconnected})
 	case group.JoinEnded:
@@ -84,16 +84,16 @@ func (l *loop) takeFromGroup(e group.Event) {
 	}
 }
 
-func (l *loop) takeRecord(record sac.Record, look bool) {
-	if !record.Stored {
-		record.Offset = l.bounds.start - 1
+func (l *loop) takeObservation(observation sac.Observation, look bool) {
+	if !observation.Stored {
+		observation.Offset = l.bounds.start - 1
 	}
 	if look && l.term == nil {
 		l.trouble[storePart] = nil
 		l.looks.Reset()
 	}
-	l.follow(sac.Event{Kind: sac.Returned, Record: record})
-	if look && l.phase == standby && l.member.PassedOver() && record.Offset >= l.bounds.end { // Other members have reached the run's end.
+	l.follow(sac.Event{Kind: sac.Returned, Observation: observation})
+	if look && l.phase == standby && l.member.PassedOver() && observation.Offset >= l.bounds.end { // Other members have reached the run's end.
 		l.p.complete = true
 		l.quit()
 	}

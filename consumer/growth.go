@@ -18,8 +18,8 @@ import (
 	"github.com/warren/warren/topology"
 )
 
-// A message that carries a cut is held until the other partitions have passed it. All
-// that is before a cut was stored before that message was sent, so the waits cannot form
+// A message that carries a barrier is held until the other partitions have passed it. All
+// that is before a barrier was stored before that message was sent, so the waits cannot form
 // a cycle. docs/growing.md has the rest.
 
 const (
@@ -81,7 +81,7 @@ func (r *run) noticeGrowth(stream topology.Stream) error {
 	return err
 }
 
-// enter waits for the cuts that are before a message, since the reader may have started, or
+// enter waits for the barriers that are before a message, since the reader may have started, or
 // retention may have gone, past the messages that carry them.
 func (t *term) enter(ctx context.Context, start, offset int64) error {
 	if t.growth.first == "" || offset == 0 {
@@ -103,12 +103,12 @@ func (t *term) enter(ctx context.Context, start, offset int64) error {
 		case before == nil:
 			return nil
 		default:
-			return t.awaitCut(ctx, before.Encode(t.cfg.Stream))
+			return t.awaitBarrier(ctx, before.Encode(t.cfg.Stream))
 		}
 	}
 }
 
-// passed reports whether a cut is known to be behind the other partitions, and no member can
+// passed reports whether a barrier is known to be behind the other partitions, and no member can
 // be waiting for this one to commit it.
 func (t *term) passed(encoded []byte) bool {
 	partitions := *t.growth.byIndex.Load()
@@ -123,8 +123,8 @@ func (t *term) passed(encoded []byte) bool {
 	return true
 }
 
-// awaitCut returns once the other partitions have passed a cut.
-func (t *term) awaitCut(ctx context.Context, encoded []byte) error {
+// awaitBarrier returns once the other partitions have passed a barrier.
+func (t *term) awaitBarrier(ctx context.Context, encoded []byte) error {
 	defer t.p.waits.Store(nil)
 	t.growth.grown.Store(true)
 	if t.cfg.commits() {

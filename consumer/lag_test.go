@@ -36,8 +36,8 @@ func TestASmallLagIsExact(t *testing.T) {
 
 // hasOffset reports whether the broker has an offset of group g.
 func hasOffset(e *streamtest.Env) (found bool) {
-	e.Must(access.Pool(e.Cluster).AtLeader(e.Ctx, "s", conn.Tracking, func(l *conn.Lease) (err error) {
-		_, found, err = l.QueryOffset(e.Ctx, "g", "s")
+	e.Must(access.Pool(e.Cluster).AtLeader(e.Ctx, "s", conn.Tracking, func(a *conn.Attachment) (err error) {
+		_, found, err = a.QueryOffset(e.Ctx, "g", "s")
 		return err
 	}))
 	return found

@@ -55,7 +55,7 @@ type (
 		term *term // nil for a part that outlasts terms
 		err  error
 	}
-	// fromGroup is an event of the member or of the roster.
+	// fromGroup is an event of the member or of the joiner.
 	fromGroup struct{ news group.Event }
 )
 
@@ -362,7 +362,7 @@ func (l *loop) finish() {
 	l.follow(sac.Event{Kind: sac.Finished})
 }
 
-// publish makes the loop's state visible to Status and the roster.
+// publish makes the loop's state visible to Status and the joiner.
 func (l *loop) publish() {
 	r := report{phase: l.phase, term: l.previous, connected: l.reading}
 	if l.phase != locating {
@@ -385,6 +385,6 @@ func (l *loop) publish() {
 	l.p.said = r
 	l.p.mu.Unlock()
 	if r.member.Standing != before.member.Standing || r.member.Chosen != before.member.Chosen {
-		l.group.Signs.Add(sac.Signs{}) // The roster reads the reports.
+		l.group.Signs.Add(sac.Signs{}) // The joiner reads the reports.
 	}
 }

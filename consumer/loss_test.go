@@ -150,7 +150,7 @@ func waitForStore(e *streamtest.Env) {
 	})
 	log.Await(t, 10)
 	r.Stop()
-	beacons := int64(time.Since(began) / time.Second) // An owner with messages waiting shows that it lives.
+	heartbeats := int64(time.Since(began) / time.Second) // An owner with messages waiting shows that it lives.
 	taken := func(stream string) int64 {
 		e.Fill(stream, 10, 11)
 		return e.Stored(stream).All()[10].Offset - 10
@@ -158,7 +158,7 @@ func waitForStore(e *streamtest.Env) {
 	e.Declare("untroubled", 0)
 	e.Fill("untroubled", 0, 10)
 	e.Read(consumer.Config{Stream: "untroubled", Group: "g", Store: store})
-	if got, want := taken("s"), taken("untroubled")+beacons; recoveries.Load() > 0 || got > want {
+	if got, want := taken("s"), taken("untroubled")+heartbeats; recoveries.Load() > 0 || got > want {
 		t.Errorf("the member rejoined %d times, and took %d offsets where %d will do", recoveries.Load(), got, want)
 	}
 }

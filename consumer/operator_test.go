@@ -31,9 +31,9 @@ func TestTailCountsMessagesAndNotOffsets(t *testing.T) {
 		e.Read(consumer.Config{Stream: "s", Start: consumer.Tail(5)}).Exactly(e.T, 0, 0)
 		for from := 0; from < 30; from += 10 {
 			e.Fill("s", from, from+10)
-			e.Must(access.Pool(e.Cluster).AtLeader(e.Ctx, "s-0", conn.Tracking, func(l *conn.Lease) (err error) {
+			e.Must(access.Pool(e.Cluster).AtLeader(e.Ctx, "s-0", conn.Tracking, func(a *conn.Attachment) (err error) {
 				for i := 0; i < 70 && err == nil; i++ {
-					err = l.StoreOffset(e.Ctx, "other", "s-0", int64(i))
+					err = a.StoreOffset(e.Ctx, "other", "s-0", int64(i))
 				}
 				return err
 			}))
@@ -113,15 +113,15 @@ func TestHasMembersFindsIdleMembersAndMovesNothing(t *testing.T) {
 	}
 }
 
-// Another client stores no beacon, takes no turn, and here reads one partition only.
+// Another client stores no heartbeat, takes no turn, and here reads one partition only.
 func TestHasMembersFindsAnotherClient(t *testing.T) {
 	onFakeAndBroker(t, func(e *streamtest.Env) {
 		e.Declare("s", 3)
 		recovery := conn.Recovery{Pool: access.Pool(e.With(superstream.Config{}).Cluster), Stream: "s-1", Role: conn.Locking}
 		var updates testutil.List[bool]
-		lease, err := recovery.Attach(e.Ctx, func(l *conn.Lease) error {
+		attachment, err := recovery.Attach(e.Ctx, func(a *conn.Attachment) error {
 			properties := map[string]string{"single-active-consumer": "true", "name": "g", "super-stream": "s"}
-			_, err := l.Subscribe(e.Ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, conn.Sink{
+			_, err := a.Subscribe(e.Ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, conn.Sink{
 				Update: func(sub *conn.Subscription, correlation uint32, active bool) {
 					updates.Add(active)
 					sub.Answer(correlation)
@@ -130,11 +130,11 @@ func TestHasMembersFindsAnotherClient(t *testing.T) {
 			return err
 		})
 		e.Must(err)
-		defer lease.Release()
+		defer attachment.Release()
 		updates.Wait(e.T, 1)
 		expectMembers(e, consumer.Config{Stream: "s", Group: "g"}, true)
 		expectMembers(e, consumer.Config{Stream: "s", Group: "other"}, false)
-		e.Must(lease.Sync(e.Ctx))
+		e.Must(attachment.Sync(e.Ctx))
 		if slices.Contains(updates.All(), false) {
 			e.T.Error("the member was told to step down")
 		}

@@ -41,32 +41,32 @@ func (c *Consumer) RunProcessor(ctx context.Context, open Opener) error {
 
 // processing keeps the calls of a term's processor apart.
 type processing struct {
-	turn      chan struct{} // is held through a call
+	gate      chan struct{} // is held through a call
 	processor Processor     // nil until it is open
-	handled   int64         // the last message that Handle has finished; guarded by turn
+	handled   int64         // the last message that Handle has finished; guarded by gate
 	finished  atomic.Bool   // one of the dispatcher and the term's close has
 }
 
 // inProcessor marks the context of a call that a commit would wait for.
 type inProcessor struct{}
 
-func newProcessing() *processing { return &processing{turn: make(chan struct{}, 1), handled: -1} }
+func newProcessing() *processing { return &processing{gate: make(chan struct{}, 1), handled: -1} }
 
 func (p *processing) enter(ctx context.Context) error {
 	select {
-	case p.turn <- struct{}{}:
+	case p.gate <- struct{}{}:
 		return nil
 	default:
 	}
 	select {
-	case p.turn <- struct{}{}:
+	case p.gate <- struct{}{}:
 		return nil
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
 }
 
-func (p *processing) leave() { <-p.turn }
+func (p *processing) leave() { <-p.gate }
 
 func (p *processing) open(ctx context.Context, open Opener, e superstream.PartitionEvent) error {
 	if err := p.enter(ctx); err != nil {
@@ -112,7 +112,7 @@ func (p *processing) finish(ctx context.Context) error {
 	if !p.finished.Swap(true) {
 		return nil
 	}
-	p.turn <- struct{}{} // A flush that is under way has a context that has ended.
+	p.gate <- struct{}{} // A flush that is under way has a context that has ended.
 	defer p.leave()
 	processor := p.processor
 	if p.processor = nil; processor == nil {
@@ -135,9 +135,9 @@ func (p *processing) Unnoted() {
 	}
 }
 
-// Cut implements access.Watcher likewise.
-func (p *processing) Cut(offset int64, cut []byte) {
+// Barrier implements access.Watcher likewise.
+func (p *processing) Barrier(offset int64, barrier []byte) {
 	if w, ok := p.processor.(access.Watcher); ok {
-		w.Cut(offset, cut)
+		w.Barrier(offset, barrier)
 	}
 }

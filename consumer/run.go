@@ -128,7 +128,7 @@ func (c *Consumer) supervise(r *run) error {
 	}
 	ctx, cancel := context.WithCancel(r.ctx)
 	if r.cfg.Group != "" {
-		helpers.Go(func() { group.NewRoster(r.group, c.groupPartitions).Keep(ctx) })
+		helpers.Go(func() { group.NewJoiner(r.group, c.groupPartitions).Keep(ctx) })
 	}
 	loops.Wait()
 	cancel()

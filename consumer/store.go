@@ -62,13 +62,13 @@ func (t tracker) withStore(ctx context.Context, use func(context.Context, Store)
 	if t.store != nil {
 		return use(ctx, t.store)
 	}
-	return t.Insist(ctx, func(ctx context.Context, l *conn.Lease) error { return use(ctx, progress.BrokerStore{Leader: l}) })
+	return t.Insist(ctx, func(ctx context.Context, a *conn.Attachment) error { return use(ctx, progress.BrokerStore{Leader: a}) })
 }
 
 const (
 	// slowStore is how long a call of a Store takes before Status shows the wait.
 	slowStore = time.Second
-	// lookLimit bounds a standby's call, which holds up its other errands.
+	// lookLimit bounds a standby's call, which holds up its other polls.
 	lookLimit = 5 * time.Second
 )
 

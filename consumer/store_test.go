@@ -116,7 +116,7 @@ func TestAnOwnerSaysThatItsStoreIsDown(t *testing.T) {
 	})
 }
 
-// detachedStore's claims do not end with the term.
+// detachedStore's tokens do not end with the term.
 type detachedStore struct{ consumer.Store }
 
 func (detachedStore) Claim(ctx context.Context, _, _ string) (context.Context, error) {

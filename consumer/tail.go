@@ -23,8 +23,8 @@ func countBack(ctx context.Context, pool *conn.Pool, partition string, s topolog
 	for step := min(max(n, minStep), maxStep); n > 0 && start > s.First; step = min(2*step, maxStep) {
 		window := stretch{max(start-step, s.First), start}
 		var messages []stretch
-		err := pool.AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) (err error) {
-			messages, err = messagesIn(l, window)
+		err := pool.AtLeader(ctx, partition, conn.Consuming, func(a *conn.Attachment) (err error) {
+			messages, err = messagesIn(a, window)
 			return err
 		})
 		if err != nil {
@@ -43,8 +43,8 @@ func countBack(ctx context.Context, pool *conn.Pool, partition string, s topolog
 
 // messagesIn lists the parts of a window that hold messages. The partition must have
 // a message at the window's last offset or after it.
-func messagesIn(l *conn.Lease, window stretch) (messages []stretch, err error) {
-	err = progress.Walk(l.Context(), l, window.first, func(c wire.Chunk) bool {
+func messagesIn(a *conn.Attachment, window stretch) (messages []stretch, err error) {
+	err = progress.Walk(a.Context(), a, window.first, func(c wire.Chunk) bool {
 		if part := (stretch{max(c.First, window.first), min(c.End(), window.end)}); part.first < part.end {
 			messages = append(messages, part)
 		}

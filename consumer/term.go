@@ -47,7 +47,7 @@ type term struct {
 	assigned   atomic.Bool // from OnAssigned to OnRevoked's commit, or until OnLost
 
 	// Set by open.
-	held       context.Context // owned, with the values of the store's claim
+	held       context.Context // owned, with the values of the store's token
 	handling   context.Context // the handler's
 	cancel     context.CancelCauseFunc
 	processing *processing // nil unless the run has an opener
@@ -112,7 +112,7 @@ func (t *term) open(begun bool, previous *term) error {
 	t.dispatcher = dispatch.New(t.calling(), t.intake, dispatch.Config{
 		Partition: t.p.name, Handler: h, Policy: t.policy(t.p), Source: t.feed.Reader(), Gate: &t.p.gate, Quota: t.quota,
 		After: from.Next - 1, BatchSize: cfg.BatchSize, Concurrency: cfg.Concurrency, KeyOf: cfg.keyOf, Window: window,
-		CommitEvery: cfg.CommitEvery, Commit: t.commitAutomatically, OnGap: t.reportGap, AwaitCut: t.awaitCut, Enter: t.enter, OnHandled: t.handledHook(),
+		CommitEvery: cfg.CommitEvery, Commit: t.commitAutomatically, OnGap: t.reportGap, AwaitBarrier: t.awaitBarrier, Enter: t.enter, OnHandled: t.handledHook(),
 		OnFailed: func(err error) { t.p.post(termFailed{t, err}) },
 	})
 	return nil
@@ -126,7 +126,7 @@ func (t *term) calling() context.Context {
 	return context.WithValue(t.handling, inProcessor{}, true)
 }
 
-// resume claims the partition in the store, and moves from to where the group has got to.
+// resume fences the partition in the store, and moves from to where the group has got to.
 func (t *term) resume(from *fetch.Start, begun bool, previous *term) error {
 	cfg, p := t.cfg, t.p
 	if previous != nil {
@@ -136,7 +136,7 @@ func (t *term) resume(from *fetch.Start, begun bool, previous *term) error {
 			return dispatch.ErrStopped
 		}
 	}
-	if err := untilAvailable(t.intake, t.run, p, t, t.claim); err != nil {
+	if err := untilAvailable(t.intake, t.run, p, t, t.fence); err != nil {
 		return err
 	}
 	ctx, cancel := conn.Either(t.held, t.intake)
@@ -183,25 +183,25 @@ func (t *term) resume(from *fetch.Start, begun bool, previous *term) error {
 // the partition, and has no offset there. A Store may just have been emptied, so there it
 // takes a bookmark at the very start.
 func (t *term) outrun(ctx context.Context) (outrun bool, err error) {
-	err = t.p.tracker.Insist(ctx, func(ctx context.Context, l *conn.Lease) error {
-		stats, err := l.Stats(ctx, t.p.name)
+	err = t.p.tracker.Insist(ctx, func(ctx context.Context, a *conn.Attachment) error {
+		stats, err := a.Stats(ctx, t.p.name)
 		if outrun = stats.First > 0; err != nil || !outrun || t.cfg.Store == nil {
 			return err
 		}
-		bookmark, _, err := l.QueryOffset(ctx, note.Bookmark(t.cfg.Group), t.p.name)
+		bookmark, _, err := a.QueryOffset(ctx, note.Bookmark(t.cfg.Group), t.p.name)
 		outrun = progress.Parse(bookmark) == progress.Place{Exists: true, InStore: true, Offset: -1}
 		return err
 	})
 	return outrun, err
 }
 
-// claim shuts out former owners, if the store can.
-func (t *term) claim() error {
+// fence shuts out former owners, if the store can.
+func (t *term) fence() error {
 	fencing, ok := t.cfg.Store.(FencingStore)
 	if !ok {
 		return nil
 	}
-	// The claim's context must outlive intake, and yet the claim must not hold up a stop.
+	// The token's context must outlive intake, and yet fencing must not hold up a stop.
 	ctx, cancel := context.WithCancel(t.owned)
 	stop := context.AfterFunc(t.intake, cancel)
 	held, err := fencing.Claim(ctx, t.cfg.Group, t.p.name)
@@ -216,22 +216,22 @@ func (t *term) claim() error {
 	return nil
 }
 
-// supply keeps the feed filled until intake ends, over one lease after another.
+// supply keeps the feed filled until intake ends, over one attachment after another.
 func (t *term) supply() {
 	recovery := conn.Recovery{
 		Pool: t.pool, Stream: t.p.name, Role: conn.Consuming, Index: t.p.index, Persist: t.p.late || t.cfg.Group != "",
 		Failed: func(err error) { t.p.post(troubled{readerPart, t, err}) },
 	}
-	err := recovery.Keep(t.intake, func(l *conn.Lease) error {
+	err := recovery.Keep(t.intake, func(a *conn.Attachment) error {
 		if t.filter != nil {
-			if err := l.Require(wire.Publish, 2, "filtering", "3.13"); err != nil {
+			if err := a.Require(wire.Publish, 2, "filtering", "3.13"); err != nil {
 				return errs.Final(err)
 			}
 		}
-		return t.feed.Attach(t.intake, fetch.On(l))
-	}, func(l *conn.Lease) error {
+		return t.feed.Attach(t.intake, fetch.On(a))
+	}, func(a *conn.Attachment) error {
 		t.p.post(troubled{part: readerPart, term: t})
-		return t.feed.Tend(t.intake, fetch.On(l))
+		return t.feed.Tend(t.intake, fetch.On(a))
 	})
 	if t.intake.Err() == nil {
 		t.p.post(termFailed{t, err})

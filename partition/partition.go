@@ -52,25 +52,25 @@ func Hash() Strategy {
 // source partition must do alike.
 type pipelineLayout interface {
 	Keyless(sequence uint64) []int
-	Turn(sequence uint64) (turn uint64, fixed bool)
+	Position(sequence uint64) (position uint64, fixed bool)
 }
 
 // RoundRobin deals out messages in turn, whatever their keys. It refuses one with
 // a Sequence, which must always go to the same partition. A pipeline's outputs take
-// their turns from their inputs' offsets.
+// their positions from their inputs' offsets.
 func RoundRobin() Strategy {
-	var turn atomic.Uint64
-	turn.Store(uint64(rand.Uint32())) // Short-lived producers must not all favour the first partition.
+	var position atomic.Uint64
+	position.Store(uint64(rand.Uint32())) // Short-lived producers must not all favour the first partition.
 	return func(_ context.Context, msg superstream.Message, layout Layout) ([]int, error) {
 		if l, ok := layout.(pipelineLayout); ok {
-			if turn, fixed := l.Turn(msg.Sequence); fixed {
-				return Only(int(turn % uint64(len(layout.Partitions())))), nil
+			if position, fixed := l.Position(msg.Sequence); fixed {
+				return Only(int(position % uint64(len(layout.Partitions())))), nil
 			}
 		}
 		if msg.Sequence != 0 && len(layout.Partitions()) > 1 {
 			return nil, fmt.Errorf("%w: it has a Sequence and no key to route by, so a second run would send it to another partition: give it a key", ErrUnroutable)
 		}
-		return Only(int(turn.Add(1) % uint64(len(layout.Partitions())))), nil
+		return Only(int(position.Add(1) % uint64(len(layout.Partitions())))), nil
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/warren/warren/internal/pg"
 )
 
-// lockWait is how long a claim waits for a row before it looks at who has it.
+// lockWait is how long fencing waits for a row before it looks at who has it.
 const lockWait = 250 * time.Millisecond
 
 // fence shuts out the row's owner, and sets the offset if one is given.

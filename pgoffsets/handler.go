@@ -58,7 +58,7 @@ func (s *Store) Handler(handle func(ctx context.Context, tx pgx.Tx, batch []supe
 
 // step is what a transaction does to one partition's row.
 type step struct {
-	*claim
+	*token
 	first, to int64 // the offsets of the partition's messages in the batch
 	from      int64 // the offset that advance found there
 }
@@ -74,11 +74,11 @@ func (s *Store) stepsOf(ctx context.Context, batch []superstream.Delivery) (step
 		d := &batch[i]
 		at, found := find(steps, d.Partition)
 		if !found {
-			c := s.claimIn(consumer.PartitionContext(ctx, d.Partition), d.Partition)
+			c := s.tokenIn(consumer.PartitionContext(ctx, d.Partition), d.Partition)
 			if c == nil {
 				return nil, errs.Invalid("the handler is from a pgoffsets.Store that the consumer does not use: set consumer.Config.Store to it")
 			}
-			steps = slices.Insert(steps, at, step{claim: c, first: d.Offset})
+			steps = slices.Insert(steps, at, step{token: c, first: d.Offset})
 		}
 		steps[at].first, steps[at].to = min(steps[at].first, d.Offset), max(steps[at].to, d.Offset)
 	}

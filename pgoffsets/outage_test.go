@@ -165,7 +165,7 @@ func TestAnOwnerThatIsFrozenInACopyIsReplaced(t *testing.T) {
 	b.exact(10)
 }
 
-func TestAClaimLeavesAnOperatorsTransactionAlone(t *testing.T) {
+func TestFencingLeavesAnOperatorsTransactionAlone(t *testing.T) {
 	b := newBank(t, pgoffsets.Config{IdleTimeout: 100 * time.Millisecond})
 	b.Must(b.store.CreateTable(b.Ctx))
 	b.Must(b.store.Save(b.Ctx, "g", "s", 3))

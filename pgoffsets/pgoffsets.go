@@ -82,43 +82,43 @@ func (s *Store) CreateTable(ctx context.Context) error {
 		PRIMARY KEY (group_name, partition_name))`, s.table))
 }
 
-// claim is one owner's hold on a row. It travels in the context.
-type claim struct {
+// token is one owner's fencing token for a row. It travels in the context.
+type token struct {
 	group, partition string
 	fence            int64
 	saved            atomic.Int64 // an offset that is known to be stored
 }
 
 // keep notes an offset that has been stored.
-func (c *claim) keep(offset int64) {
+func (c *token) keep(offset int64) {
 	for saved := c.saved.Load(); offset > saved && !c.saved.CompareAndSwap(saved, offset); {
 		saved = c.saved.Load()
 	}
 }
 
-type claimKey struct{ store *Store }
+type tokenKey struct{ store *Store }
 
-func (s *Store) claimIn(ctx context.Context, partition string) *claim {
-	if c, ok := ctx.Value(claimKey{s}).(*claim); ok && c.partition == partition {
+func (s *Store) tokenIn(ctx context.Context, partition string) *token {
+	if c, ok := ctx.Value(tokenKey{s}).(*token); ok && c.partition == partition {
 		return c
 	}
 	return nil
 }
 
-func (c *claim) lost() error {
+func (c *token) lost() error {
 	return errs.Errorf(consumer.ErrOwnershipLost, "partition %q has been taken by another member of %q, or reset", c.partition, c.group)
 }
 
 // Claim raises the partition's fencing number, once any transaction of the
 // former owner has ended. The consumer calls it.
 func (s *Store) Claim(ctx context.Context, group, partition string) (context.Context, error) {
-	c := &claim{group: group, partition: partition}
+	c := &token{group: group, partition: partition}
 	c.saved.Store(math.MinInt64)
 	var err error
 	if c.fence, err = s.fence(ctx, group, partition, nil); err != nil {
 		return nil, err
 	}
-	return context.WithValue(ctx, claimKey{s}, c), nil
+	return context.WithValue(ctx, tokenKey{s}, c), nil
 }
 
 func (s *Store) otherFormat() error {
@@ -142,7 +142,7 @@ func (s *Store) Load(ctx context.Context, group, partition string) (offset int64
 	case stored == nil:
 		return 0, false, nil
 	}
-	if c := s.claimIn(ctx, partition); c != nil && c.group == group {
+	if c := s.tokenIn(ctx, partition); c != nil && c.group == group {
 		c.keep(*stored)
 	}
 	return *stored, true, nil
@@ -152,7 +152,7 @@ func (s *Store) Load(ctx context.Context, group, partition string) (offset int64
 // for messages that were skipped or filtered out. From anyone else, such as
 // [consumer.Reset], it also shuts the owner out, which then starts afresh.
 func (s *Store) Save(ctx context.Context, group, partition string, offset int64) error {
-	c := s.claimIn(ctx, partition)
+	c := s.tokenIn(ctx, partition)
 	if c == nil || c.group != group {
 		_, err := s.fence(ctx, group, partition, &offset)
 		return err
@@ -161,7 +161,7 @@ func (s *Store) Save(ctx context.Context, group, partition string, offset int64)
 		return nil
 	}
 	err := pgx.BeginTxFunc(ctx, s.pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		return s.advance(ctx, tx, []step{{claim: c, to: offset}})
+		return s.advance(ctx, tx, []step{{token: c, to: offset}})
 	})
 	if err == nil {
 		c.keep(offset)

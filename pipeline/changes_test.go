@@ -105,7 +105,7 @@ func TestOutputsThatWereDealtOutAreReplayedAlike(t *testing.T) {
 		e.Declare("out", 3)
 		withoutKeys(e, producer.Config{Stream: "in"}, 0, 100)
 		const pass = note.Kept + 7
-		e.Must(notebook.In(e.Cluster, "in").Put(e.Ctx, note.Epoch("g"), pass))
+		e.Must(notebook.In(e.Cluster, "in").Put(e.Ctx, note.Salt("g"), pass))
 		killed := e.Producer(producer.Config{
 			Stream: "out", Name: note.Name("pipe", fmt.Sprint(int64(pass), " out")),
 			Routing: func(_ context.Context, m superstream.Message, _ partition.Layout) ([]int, error) {
@@ -131,7 +131,7 @@ func TestAMemberOfTheFormerReleaseIsNotTakenForALostEnd(t *testing.T) {
 		e.Declare("out", 0)
 		const pass = note.Kept + 7
 		notes := notebook.In(e.Cluster, "in")
-		e.Must(notes.Put(e.Ctx, note.Epoch("g"), pass))
+		e.Must(notes.Put(e.Ctx, note.Salt("g"), pass))
 		former := func(from, committed, to int) {
 			p, inputs := e.Producer(producer.Config{Stream: "out", Name: note.Name("pipe", fmt.Sprint(int64(pass), " out"))}), e.Stored("in").All()
 			for _, d := range inputs[from:to] {

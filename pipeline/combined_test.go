@@ -51,7 +51,7 @@ func inOrder(e *streamtest.Env, slow string, want ...int) {
 	testutil.Equal(e.T, slices.DeleteFunc(log.Numbers(), func(n int) bool { return n < 0 }), want...)
 }
 
-func TestAMovedKeyKeepsItsOrderWhenMatchLeavesOutTheCut(t *testing.T) {
+func TestAMovedKeyKeepsItsOrderWhenMatchLeavesOutTheBarrier(t *testing.T) {
 	streamtest.Fake(t, 1, func(e *streamtest.Env) {
 		e.Declare("in", 1)
 		e.Declare("out", 1)

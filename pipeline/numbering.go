@@ -18,12 +18,12 @@ import (
 // indexBits is how many of a sequence's low bits number the outputs of one input.
 const indexBits = 16
 
-func (o *outlet) atFirstPartition(ctx context.Context, use func(*conn.Lease) error) error {
+func (o *outlet) atFirstPartition(ctx context.Context, use func(*conn.Attachment) error) error {
 	return access.Pool(o.Cluster).AtLeader(ctx, o.producer.Load().Status()[0].Partition, conn.Tracking, use)
 }
 
 func (o *outlet) loadNumbering(ctx context.Context) (n note.Numbering, err error) {
-	err = o.atFirstPartition(ctx, func(l *conn.Lease) (err error) {
+	err = o.atFirstPartition(ctx, func(l *conn.Attachment) (err error) {
 		n, err = note.ReadNumbering(l, o.name)
 		return err
 	})
@@ -66,14 +66,14 @@ func (o *outlet) number(ctx context.Context, in note.Input) (n note.Numbering, s
 			access.Pool(o.Cluster).Log().Warn("the source has lost messages whose outputs are stored, and has new ones at their offsets", "partition", o.stage.partition, "offset", in.Offset)
 		}
 		n.First, n.Begun = in, true
-		return n, false, o.atFirstPartition(ctx, func(l *conn.Lease) error { return note.PutNumbering(l, o.name, n, former) })
+		return n, false, o.atFirstPartition(ctx, func(l *conn.Attachment) error { return note.PutNumbering(l, o.name, n, former) })
 	}
 }
 
 // highestSequence is over all of the destination's partitions.
 func (o *outlet) highestSequence(ctx context.Context) (highest uint64, err error) {
 	for _, s := range o.producer.Load().Status() {
-		err := access.Pool(o.Cluster).AtLeader(ctx, s.Partition, conn.Tracking, func(l *conn.Lease) error {
+		err := access.Pool(o.Cluster).AtLeader(ctx, s.Partition, conn.Tracking, func(l *conn.Attachment) error {
 			sequence, err := l.Sequence(l.Context(), o.name, l.Stream())
 			highest = max(highest, sequence)
 			return err

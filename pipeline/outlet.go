@@ -147,7 +147,7 @@ func (o *outlet) prepare(ctx context.Context) error {
 		}
 		p, err := engine.New[producer.SendError](ctx, o.Cluster, cfg, engine.Options{
 			Horizon: o.horizon,
-			Outlet:  &engine.Outlet{Room: o.room, Peers: o.peers, History: &o.history, Keyless: o.keyless, Turn: turnOf, Moves: o.stage.moves},
+			Outlet:  &engine.Outlet{Room: o.room, Peers: o.peers, History: &o.history, Keyless: o.keyless, Position: turnOf, Moves: o.stage.moves},
 		})
 		if err != nil {
 			return err

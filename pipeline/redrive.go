@@ -96,7 +96,7 @@ func (a *audience) has(ctx context.Context, cluster *superstream.Cluster, group 
 	}
 	reads := false
 	for i := 0; i < len(a.partitions) && !reads; i++ {
-		err := access.Pool(cluster).AtLeader(ctx, a.partitions[i], conn.Consuming, func(l *conn.Lease) error {
+		err := access.Pool(cluster).AtLeader(ctx, a.partitions[i], conn.Consuming, func(l *conn.Attachment) error {
 			places, err := progress.Read(l.Context(), l, 0, group)
 			reads = err == nil && places[0].Exists
 			return err

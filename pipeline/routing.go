@@ -47,7 +47,7 @@ func (o *outlet) byBindingKey() partition.Strategy {
 func (s *stage) moves(ctx context.Context) (int, error) {
 	pool := access.Pool(s.cluster)
 	var grown bool
-	err := pool.AtLeader(ctx, s.partition, conn.Tracking, func(l *conn.Lease) (err error) {
+	err := pool.AtLeader(ctx, s.partition, conn.Tracking, func(l *conn.Attachment) (err error) {
 		grown, err = growth.HasHistory(l)
 		return err
 	})

@@ -66,8 +66,8 @@ func (s *stage) Epoch(offset int64, epoch uint64) {
 	s.epochs = append(s.epochs, note.Input{Offset: offset, Epoch: epoch})
 }
 
-// Cut implements access.Watcher.
-func (s *stage) Cut(offset int64, cut []byte) {
+// Barrier implements access.Watcher.
+func (s *stage) Barrier(offset int64, cut []byte) {
 	if !bytes.Equal(cut, s.cut) {
 		s.cut = bytes.Clone(cut)
 		s.afterCut = append(s.afterCut, offset)
@@ -146,8 +146,8 @@ func (s *stage) findPass(ctx context.Context, d *superstream.Delivery) error {
 	h := fnv.New64a()
 	fmt.Fprintf(h, "%q %q %d %d ", s.from.Group, s.partition, d.Offset, d.Timestamp.UnixMilli())
 	h.Write(d.Raw)
-	return access.Pool(s.cluster).AtLeader(ctx, s.partition, conn.Tracking, func(l *conn.Lease) error {
-		pass, err := note.KeepEpoch(l, s.from.Group, h.Sum64())
+	return access.Pool(s.cluster).AtLeader(ctx, s.partition, conn.Tracking, func(l *conn.Attachment) error {
+		pass, err := note.KeepSalt(l, s.from.Group, h.Sum64())
 		if err == nil {
 			s.pass = pass
 		}

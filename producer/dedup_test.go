@@ -177,7 +177,7 @@ func TestACutConnectionDoesNotPassTheNameOn(t *testing.T) {
 	})
 }
 
-func TestTrySendDoesNotWaitForAnEra(t *testing.T) {
+func TestTrySendDoesNotWaitForAGeneration(t *testing.T) {
 	streamtest.Fake(t, 1, func(e *streamtest.Env) {
 		e.Declare("s", 2)
 		p, msg := e.Producer(producer.Config{Stream: "s", Name: "n"}), message{Key: "k0", Body: []byte("0"), Sequence: 1}

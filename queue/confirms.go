@@ -19,7 +19,7 @@ type outlet struct {
 
 	// These serve ConfirmOff, and are guarded by the publisher's lock.
 	unflushed bool // the broker may not have read every message
-	barrier   *barrier
+	ping      *ping
 }
 
 // An inFlight is a message that awaits its result. Its confirm is the library's
@@ -126,7 +126,7 @@ func (s *settler) end() error {
 		if s.out.unflushed && !errors.Is(cause, ErrClosed) {
 			s.report.lose(failure)
 		}
-		s.out.liftBarrier(failure)
+		s.out.endPing(failure)
 	})
 	s.sync()
 	for len(s.pending) > 0 {

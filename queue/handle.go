@@ -18,11 +18,11 @@ import (
 func (s *source) process(intake context.Context, sub *subscription, d *Delivery) {
 	r := s.run
 	uncopied := s.keepAside(sub, d) != nil
-	if !amqpconn.Take(intake, r.turn) {
+	if !amqpconn.Take(intake, r.gate) {
 		sub.ledger.move(d.tag, open, held)
 		return
 	}
-	defer r.endTurn()
+	defer r.leaveGate()
 	if intake.Err() != nil { // Another queue's handler may have failed during the wait.
 		sub.ledger.move(d.tag, open, held)
 		return

@@ -106,10 +106,10 @@ func (r *Reader) Checkpoint(ctx context.Context) error {
 		run.checkpointDue.Store(true)
 		return nil
 	}
-	if !amqpconn.Take(ctx, run.turn) {
+	if !amqpconn.Take(ctx, run.gate) {
 		return context.Cause(ctx)
 	}
-	defer run.endTurn()
+	defer run.leaveGate()
 	return run.checkpoint(context.WithValue(ctx, insideKey{}, run))
 }
 
@@ -121,9 +121,9 @@ type run struct {
 	work    context.Context // the handlers' context, which outlasts intake by the drain timeout
 	stop    func()          // ends intake
 
-	// turn is held around each handler and each checkpoint, and guards unsaved
+	// gate is held around each handler and each checkpoint, and guards unsaved
 	// and spoiled.
-	turn          chan struct{}
+	gate          chan struct{}
 	unsaved       int  // messages handled since the last checkpoint
 	spoiled       bool // what they did must not be saved
 	checkpointDue atomic.Bool
@@ -137,7 +137,7 @@ func (r *Reader) newRun(handler Handler) (*run, error) {
 	if err != nil {
 		return nil, err
 	}
-	run := &run{Reader: r, dialer: l, turn: make(chan struct{}, 1)}
+	run := &run{Reader: r, dialer: l, gate: make(chan struct{}, 1)}
 	for _, cfg := range r.cfg.Sources {
 		if cfg.Handler == nil {
 			cfg.Handler = handler
@@ -184,9 +184,9 @@ func (r *run) setFailure(s *source, err error, final bool) {
 	}
 }
 
-func (r *run) endTurn() { <-r.turn }
+func (r *run) leaveGate() { <-r.gate }
 
-// checkpoint needs the turn.
+// checkpoint needs the gate.
 func (r *run) checkpoint(ctx context.Context) error {
 	r.checkpointDue.Store(false)
 	if r.spoiled {
@@ -223,10 +223,10 @@ func (r *run) keepTime(intake context.Context) {
 		case <-intake.Done():
 			return
 		case <-checkpoints:
-			if amqpconn.Take(intake, r.turn) {
+			if amqpconn.Take(intake, r.gate) {
 				started := time.Now()
 				_ = r.checkpoint(r.work) // A failure ends the run.
-				r.endTurn()
+				r.leaveGate()
 				idleSince = idleSince.Add(time.Since(started))
 			}
 		case <-idleChecks:
@@ -248,7 +248,7 @@ func (r *run) progress() int64 {
 func (r *run) busy() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return len(r.turn) > 0 || slices.ContainsFunc(r.sources, func(s *source) bool {
+	return len(r.gate) > 0 || slices.ContainsFunc(r.sources, func(s *source) bool {
 		if sub := s.current.Load(); sub != nil {
 			return sub.ledger.tally()[open] > 0
 		}
@@ -258,7 +258,7 @@ func (r *run) busy() bool {
 
 // finish runs once the sources have stopped, with their channels still open.
 func (r *run) finish(ctx context.Context) error {
-	r.turn <- struct{}{}
+	r.gate <- struct{}{}
 	if r.cfg.Ack == AckAtCheckpoint && !r.spoiled {
 		_ = r.checkpoint(r.work) // A failure is in r.err.
 	}
@@ -266,7 +266,7 @@ func (r *run) finish(ctx context.Context) error {
 		r.cfg.Window.forgetLast(r.unsaved) // Those messages will come again.
 	}
 	r.spoiled = true
-	r.endTurn()
+	r.leaveGate()
 
 	var closing sync.WaitGroup
 	for _, s := range r.sources {

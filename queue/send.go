@@ -83,7 +83,7 @@ func (p *Publisher) tryPut(ctx context.Context, m *Message, size int, f *inFligh
 		return nil, p.final
 	case out == nil && p.refused:
 		return nil, p.down
-	case out == nil || out.barrier != nil || ctx.Err() != nil:
+	case out == nil || out.ping != nil || ctx.Err() != nil:
 		return waitFor(changed), nil
 	case !out.conn.Writable() && !out.IsClosed():
 		return func(ctx context.Context) { _ = out.conn.WaitWritable(ctx) }, nil

@@ -11,7 +11,7 @@ const (
 	longPatience = 7 * time.Second
 	troubleLasts = 20 * time.Second
 	askEvery     = 50 * time.Millisecond
-	// maxWaitStep is the most that one errand counts towards the patience. While the
+	// maxWaitStep is the most that one poll counts towards the patience. While the
 	// leader is slow to answer the claimant, it is slow for the holder too.
 	maxWaitStep = 400 * time.Millisecond
 )
@@ -19,14 +19,14 @@ const (
 // claimant is a seat's state while it gets the partition.
 //
 // It stores a claim, and waits until the holder has released the partition or has
-// stayed silent. Then it stores a second claim, checks that the beacon is as it was,
+// stayed silent. Then it stores a second claim, checks that the heartbeat is as it was,
 // stores its own, and checks that the claim is still its own. Of any who do this at
-// once, and a holder that stores a beacon meanwhile, at most one goes on.
+// once, and a holder that stores a heartbeat meanwhile, at most one goes on.
 type claimant struct {
 	purpose  purpose
-	claim    Claim  // the seat's latest; 0 if it has yet to store one
-	before   Record // what was there before it
-	mark     Beacon // one that it has tried to store
+	claim    Claim       // the seat's latest; 0 if it has yet to store one
+	before   Observation // what was there before it
+	mark     Heartbeat   // one that it has tried to store
 	waited   time.Duration
 	waitedAt time.Time
 }
@@ -34,18 +34,18 @@ type claimant struct {
 // silence is how long a holder has left a seat's claims unanswered, over all of them. The
 // broker can choose the seat, or drop it, in the middle of a wait, which then begins again.
 type silence struct {
-	beacon Beacon
-	offset int64
-	lasted time.Duration
+	heartbeat Heartbeat
+	offset    int64
+	lasted    time.Duration
 }
 
-// startClaim goes on from a record that has just been read.
-func (s *Seat) startClaim(p purpose, r Record) {
-	if r.Beacon != s.silence.beacon || p == challenge && r.Offset != s.silence.offset {
-		s.silence = silence{beacon: r.Beacon, offset: r.Offset}
+// startClaim goes on from an observation that has just been read.
+func (s *Seat) startClaim(p purpose, r Observation) {
+	if r.Heartbeat != s.silence.heartbeat || p == challenge && r.Offset != s.silence.offset {
+		s.silence = silence{heartbeat: r.Heartbeat, offset: r.Offset}
 	}
 	s.claimant = claimant{purpose: p, before: r}
-	if p == ask && !r.Beacon.hasHolder() {
+	if p == ask && !r.Heartbeat.hasHolder() {
 		s.enter(taking)
 	} else {
 		s.enter(asking)
@@ -53,15 +53,15 @@ func (s *Seat) startClaim(p purpose, r Record) {
 }
 
 func (s *Seat) pursueClaim() {
-	waiting := s.custody <= asking
+	waiting := s.ownership <= asking
 	switch {
-	case s.custody == marking: // The beacon may be stored, so the seat must see it through, or release it.
+	case s.ownership == marking: // The heartbeat may be stored, so the seat must see it through, or release it.
 		if s.closing || s.yielding() {
 			s.parting = released
 			s.enter(releasing)
 			return
 		}
-	case s.closing || s.yielding() || waiting && s.chosen() != (s.custody == reading || s.purpose == ask):
+	case s.closing || s.yielding() || waiting && s.chosen() != (s.ownership == reading || s.purpose == ask):
 		s.vacate()
 		return
 	}
@@ -69,36 +69,36 @@ func (s *Seat) pursueClaim() {
 		return
 	}
 	switch {
-	case s.custody == marking:
-		s.send(Errand{Beacon: s.beacon})
-	case s.custody == taking:
+	case s.ownership == marking:
+		s.send(Poll{Heartbeat: s.heartbeat})
+	case s.ownership == taking:
 		s.claim = newClaim(s.random.Uint64(), take)
-		s.send(Errand{Claim: s.claim})
-	case s.custody == asking && s.claim == 0:
+		s.send(Poll{Claim: s.claim})
+	case s.ownership == asking && s.claim == 0:
 		s.claim = newClaim(s.random.Uint64(), s.purpose)
-		s.send(Errand{Claim: s.claim, Look: s.purpose == challenge})
+		s.send(Poll{Claim: s.claim, Look: s.purpose == challenge})
 	default:
-		s.send(Errand{Look: s.custody == asking && s.purpose == challenge})
+		s.send(Poll{Look: s.ownership == asking && s.purpose == challenge})
 	}
 }
 
-func (s *Seat) claimed(e Errand, r Record) {
-	switch changed := r.Beacon != s.before.Beacon; {
-	case s.custody == reading:
+func (s *Seat) claimed(e Poll, r Observation) {
+	switch changed := r.Heartbeat != s.before.Heartbeat; {
+	case s.ownership == reading:
 		s.startClaim(ask, r)
-	case s.custody == marking && r.Claim == s.claim:
+	case s.ownership == marking && r.Claim == s.claim:
 		s.hold(r)
-	case s.custody == marking || s.custody == taking && changed && r.Beacon != s.mark:
+	case s.ownership == marking || s.ownership == taking && changed && r.Heartbeat != s.mark:
 		s.vacate()
-	case s.custody == taking:
-		s.beacon = newBeacon(s.random.Uint64()).next(held, 0)
-		s.mark = s.beacon
+	case s.ownership == taking:
+		s.heartbeat = newHeartbeat(s.random.Uint64()).next(held, 0)
+		s.mark = s.heartbeat
 		s.enter(marking)
 	case s.purpose == challenge && (changed || r.Offset != s.before.Offset):
 		s.vacate()
 	case changed || r.Claim == s.before.Claim: // The holder is alive, or the claim was not stored.
 		s.startClaim(s.purpose, r)
-		if s.custody == asking {
+		if s.ownership == asking {
 			s.nextAt = s.at.Now.Add(askEvery)
 		}
 	default:
@@ -130,8 +130,8 @@ func (s *Seat) await(justClaimed bool) {
 func (s *Seat) claimFailed() {
 	s.silence = silence{}
 	switch {
-	case s.custody < asking || s.custody > marking:
-	case s.purpose == ask && !s.before.Beacon.hasHolder():
+	case s.ownership < asking || s.ownership > marking:
+	case s.purpose == ask && !s.before.Heartbeat.hasHolder():
 		s.enter(taking)
 	default:
 		s.vacate()

@@ -9,6 +9,6 @@
 //
 // The broker's lock says who should own a partition. Two stored offsets say who
 // does, since an owner that has lost its connection carries on without the lock:
-// the holder writes a [Beacon], and whoever wants the partition writes a [Claim].
+// the holder writes a [Heartbeat], and whoever wants the partition writes a [Claim].
 // docs/groups.md argues why two holders cannot overlap.
 package sac

@@ -11,7 +11,7 @@ const (
 	answerLimit = 57 * time.Second
 	// rejoinPause is how long a seat stays out after it has left by itself.
 	rejoinPause = 500 * time.Millisecond
-	// retryPause follows an errand that has failed.
+	// retryPause follows a poll that has failed.
 	retryPause = 50 * time.Millisecond
 )
 
@@ -31,7 +31,7 @@ const (
 	Disconnected
 	// LeaderMoved says that the partition's leader is on another node than before.
 	LeaderMoved
-	// Returned ends an errand with its record, and Failed without one.
+	// Returned ends a poll with its observation, and Failed without one.
 	Returned
 	Failed
 	// Finished says that the term has ended and will commit nothing more.
@@ -43,10 +43,10 @@ const (
 // Event is something that has happened to a [Seat].
 type Event struct {
 	Kind EventKind
-	// Correlation and Active go with Updated, and Record with Returned.
+	// Correlation and Active go with Updated, and Observation with Returned.
 	Correlation uint32
 	Active      bool
-	Record      Record
+	Observation Observation
 	// Pause goes with Failed, and is how long a standby waits before it looks again.
 	Pause time.Duration
 }
@@ -73,9 +73,9 @@ type Plan struct {
 	Begun bool
 	// Join subscribes to the broker's lock, as a new membership.
 	Join bool
-	// Errand, if not nil, is run and answered with Returned or Failed. There is one
+	// Poll, if not nil, is run and answered with Returned or Failed. There is one
 	// at a time.
-	Errand *Errand
+	Poll *Poll
 	// Ownerless says that the seat is joining again, since the partition seems to have
 	// no owner. Reorder asks for a turn for the same reason, and Reconnect for the
 	// connection of the former membership to be ended, in case the broker has kept it.
@@ -90,20 +90,20 @@ type Plan struct {
 	Done bool
 }
 
-// custody is how far a seat has got in having the partition.
-type custody uint8
+// ownership is how far a seat has got in having the partition.
+type ownership uint8
 
 const (
-	vacant    custody = iota // it keeps a look-out
-	reading                  // the broker has chosen it, and it is finding the holder
-	asking                   // it has stored a claim, and waits for the holder's answer
-	taking                   // it is storing the claim that says so
-	marking                  // it is storing its first beacon
-	holding                  // a term is running
-	draining                 // the term is finishing its work and committing
-	aborting                 // the term is ending without a commit
-	lapsed                   // it has no term, and starts one if nobody else has
-	releasing                // it is storing its last beacon
+	vacant    ownership = iota // it runs the watchdog
+	reading                    // the broker has chosen it, and it is finding the holder
+	asking                     // it has stored a claim, and waits for the holder's answer
+	taking                     // it is storing the claim that says so
+	marking                    // it is storing its first heartbeat
+	holding                    // a term is running
+	draining                   // the term is finishing its work and committing
+	aborting                   // the term is ending without a commit
+	lapsed                     // it has no term, and starts one if nobody else has
+	releasing                  // it is storing its last heartbeat
 )
 
 // Seat is one consumer's place in a group, in one partition, through any number of
@@ -119,28 +119,28 @@ type Seat struct {
 	joinAt      time.Time
 	closing     bool
 	deactivated time.Time // when the member began to drain
-	troubleAt   time.Time // when a membership was last cut off, or an errand failed
+	troubleAt   time.Time // when a membership was last cut off, or a poll failed
 	movedAt     time.Time
 
-	doubt    doubt
-	custody  custody
-	since    time.Time // when custody last changed
-	record   Record    // the latest
-	recordAt time.Time // when its errand left
+	doubt         doubt
+	ownership     ownership
+	since         time.Time   // when ownership last changed
+	observation   Observation // the latest
+	observationAt time.Time   // when its poll left
 
-	errand   *Errand // is out
+	poll     *Poll // is out
 	sent     Moment
-	outdated bool      // custody has changed since it left
-	nextAt   time.Time // no errand leaves sooner
+	outdated bool      // ownership has changed since it left
+	nextAt   time.Time // no poll leaves sooner
 
 	silence silence
-	lookout
+	watchdog
 	claimant
 	holder
 }
 
 // NewSeat returns a seat that joins when it is called. While nothing seems wrong, a
-// standby runs an errand about once in lookEvery.
+// standby runs a poll about once in lookEvery.
 func NewSeat(lookEvery time.Duration, random rand.Source) *Seat {
 	return &Seat{random: rand.New(random), lookEvery: lookEvery}
 }
@@ -155,15 +155,15 @@ func (s *Seat) Step(e Event, at Moment) Plan {
 		s.vacate()
 	}
 	s.take(e)
-	for before := custody(255); s.custody != before; {
-		before = s.custody
+	for before := ownership(255); s.ownership != before; {
+		before = s.ownership
 		s.reconcile()
 	}
 	if s.member == nil && s.called && !s.closing && s.reached(s.joinAt) {
 		s.member, s.called, s.plan.Join = new(member), false, true
 	}
-	s.plan.Hold = s.custody != holding && s.custody != draining || !s.proven()
-	s.plan.Done = s.closing && s.custody == vacant && s.member == nil
+	s.plan.Hold = s.ownership != holding && s.ownership != draining || !s.hasLease()
+	s.plan.Done = s.closing && s.ownership == vacant && s.member == nil
 	return s.plan
 }
 
@@ -225,50 +225,50 @@ func (s *Seat) yielding() bool { return s.member != nil && s.member.State() == s
 // locked reports whether the broker will choose nobody else yet.
 func (s *Seat) locked() bool { return s.chosen() || s.yielding() }
 
-func (s *Seat) enter(c custody) {
-	s.custody, s.since, s.nextAt, s.outdated = c, s.at.Now, s.at.Now, true
+func (s *Seat) enter(c ownership) {
+	s.ownership, s.since, s.nextAt, s.outdated = c, s.at.Now, s.at.Now, true
 }
 
 func (s *Seat) returned(e Event) {
-	errand := *s.errand
-	s.errand = nil
+	poll := *s.poll
+	s.poll = nil
 	switch {
 	case e.Kind == Failed:
 		s.claimFailed()
 		s.troubleAt, s.nextAt, s.owes = s.at.Now, s.at.Now.Add(retryPause), false
-		if s.custody == vacant {
+		if s.ownership == vacant {
 			s.nextAt = s.at.Now.Add(max(e.Pause, retryPause))
 		}
 		return
 	case s.outdated:
-	case s.custody == vacant:
-		s.looked(errand, e.Record)
-	case s.custody <= marking:
-		s.claimed(errand, e.Record)
-	case s.custody == releasing:
+	case s.ownership == vacant:
+		s.looked(poll, e.Observation)
+	case s.ownership <= marking:
+		s.claimed(poll, e.Observation)
+	case s.ownership == releasing:
 		s.vacate()
 	default:
-		s.checked(errand, e.Record)
+		s.checked(poll, e.Observation)
 	}
-	s.record, s.recordAt = e.Record, s.sent.Now
+	s.observation, s.observationAt = e.Observation, s.sent.Now
 }
 
-// reconcile moves custody one step towards what the broker and the caller want.
+// reconcile moves ownership one step towards what the broker and the caller want.
 func (s *Seat) reconcile() {
 	if s.yielding() && s.reached(s.deactivated.Add(answerLimit)) {
 		s.rejoin((*member).Disconnect)
 		s.supersede()
 	}
-	switch s.custody {
+	switch s.ownership {
 	case vacant:
 		// A claim that is on its way must land before the next member is chosen.
-		if s.yielding() && (s.errand == nil || s.errand.Claim == 0 || s.reached(s.since.Add(releaseLimit))) {
+		if s.yielding() && (s.poll == nil || s.poll.Claim == 0 || s.reached(s.since.Add(releaseLimit))) {
 			s.handshake((*member).Finished)
 		}
 		if s.chosen() {
 			s.enter(reading)
 		} else if !s.closing {
-			s.keepLookout()
+			s.watch()
 		}
 	case reading, asking, taking, marking:
 		s.pursueClaim()
@@ -291,11 +291,11 @@ func (s *Seat) reached(t time.Time) bool {
 	return false
 }
 
-// ready reports whether an errand can leave now.
-func (s *Seat) ready() bool { return s.errand == nil && s.reached(s.nextAt) }
+// ready reports whether a poll can leave now.
+func (s *Seat) ready() bool { return s.poll == nil && s.reached(s.nextAt) }
 
-func (s *Seat) send(e Errand) {
-	s.errand, s.plan.Errand, s.sent, s.outdated = &e, &e, s.at, false
+func (s *Seat) send(e Poll) {
+	s.poll, s.plan.Poll, s.sent, s.outdated = &e, &e, s.at, false
 	s.doubt = min(s.doubt, beingChecked)
 }
 

@@ -14,13 +14,13 @@ import (
 // world runs seats against one partition's stored offsets, on a clock of its own.
 // The tests play the broker's coordinator.
 type world struct {
-	t      *testing.T
-	now    time.Time
-	record sac.Record
-	stores int
-	agenda []appointment
-	seats  []*seat
-	random *rand.Rand
+	t           *testing.T
+	now         time.Time
+	observation sac.Observation
+	stores      int
+	agenda      []appointment
+	seats       []*seat
+	random      *rand.Rand
 }
 
 type appointment struct {
@@ -31,19 +31,19 @@ type appointment struct {
 // seat is a consumer whose term does what the plans say, at once.
 type seat struct {
 	*sac.Seat
-	w              *world
-	cut, dead      bool // it cannot reach the leader; it does nothing at all
-	busy, slow     bool // a handler is running; it does not finish when drained
-	term, hold     bool
-	handled        int64
-	committed      int64
-	heard          time.Time
-	errands, wakes int
-	log            []string
+	w            *world
+	cut, dead    bool // it cannot reach the leader; it does nothing at all
+	busy, slow   bool // a handler is running; it does not finish when drained
+	term, hold   bool
+	handled      int64
+	committed    int64
+	heard        time.Time
+	polls, wakes int
+	log          []string
 }
 
 func newWorld(t *testing.T, seats int, seed uint64) (*world, []*seat) {
-	w := &world{t: t, now: time.Unix(1e9, 0), record: sac.Record{Offset: -1, Last: -1}, random: rand.New(rand.NewPCG(seed, 0))}
+	w := &world{t: t, now: time.Unix(1e9, 0), observation: sac.Observation{Offset: -1, Last: -1}, random: rand.New(rand.NewPCG(seed, 0))}
 	for i := range seats {
 		s := &seat{Seat: sac.NewSeat(10*time.Second, rand.NewPCG(seed, uint64(i))), w: w, handled: -1, committed: -1}
 		w.seats = append(w.seats, s)
@@ -102,10 +102,10 @@ func (s *seat) step(e sac.Event) {
 	case plan.Drain && !s.slow:
 		s.finish(true)
 	case plan.Start:
-		s.term, s.committed, s.handled = true, w.record.Offset, max(s.handled, w.record.Offset)
+		s.term, s.committed, s.handled = true, w.observation.Offset, max(s.handled, w.observation.Offset)
 	}
-	if plan.Errand != nil {
-		s.visit(*plan.Errand)
+	if plan.Poll != nil {
+		s.visit(*plan.Poll)
 	}
 	s.wakes++
 	if wake := s.wakes; !plan.Wake.IsZero() {
@@ -126,7 +126,7 @@ func (s *seat) finish(commit bool) {
 			s.finish(true)
 			return
 		case commit && s.handled > s.committed:
-			s.w.record.Offset, s.w.record.Stored, s.committed = s.handled, true, s.handled
+			s.w.observation.Offset, s.w.observation.Stored, s.committed = s.handled, true, s.handled
 		}
 		s.term, s.busy = false, false
 		s.step(sac.Event{Kind: sac.Finished})
@@ -134,24 +134,24 @@ func (s *seat) finish(commit bool) {
 }
 
 // visit stores, and then reads, with time for others to get in between.
-func (s *seat) visit(e sac.Errand) {
+func (s *seat) visit(e sac.Poll) {
 	w := s.w
 	lag := func() time.Duration { return time.Duration(1+w.random.IntN(20)) * time.Millisecond }
-	s.errands++
+	s.polls++
 	w.after(lag(), func() {
 		if s.cut || s.dead {
 			s.step(sac.Event{Kind: sac.Failed})
 			return
 		}
 		if e.Claim != 0 {
-			w.record.Claim, w.stores = e.Claim, w.stores+1
+			w.observation.Claim, w.stores = e.Claim, w.stores+1
 		}
-		if e.Beacon != 0 {
-			w.record.Beacon, w.stores = e.Beacon, w.stores+1
+		if e.Heartbeat != 0 {
+			w.observation.Heartbeat, w.stores = e.Heartbeat, w.stores+1
 		}
 		w.after(lag(), func() {
-			record := w.record
-			w.after(lag(), func() { s.step(sac.Event{Kind: sac.Returned, Record: record}) })
+			observation := w.observation
+			w.after(lag(), func() { s.step(sac.Event{Kind: sac.Returned, Observation: observation}) })
 		})
 	})
 }
@@ -175,10 +175,10 @@ func (w *world) takesOver(s *seat, least, most time.Duration) {
 
 func TestAnIdleGroupStoresNothingAndAsksLittle(t *testing.T) {
 	w, s := owned(t, 2)
-	stores, asked := w.stores, s[0].errands
+	stores, asked := w.stores, s[0].polls
 	w.run(10*time.Minute, nil)
-	if w.stores != stores || s[0].errands-asked > 150 || s[1].errands > 80 || !s[0].handling() {
-		t.Errorf("%d stores, %d errands by the owner and %d by the standby", w.stores-stores, s[0].errands-asked, s[1].errands)
+	if w.stores != stores || s[0].polls-asked > 150 || s[1].polls > 80 || !s[0].handling() {
+		t.Errorf("%d stores, %d polls by the owner and %d by the standby", w.stores-stores, s[0].polls-asked, s[1].polls)
 	}
 }
 
@@ -193,8 +193,8 @@ func TestAnOwnerHoldsOverAndHandsOverWhenAsked(t *testing.T) {
 	w.run(time.Minute, nil)
 	s[1].update(true)
 	w.takesOver(s[1], 0, 800*time.Millisecond)
-	if w.record.Offset != 41 || slices.Contains(s[0].log, "abort") {
-		t.Errorf("the offset is %d, and the former owner did %v", w.record.Offset, s[0].log)
+	if w.observation.Offset != 41 || slices.Contains(s[0].log, "abort") {
+		t.Errorf("the offset is %d, and the former owner did %v", w.observation.Offset, s[0].log)
 	}
 }
 
@@ -216,7 +216,7 @@ func TestADeadOwnerIsReplaced(t *testing.T) {
 
 func TestAnOwnerThatDiedWithItsNodeIsReplacedWithoutTheLock(t *testing.T) {
 	w, s := owned(t, 4)
-	s[0].dead, w.record.Last = true, 10
+	s[0].dead, w.observation.Last = true, 10
 	for _, standby := range s[1:] {
 		standby.step(sac.Event{Kind: sac.LeaderMoved})
 	}
@@ -228,10 +228,10 @@ func TestAnOwnerThatDiedWithItsNodeIsReplacedWithoutTheLock(t *testing.T) {
 
 func TestAWaitForADeadOwnerGoesOnWhenTheBrokerChoosesTheClaimant(t *testing.T) {
 	w, s := owned(t, 2)
-	s[0].dead, w.record.Last = true, 10
+	s[0].dead, w.observation.Last = true, 10
 	s[1].step(sac.Event{Kind: sac.LeaderMoved})
-	before := w.record.Claim
-	w.run(time.Minute, func() bool { return w.record.Claim != before })
+	before := w.observation.Claim
+	w.run(time.Minute, func() bool { return w.observation.Claim != before })
 	w.after(5*time.Second, func() { s[1].update(true) })
 	w.takesOver(s[1], 7*time.Second, 8*time.Second)
 }
@@ -251,7 +251,7 @@ func TestAnOwnerThatIsCutOffStopsBeforeItsSuccessorStarts(t *testing.T) {
 
 func TestALiveOwnerAnswersChallenges(t *testing.T) {
 	w, s := owned(t, 2)
-	s[0].handled, w.record.Last = 3, 10
+	s[0].handled, w.observation.Last = 3, 10
 	s[1].step(sac.Event{Kind: sac.LeaderMoved})
 	if w.run(5*time.Minute, s[1].handling) < 5*time.Minute || len(s[0].log)+len(s[1].log) > 0 {
 		t.Errorf("the owner did %v, and the standby %v", s[0].log, s[1].log)
@@ -259,14 +259,14 @@ func TestALiveOwnerAnswersChallenges(t *testing.T) {
 }
 
 func TestAnOwnerWithoutTheLockYieldsToAnotherClient(t *testing.T) {
-	for name, sign := range map[string]func(*sac.Record){
-		"a beacon": func(r *sac.Record) { r.Beacon = 1 << 40 },
-		"a commit": func(r *sac.Record) { r.Offset, r.Stored = 7, true },
+	for name, sign := range map[string]func(*sac.Observation){
+		"a heartbeat": func(r *sac.Observation) { r.Heartbeat = 1 << 40 },
+		"a commit":    func(r *sac.Observation) { r.Offset, r.Stored = 7, true },
 	} {
 		w, s := owned(t, 1)
 		s[0].step(sac.Event{Kind: sac.Disconnected})
 		w.run(time.Second, nil)
-		sign(&w.record)
+		sign(&w.observation)
 		if w.run(time.Second, func() bool { return !s[0].term }) == time.Second {
 			t.Errorf("it went on after %s", name)
 		}
@@ -279,7 +279,7 @@ func TestAStandbyReportsAPartitionThatNobodyTakes(t *testing.T) {
 	if took := w.run(time.Minute, func() bool { return slices.Contains(s[0].log, "reorder") }); took < time.Second || took > 2*time.Second {
 		t.Errorf("it asked for a turn after %v", took)
 	}
-	w.record.Last = 5
+	w.observation.Last = 5
 	if took := w.run(time.Minute, func() bool { return slices.Contains(s[0].log, "ownerless") }); took < 7*time.Second || took > 21*time.Second {
 		t.Errorf("it joined again after %v", took)
 	}
@@ -294,7 +294,7 @@ func TestAStandbyTakesAPartitionThatNobodyIsGivenAfterAFault(t *testing.T) {
 			s[0].step(sac.Event{Kind: sac.Disconnected})
 			s[0].step(sac.Event{Kind: sac.Called})
 		}
-		w.record.Last = 5
+		w.observation.Last = 5
 		if took := w.run(time.Minute, s[0].handling); fault != (took < 16*time.Second) || !fault && took < time.Minute {
 			t.Errorf("with a fault: %t, it started after %v", fault, took)
 		}
@@ -334,8 +334,8 @@ func TestNoTwoSeatsHandleAtOnce(t *testing.T) {
 				case 3:
 					s.step(sac.Event{Kind: sac.LeaderMoved})
 				default:
-					w.record.Last++
-					s.handled = w.record.Last
+					w.observation.Last++
+					s.handled = w.observation.Last
 				}
 				w.run(time.Duration(w.random.Int64N(int64(20*time.Millisecond)<<w.random.IntN(10))), nil)
 			}
@@ -350,8 +350,8 @@ func TestAnOwnerThatLeavesWithoutTheLockIsSucceededAtOnce(t *testing.T) {
 	w.run(time.Second, nil)
 	s[0].step(sac.Event{Kind: sac.Closed})
 	w.run(time.Second, nil)
-	if !w.record.Beacon.Settled(time.Second) {
-		t.Error("its beacon would hold up every turn")
+	if !w.observation.Heartbeat.Settled(time.Second) {
+		t.Error("its heartbeat would hold up every turn")
 	}
 	s[1].update(true)
 	w.takesOver(s[1], 0, 400*time.Millisecond)
@@ -362,7 +362,7 @@ func TestAStandbyThatSawNoNodeFailTakesAnAbandonedPartition(t *testing.T) {
 	s[0].step(sac.Event{Kind: sac.Disconnected})
 	w.run(time.Second, nil)
 	s[0].step(sac.Event{Kind: sac.Closed})
-	w.record.Last = 10
+	w.observation.Last = 10
 	w.run(time.Second, nil)
 	w.takesOver(s[1], 7*time.Second, 40*time.Second)
 }
@@ -386,7 +386,7 @@ func TestAClaimantThatIsDeactivatedAsksForATurnIfNobodyFollows(t *testing.T) {
 
 func TestASeatThatJoinedAgainAsksForItsPlaceOnceThereIsAnOwner(t *testing.T) {
 	w, s := newWorld(t, 1, 1)
-	w.record.Last = 5
+	w.observation.Last = 5
 	w.run(time.Minute, func() bool { return slices.Contains(s[0].log, "ownerless") })
 	w.run(time.Second, nil)
 	if slices.Contains(s[0].log, "displaced") {
@@ -399,16 +399,16 @@ func TestASeatThatJoinedAgainAsksForItsPlaceOnceThereIsAnOwner(t *testing.T) {
 	}
 }
 
-func TestAFormerHoldersLateBeaconChangesNothing(t *testing.T) {
+func TestAFormerHoldersLateHeartbeatChangesNothing(t *testing.T) {
 	w, s := owned(t, 2)
-	late := w.record.Beacon
+	late := w.observation.Heartbeat
 	s[0].dead = true
 	s[1].update(true)
 	w.takesOver(s[1], 0, 2*time.Second)
 	s[1].step(sac.Event{Kind: sac.Disconnected})
-	w.record.Beacon = late
+	w.observation.Heartbeat = late
 	w.run(time.Second, nil)
-	if !s[1].handling() || w.record.Beacon == late {
+	if !s[1].handling() || w.observation.Heartbeat == late {
 		t.Errorf("the holder did %v", s[1].log)
 	}
 }
@@ -422,12 +422,12 @@ func TestATermIsNotAbortedInTheStepThatStartsIt(t *testing.T) {
 	w.run(time.Minute, func() bool { return !seat.term })
 	seat.dead = true // From here the test gives the events.
 	at := sac.Moment{Now: w.now.Add(time.Second)}
-	if plan := seat.Step(sac.Event{Kind: sac.Failed}, at); plan.Errand == nil {
+	if plan := seat.Step(sac.Event{Kind: sac.Failed}, at); plan.Poll == nil {
 		at.Now = plan.Wake
 		seat.Step(sac.Event{Kind: sac.Tick}, at)
 	}
 	at.Now = at.Now.Add(time.Minute)
-	if plan := seat.Step(sac.Event{Kind: sac.Returned, Record: w.record}, at); plan.Abort || plan.Start || !plan.Leave {
+	if plan := seat.Step(sac.Event{Kind: sac.Returned, Observation: w.observation}, at); plan.Abort || plan.Start || !plan.Leave {
 		t.Fatalf("the plan is %+v", plan)
 	}
 }

@@ -39,9 +39,9 @@ const (
 	successionTime = 300 * time.Millisecond
 )
 
-// Settled reports whether a partition that has this beacon, some time after the last
-// join, leave or change of a beacon, has no hand-over under way.
-func (b Beacon) Settled(after time.Duration) bool {
+// Settled reports whether a partition that has this heartbeat, some time after the last
+// join, leave or change of a heartbeat, has no hand-over under way.
+func (b Heartbeat) Settled(after time.Duration) bool {
 	return b.is(held) && after >= noticeTime || !b.is(leaving) && after >= successionTime
 }
 

@@ -88,7 +88,7 @@ func placedFrom(ctx context.Context, cluster *superstream.Cluster, partition, gr
 		return noted - note.Kept, err
 	}
 	span := topology.Range{Last: -1}
-	_, begun, err := notes.Get(ctx, note.Epoch(group))
+	_, begun, err := notes.Get(ctx, note.Salt(group))
 	if err == nil && begun {
 		span, err = topology.Offsets(ctx, cluster, partition)
 	}

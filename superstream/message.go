@@ -86,7 +86,7 @@ func (d *Delivery) Properties() (*Properties, error) {
 		if len(p.Annotations) == 0 {
 			p.Annotations = nil
 		}
-		delete(p.DeliveryAnnotations, amqp10.CutAnnotation)
+		delete(p.DeliveryAnnotations, amqp10.BarrierAnnotation)
 		delete(p.DeliveryAnnotations, amqp10.GroupAnnotation)
 		if len(p.DeliveryAnnotations) == 0 {
 			p.DeliveryAnnotations = nil

@@ -8,6 +8,6 @@ type Watcher interface {
 	Unnoted()
 	// Epoch says where the messages of a new leader begin.
 	Epoch(offset int64, epoch uint64)
-	// Cut says that a message carries a cut. The bytes are valid during the call.
-	Cut(offset int64, cut []byte)
+	// Barrier says that a message carries a barrier. The bytes are valid during the call.
+	Barrier(offset int64, barrier []byte)
 }

@@ -101,9 +101,9 @@ func Label(raw []byte, name string) (value []byte, ok bool) {
 	return annotation(raw, sectionAnnotations, name)
 }
 
-// Cut gives a message's [CutAnnotation], or nil.
-func Cut(raw []byte) []byte {
-	value, ok := annotation(raw, sectionDeliveryAnnotations, CutAnnotation)
+// Barrier gives a message's [BarrierAnnotation], or nil.
+func Barrier(raw []byte) []byte {
+	value, ok := annotation(raw, sectionDeliveryAnnotations, BarrierAnnotation)
 	if !ok {
 		return nil
 	}

@@ -19,8 +19,8 @@ var ErrMalformed = errors.New("malformed AMQP 1.0 message")
 const (
 	KeyAnnotation    = "x-key"
 	FilterAnnotation = "x-stream-filter-value"
-	// CutAnnotation is a delivery annotation, since it holds for one stream only.
-	CutAnnotation = "x-warren-after"
+	// BarrierAnnotation is a delivery annotation, since it holds for one stream only.
+	BarrierAnnotation = "x-warren-after"
 	// GroupAnnotation is one too. It names the only group that is to handle the message, or
 	// with an empty text the readers that have none.
 	GroupAnnotation = "x-warren-for"

@@ -10,7 +10,7 @@ import (
 )
 
 // maxEmptyElements bounds, per message, array elements that take no bytes,
-// since ten bytes can otherwise claim four billion nulls.
+// since ten bytes can otherwise declare four billion nulls.
 const maxEmptyElements = 1 << 16
 
 // split cuts the payload of a value with the given constructor off b.
@@ -143,7 +143,7 @@ func (d *decoder) list(code byte, p []byte) ([]any, error) {
 	if uint64(count) > uint64(len(p)) {
 		return nil, malformed("%d elements cannot fit in %d bytes", count, len(p))
 	}
-	// Grown as elements prove real, since nested lists can each claim the same bytes.
+	// Grown as elements prove real, since nested lists can each declare the same bytes.
 	list := make([]any, 0, min(count, 64))
 	for range count {
 		var v any

@@ -18,7 +18,7 @@ func resolve(path string) string {
 	return path
 }
 
-// Lock claims a file until unlock is called or the process ends, and fails at
+// Lock reserves a file until unlock is called or the process ends, and fails at
 // once if another has it. The lock is on a file beside it, since [Write] replaces
 // the file itself.
 func Lock(path string) (unlock func(), err error) {

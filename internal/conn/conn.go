@@ -48,7 +48,7 @@ type Conn struct {
 	extra     atomic.Int64       // how much longer than the timeout an answer may take
 	heard     atomic.Int64       // clock reading when bytes last came
 	roundTrip atomic.Int64
-	retired   atomic.Bool // takes no more leases
+	retired   atomic.Bool // takes no more attachments
 	leaving   atomic.Bool // is being closed on purpose
 
 	// unconfirmed counts entries against the broker's allowance. Those that a
@@ -60,7 +60,7 @@ type Conn struct {
 	calls       map[uint32]func(wire.Reader)
 	correlation uint32
 	askedAt     int64 // clock reading when calls last stopped being empty
-	leases      map[*Lease]struct{}
+	attachments map[*Attachment]struct{}
 	publishers  slots[Publisher]
 	subs        slots[Subscription]
 	ready       []*Publisher // have something to send
@@ -123,7 +123,7 @@ func (c *Conn) fail(cause error) {
 	_ = c.raw.Close() // Not the TLS layer, whose Close writes and so can block.
 }
 
-// Break ends the connection, with all its leases.
+// Break ends the connection, with all its attachments.
 func (c *Conn) Break(cause error) { c.broke(cause) }
 
 func (c *Conn) broke(err error) {

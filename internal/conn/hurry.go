@@ -39,7 +39,7 @@ func (p *Pool) hurry(streams []string) (map[string]wire.Placement, error) {
 	}
 	ticker := time.NewTicker(askAgain)
 	defer ticker.Stop()
-	for turn := 1; ; turn++ {
+	for attempt := 1; ; attempt++ {
 		select {
 		case r := <-results:
 			return r.found, r.err
@@ -48,7 +48,7 @@ func (p *Pool) hurry(streams []string) (map[string]wire.Placement, error) {
 		if len(streams) > lookupSize {
 			continue
 		}
-		if t, ok := p.reserveEntry(turn); ok {
+		if t, ok := p.reserveEntry(attempt); ok {
 			p.Go(func() {
 				if found, ok := p.askAfresh(ctx, t, streams); ok {
 					offer(result{found: found})
@@ -59,11 +59,11 @@ func (p *Pool) hurry(streams []string) (map[string]wire.Placement, error) {
 }
 
 // reserveEntry picks an entry that is not being dialled, as a frozen one would be.
-func (p *Pool) reserveEntry(turn int) (target, bool) {
+func (p *Pool) reserveEntry(attempt int) (target, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i := range p.entries {
-		if t := p.entries[(turn+i)%len(p.entries)]; p.dials[t] == nil && !p.redialling[t.addr] {
+		if t := p.entries[(attempt+i)%len(p.entries)]; p.dials[t] == nil && !p.redialling[t.addr] {
 			p.redialling[t.addr] = true
 			return t, true
 		}

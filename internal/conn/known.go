@@ -66,14 +66,14 @@ func (p *Pool) Placements(ctx context.Context, streams []string) (map[string]wir
 	return found, err
 }
 
-// leaveReplica ends the leases on a silent connection whose streams are led elsewhere. The
+// leaveReplica ends the attachments on a silent connection whose streams are led elsewhere. The
 // pool's lock is held.
-func (p *Pool) leaveReplica(node string, leases []*Lease) {
-	leases = slices.DeleteFunc(slices.Clone(leases), func(l *Lease) bool {
-		leader := p.known[l.stream].Leader
+func (p *Pool) leaveReplica(node string, attachments []*Attachment) {
+	attachments = slices.DeleteFunc(slices.Clone(attachments), func(a *Attachment) bool {
+		leader := p.known[a.stream].Leader
 		return leader == "" || leader == node
 	})
-	if len(leases) == 0 {
+	if len(attachments) == 0 {
 		return
 	}
 	for slot := range readerSlots {
@@ -81,7 +81,7 @@ func (p *Pool) leaveReplica(node string, leases []*Lease) {
 			c.retired.Store(true)
 		}
 	}
-	for _, l := range leases {
+	for _, l := range attachments {
 		l.Fail(errs.Errorf(errs.ErrUnavailable, "node %s has been silent for %v, and stream %q is on others too", node, replicaPatience, l.stream))
 	}
 }

@@ -14,10 +14,10 @@ func LockProperties(name string) map[string]string {
 
 // RequestLock joins as a member that has nothing to hand over, and so answers every update
 // at once. The channel closes when the broker first chooses it.
-func (l *Lease) RequestLock(ctx context.Context, properties map[string]string) (*Subscription, <-chan struct{}, error) {
+func (a *Attachment) RequestLock(ctx context.Context, properties map[string]string) (*Subscription, <-chan struct{}, error) {
 	chosen := make(chan struct{})
 	choose := sync.OnceFunc(func() { close(chosen) })
-	sub, err := l.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, Sink{
+	sub, err := a.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, Sink{
 		Update: func(sub *Subscription, correlation uint32, active bool) {
 			sub.Answer(correlation)
 			if active {

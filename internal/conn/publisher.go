@@ -46,26 +46,26 @@ type Filled struct {
 	More     bool // others are waiting
 }
 
-// Publisher is a declared publisher, which ends with its lease.
+// Publisher is a declared publisher, which ends with its attachment.
 type Publisher struct {
-	lease    *Lease
-	id       uint8
-	source   Source
-	ready    atomic.Bool // is in the connection's ready list
-	inFlight atomic.Int64
-	waiting  atomic.Int64 // clock reading of the last progress
-	pace     pace
+	attachment *Attachment
+	id         uint8
+	source     Source
+	ready      atomic.Bool // is in the connection's ready list
+	inFlight   atomic.Int64
+	waiting    atomic.Int64 // clock reading of the last progress
+	pace       pace
 }
 
-// Publish declares a publisher on the lease's stream, and then deletes the one that the
-// lease had. An empty reference turns the broker's deduplication off.
-func (l *Lease) Publish(reference string, source Source) (*Publisher, error) {
-	c, pub := l.Conn, &Publisher{lease: l, source: source}
+// Publish declares a publisher on the attachment's stream, and then deletes the one that the
+// attachment had. An empty reference turns the broker's deduplication off.
+func (a *Attachment) Publish(reference string, source Source) (*Publisher, error) {
+	c, pub := a.Conn, &Publisher{attachment: a, source: source}
 	c.mu.Lock()
-	former := l.publisher
+	former := a.publisher
 	id, ok := c.publishers.take(pub)
 	if ok {
-		pub.id, l.publisher = id, pub
+		pub.id, a.publisher = id, pub
 	}
 	c.mu.Unlock()
 	if !ok {
@@ -74,7 +74,7 @@ func (l *Lease) Publish(reference string, source Source) (*Publisher, error) {
 	if former != nil {
 		defer former.close()
 	}
-	_, err := c.call(l.ctx, op{"publish to", l.stream, "write"}, wire.Request(wire.DeclarePublisher).Uint8(id).Text(reference).Text(l.stream))
+	_, err := c.call(a.ctx, op{"publish to", a.stream, "write"}, wire.Request(wire.DeclarePublisher).Uint8(id).Text(reference).Text(a.stream))
 	if HasCode(err, wire.PreconditionFailed) {
 		err = errs.Errorf(errs.ErrUnavailable, "%w: the broker has a disk alarm, or another producer in this process has this name", err)
 	}
@@ -97,7 +97,7 @@ func (p *Publisher) Wake() {
 	if p.ready.Load() || p.ready.Swap(true) {
 		return
 	}
-	c := p.lease.Conn
+	c := p.attachment.Conn
 	c.mu.Lock()
 	c.ready = append(c.ready, p)
 	c.mu.Unlock()
@@ -109,7 +109,7 @@ func (p *Publisher) Stalled() time.Duration {
 	if p.inFlight.Load() <= 0 {
 		return 0
 	}
-	return time.Duration(p.lease.clock() - p.waiting.Load())
+	return time.Duration(p.attachment.clock() - p.waiting.Load())
 }
 
 // due is the clock reading before which the publisher sends nothing more.
@@ -138,9 +138,9 @@ func openWindow(inFlight, unconfirmed int64, publishers int) int64 {
 // by their confirms.
 func (p *Publisher) fill(buf []byte, publishers int) []byte {
 	p.ready.Store(false)
-	c, inFlight := p.lease.Conn, p.inFlight.Load()
+	c, inFlight := p.attachment.Conn, p.inFlight.Load()
 	window := openWindow(inFlight, c.unconfirmed.Load(), publishers)
-	if window <= 0 || p.lease.ctx.Err() != nil {
+	if window <= 0 || p.attachment.ctx.Err() != nil {
 		return buf
 	}
 	start := len(buf)
@@ -150,7 +150,7 @@ func (p *Publisher) fill(buf []byte, publishers int) []byte {
 	}
 	wire.FinishPublish(buf[start:], filled.Entries, filled.Filtered)
 	if inFlight <= 0 {
-		p.waiting.Store(p.lease.clock())
+		p.waiting.Store(p.attachment.clock())
 	}
 	p.pace.sent(filled.Entries, filled.More && len(buf)-start >= writeSize/2, c.clock())
 	p.inFlight.Add(int64(filled.Entries))
@@ -162,30 +162,30 @@ func (p *Publisher) fill(buf []byte, publishers int) []byte {
 }
 
 func (p *Publisher) answered(entries int) {
-	now := p.lease.clock()
+	now := p.attachment.clock()
 	p.waiting.Store(now)
 	p.pace.answered(entries, now)
-	p.lease.unconfirmed.Add(-int64(entries))
+	p.attachment.unconfirmed.Add(-int64(entries))
 	if p.inFlight.Add(-int64(entries)) <= 0 && p.ready.Load() {
-		p.lease.signal()
+		p.attachment.signal()
 	}
 }
 
 func (p *Publisher) rejected(id uint64, code wire.Code) {
 	p.answered(1)
-	err := p.lease.cfg.refusal(op{"publish to", p.lease.stream, "write"}, code)
+	err := p.attachment.cfg.refusal(op{"publish to", p.attachment.stream, "write"}, code)
 	if code == wire.PreconditionFailed || code == wire.FrameTooLarge {
 		p.source.Reject(id, err)
 		return
 	}
 	// The fault is the publisher's: declaring it again finds out whether that is final.
-	p.lease.Fail(errs.Errorf(errs.ErrUnavailable, "%v", err))
+	p.attachment.Fail(errs.Errorf(errs.ErrUnavailable, "%v", err))
 }
 
 // close deletes the publisher. The broker never gives back the allowance of
 // entries that a stopped leader had, so their connection takes no more work.
 func (p *Publisher) close() {
-	c := p.lease.Conn
+	c := p.attachment.Conn
 	if lost := p.inFlight.Load(); lost > 0 {
 		c.retired.Store(true)
 		c.mu.Lock()

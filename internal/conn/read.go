@@ -74,7 +74,7 @@ func (c *Conn) readFrames(in *bufio.Reader) error {
 		}
 		switch {
 		case size < 0 || size > limit:
-			err = fmt.Errorf("%w: frame 0x%04x claims %d bytes, and the limit is %d", wire.ErrCorrupt, key, size+4, limit)
+			err = fmt.Errorf("%w: frame 0x%04x declares %d bytes, and the limit is %d", wire.ErrCorrupt, key, size+4, limit)
 		case key == wire.Deliver:
 			err = c.readChunk(in, version, int(size))
 		default:

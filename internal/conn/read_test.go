@@ -22,11 +22,11 @@ func (nullSource) Reject(uint64, error)                       {}
 // feed has a connection with a publisher and a subscription read frames.
 func feed(frames []byte) error {
 	c := &Conn{cfg: new(Config), wake: make(chan struct{}, 1), tuned: make(chan tune, 1)}
-	l := &Lease{Conn: c}
-	l.ctx, l.cancel = context.WithCancelCause(context.Background())
-	defer l.cancel(nil)
-	c.publishers.take(&Publisher{lease: l, source: nullSource{}})
-	c.subs.take(&Subscription{lease: l, sink: Sink{Want: func(wire.Chunk) bool { return true }, Chunk: func(wire.Chunk, *bufpool.Buffer) {}}})
+	a := &Attachment{Conn: c}
+	a.ctx, a.cancel = context.WithCancelCause(context.Background())
+	defer a.cancel(nil)
+	c.publishers.take(&Publisher{attachment: a, source: nullSource{}})
+	c.subs.take(&Subscription{attachment: a, sink: Sink{Want: func(wire.Chunk) bool { return true }, Chunk: func(wire.Chunk, *bufpool.Buffer) {}}})
 	return c.readFrames(bufio.NewReader(bytes.NewReader(frames)))
 }
 

@@ -63,7 +63,7 @@ type Recovery struct {
 	attached time.Time
 }
 
-// lost reports why the last lease ended, before the next Attach.
+// lost reports why the last attachment ended, before the next Attach.
 func (r *Recovery) lost(cause error) {
 	r.Pool.cfg.Log.Warn("recovering", "partition", r.Stream, "role", r.Role, "cause", cause)
 	if r.Role != Tracking { // It shares its fate with the lock, which reports for both.
@@ -74,10 +74,10 @@ func (r *Recovery) lost(cause error) {
 	}
 }
 
-// Attach gets a lease and has attach set it up, trying again as needed. The
+// Attach gets an attachment and has attach set it up, trying again as needed. The
 // first time it gives up within the timeout, so that wrong settings show at
 // once. After that, or in a lazy pool, it stops only for a final error, or when ctx ends.
-func (r *Recovery) Attach(ctx context.Context, attach func(*Lease) error) (*Lease, error) {
+func (r *Recovery) Attach(ctx context.Context, attach func(*Attachment) error) (*Attachment, error) {
 	first := r.attached.IsZero() && !r.Persist
 	if first && !r.Pool.cfg.Lazy {
 		var cancel context.CancelFunc
@@ -98,11 +98,11 @@ func (r *Recovery) Attach(ctx context.Context, attach func(*Lease) error) (*Leas
 		warned   = began
 	)
 	for {
-		l, err := r.try(ctx, attach)
+		a, err := r.try(ctx, attach)
 		switch {
 		case err == nil:
 			r.attached = time.Now()
-			return l, nil
+			return a, nil
 		case r.Pool.ctx.Err() != nil:
 			return nil, errPoolClosed
 		case ctx.Err() != nil:
@@ -130,16 +130,16 @@ func (r *Recovery) Attach(ctx context.Context, attach func(*Lease) error) (*Leas
 	}
 }
 
-// Keep attaches, and has serve use the lease until that fails, again and again. It
-// returns when ctx ends, or with an error that a new lease would meet too.
-func (r *Recovery) Keep(ctx context.Context, attach, serve func(*Lease) error) error {
+// Keep attaches, and has serve use the attachment until that fails, again and again. It
+// returns when ctx ends, or with an error that a new attachment would meet too.
+func (r *Recovery) Keep(ctx context.Context, attach, serve func(*Attachment) error) error {
 	for {
-		l, err := r.Attach(ctx, attach)
+		a, err := r.Attach(ctx, attach)
 		if err != nil {
 			return err
 		}
-		err = serve(l)
-		l.Release()
+		err = serve(a)
+		a.Release()
 		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
@@ -150,29 +150,29 @@ func (r *Recovery) Keep(ctx context.Context, attach, serve func(*Lease) error) e
 	}
 }
 
-// Wait returns when ctx or the lease has ended, and says why.
-func (l *Lease) Wait(ctx context.Context) error {
+// Wait returns when ctx or the attachment has ended, and says why.
+func (a *Attachment) Wait(ctx context.Context) error {
 	select {
-	case <-l.ctx.Done():
-		return context.Cause(l.ctx)
+	case <-a.ctx.Done():
+		return context.Cause(a.ctx)
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
 }
 
-func (r *Recovery) try(ctx context.Context, attach func(*Lease) error) (*Lease, error) {
-	l, err := r.Pool.lease(ctx, r.Stream, r.Role, r.OnLeader || r.Role != Consuming, r.Index%readerSlots)
+func (r *Recovery) try(ctx context.Context, attach func(*Attachment) error) (*Attachment, error) {
+	a, err := r.Pool.attachment(ctx, r.Stream, r.Role, r.OnLeader || r.Role != Consuming, r.Index%readerSlots)
 	if err != nil {
 		return nil, err
 	}
-	stop := context.AfterFunc(ctx, func() { l.Fail(context.Cause(ctx)) })
-	err = attach(l)
+	stop := context.AfterFunc(ctx, func() { a.Fail(context.Cause(ctx)) })
+	err = attach(a)
 	if !stop() && err == nil {
 		err = context.Cause(ctx)
 	}
 	if err != nil {
-		l.Release()
+		a.Release()
 		return nil, err
 	}
-	return l, nil
+	return a, nil
 }

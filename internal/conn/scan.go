@@ -27,10 +27,10 @@ type Tracked struct {
 func (p *Pool) Scan(ctx context.Context, stream string, from, to int64, visit func(Tracked)) error {
 	for {
 		began := from
-		err := p.AtLeader(ctx, stream, Consuming, func(l *Lease) (err error) {
+		err := p.AtLeader(ctx, stream, Consuming, func(a *Attachment) (err error) {
 			for err == nil && from <= to {
 				start := from
-				err = l.scan(from, to, func(t Tracked) bool {
+				err = a.scan(from, to, func(t Tracked) bool {
 					if t.Snapshot && from > start {
 						return false
 					}
@@ -48,14 +48,14 @@ func (p *Pool) Scan(ctx context.Context, stream string, from, to int64, visit fu
 }
 
 // scan visits chunks for as long as that returns true, and asks for no more than can be up to an offset.
-func (l *Lease) scan(from, to int64, visit func(Tracked) bool) error {
+func (att *Attachment) scan(from, to int64, visit func(Tracked) bool) error {
 	type arrival struct {
 		wire.Chunk
 		tracking []byte
 	}
 	arrivals := make(chan arrival, scanCredit)
 	var entries []byte
-	sub, err := l.Subscribe(l.ctx, wire.OffsetSpec{Type: wire.OffsetAt, Value: from}, map[string]string{"chunk_selector": "all"}, Sink{
+	sub, err := att.Subscribe(att.ctx, wire.OffsetSpec{Type: wire.OffsetAt, Value: from}, map[string]string{"chunk_selector": "all"}, Sink{
 		Want:  func(c wire.Chunk) bool { return !c.User },
 		Chunk: func(_ wire.Chunk, buf *bufpool.Buffer) { entries = buf.B },
 		Trailer: func(c wire.Chunk, tracking []byte) {
@@ -65,7 +65,7 @@ func (l *Lease) scan(from, to int64, visit func(Tracked) bool) error {
 			select {
 			case arrivals <- arrival{c, tracking}:
 			default:
-				l.Fail(errs.Errorf(wire.ErrCorrupt, "the broker sent more chunks of stream %q than were asked for", l.stream))
+				att.Fail(errs.Errorf(wire.ErrCorrupt, "the broker sent more chunks of stream %q than were asked for", att.stream))
 			}
 		},
 	})
@@ -87,16 +87,16 @@ func (l *Lease) scan(from, to int64, visit func(Tracked) bool) error {
 			if from = a.End(); !visit(Tracked{a.Chunk, sequences}) {
 				return nil
 			}
-		case <-time.After(l.cfg.Timeout):
-			return errs.Errorf(errs.ErrUnavailable, "stream %q did not deliver offset %d within %v", l.stream, from, l.cfg.Timeout)
-		case <-l.ctx.Done():
-			return context.Cause(l.ctx)
+		case <-time.After(att.cfg.Timeout):
+			return errs.Errorf(errs.ErrUnavailable, "stream %q did not deliver offset %d within %v", att.stream, from, att.cfg.Timeout)
+		case <-att.ctx.Done():
+			return context.Cause(att.ctx)
 		}
 	}
 }
 
 // ChunkAt gives the committed chunk that holds an offset, or else the first that retention has left.
-func (l *Lease) ChunkAt(offset int64) (chunk Tracked, err error) {
-	err = l.scan(offset, offset, func(t Tracked) bool { chunk = t; return false })
+func (a *Attachment) ChunkAt(offset int64) (chunk Tracked, err error) {
+	err = a.scan(offset, offset, func(t Tracked) bool { chunk = t; return false })
 	return chunk, err
 }

@@ -23,13 +23,13 @@ type Sink struct {
 	Update func(s *Subscription, correlation uint32, active bool)
 }
 
-// Subscription is a subscription to a lease's stream.
+// Subscription is a subscription to an attachment's stream.
 type Subscription struct {
-	lease  *Lease
-	id     uint8
-	sink   Sink
-	closed atomic.Bool
-	gone   chan struct{} // the broker has confirmed the close
+	attachment *Attachment
+	id         uint8
+	sink       Sink
+	closed     atomic.Bool
+	gone       chan struct{} // the broker has confirmed the close
 
 	// unanswered holds the updates that the sink has been told of and has not
 	// answered. Close answers them, so none is ever left. The connection's lock guards it.
@@ -39,8 +39,8 @@ type Subscription struct {
 // Subscribe subscribes with no credit. The broker withholds chunks while
 // credit is at or below half of what the subscription started with, so
 // starting with none makes every later grant count.
-func (l *Lease) Subscribe(ctx context.Context, from wire.OffsetSpec, properties map[string]string, sink Sink) (*Subscription, error) {
-	c, s := l.Conn, &Subscription{lease: l, sink: sink, gone: make(chan struct{})}
+func (a *Attachment) Subscribe(ctx context.Context, from wire.OffsetSpec, properties map[string]string, sink Sink) (*Subscription, error) {
+	c, s := a.Conn, &Subscription{attachment: a, sink: sink, gone: make(chan struct{})}
 	c.mu.Lock()
 	id, ok := c.subs.take(s)
 	s.id = id
@@ -48,10 +48,10 @@ func (l *Lease) Subscribe(ctx context.Context, from wire.OffsetSpec, properties 
 	if !ok {
 		return nil, c.outOfIDs()
 	}
-	f := wire.Request(wire.Subscribe).Uint8(id).Text(l.stream).Offset(from).Uint16(0).Properties(properties)
-	ctx, cancel := l.Bind(ctx)
+	f := wire.Request(wire.Subscribe).Uint8(id).Text(a.stream).Offset(from).Uint16(0).Properties(properties)
+	ctx, cancel := a.Bind(ctx)
 	defer cancel()
-	if _, err := c.call(ctx, op{"read from", l.stream, "read"}, f); err != nil {
+	if _, err := c.call(ctx, op{"read from", a.stream, "read"}, f); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -72,7 +72,7 @@ func (c *Conn) subscription(id uint8) *Subscription {
 // broker send what it can with the credit that it has.
 func (s *Subscription) Credit(n int) {
 	if !s.closed.Load() {
-		s.lease.send(func(dst []byte) wire.Frame { return wire.Begin(dst, wire.Credit).Uint8(s.id).Uint16(uint16(n)) })
+		s.attachment.send(func(dst []byte) wire.Frame { return wire.Begin(dst, wire.Credit).Uint8(s.id).Uint16(uint16(n)) })
 	}
 }
 
@@ -82,7 +82,7 @@ func (s *Subscription) Answer(correlations ...uint32) {
 }
 
 func (s *Subscription) answer(wanted func(correlation uint32) bool) {
-	c := s.lease.Conn
+	c := s.attachment.Conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s.unanswered = slices.DeleteFunc(s.unanswered, func(id uint32) bool {
@@ -122,7 +122,7 @@ func (s *Subscription) Close() {
 		return
 	}
 	s.answer(func(uint32) bool { return true })
-	c := s.lease.Conn
+	c := s.attachment.Conn
 	_, _ = c.request(wire.Request(wire.Unsubscribe).Uint8(s.id), func(wire.Reader) { // Has no field that can be too long.
 		c.mu.Lock()
 		c.subs.free(s.id)
@@ -138,7 +138,7 @@ func (s *Subscription) Leave(ctx context.Context) {
 	defer cancel()
 	select {
 	case <-s.gone:
-	case <-s.lease.ctx.Done():
+	case <-s.attachment.ctx.Done():
 	case <-ctx.Done():
 	}
 }

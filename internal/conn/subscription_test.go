@@ -22,16 +22,16 @@ func TestAnUpdateThatIsWaitingAsAMemberLeavesIsAnswered(t *testing.T) {
 	var written testutil.Buffer
 	e = e.With(superstream.Config{Dial: tap(&written)})
 	recovery := conn.Recovery{Pool: access.Pool(e.Cluster), Stream: "s", Role: conn.Consuming}
-	lease, err := recovery.Attach(e.Ctx, func(*conn.Lease) error { return nil })
+	attachment, err := recovery.Attach(e.Ctx, func(*conn.Attachment) error { return nil })
 	e.Must(err)
-	defer lease.Release()
+	defer attachment.Release()
 	told := make(chan struct{})
-	sub, err := lease.Subscribe(e.Ctx, wire.OffsetSpec{Type: wire.OffsetNext}, map[string]string{"single-active-consumer": "true", "name": "g"},
+	sub, err := attachment.Subscribe(e.Ctx, wire.OffsetSpec{Type: wire.OffsetNext}, map[string]string{"single-active-consumer": "true", "name": "g"},
 		conn.Sink{Update: func(*conn.Subscription, uint32, bool) { close(told) }})
 	e.Must(err)
 	<-told
 	sub.Leave(e.Ctx)
-	e.Must(lease.Sync(e.Ctx))
+	e.Must(attachment.Sync(e.Ctx))
 	if n := strings.Count(written.String(), "\x80\x1a\x00\x01"); n != 1 {
 		t.Errorf("the update got %d answers", n)
 	}

@@ -45,9 +45,9 @@ func (p *Pool) watch() {
 	}
 }
 
-// sweep drops dead and unused connections, and returns the leases on those
+// sweep drops dead and unused connections, and returns the attachments on those
 // that are overdue.
-func (p *Pool) sweep() (suspects []*Lease) {
+func (p *Pool) sweep() (suspects []*Attachment) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for t, conns := range p.conns {
@@ -56,20 +56,20 @@ func (p *Pool) sweep() (suspects []*Lease) {
 			delete(p.conns, t)
 		}
 		for i, c := range p.conns[t] {
-			silent, owed, leases := c.condition()
+			silent, owed, attachments := c.condition()
 			switch {
 			case c.role == Control:
 				if c.retired.Load() || i > 0 && owed == 0 && p.conns[t][0].usable() && !p.conns[t][0].stuck() { // A newer one has taken its place.
 					c.shutdown()
 				}
-			case len(leases) == 0:
+			case len(attachments) == 0:
 				if c.clock()-c.born > int64(unclaimed) {
 					c.shutdown()
 				}
 			case min(silent, owed) > overdue:
-				suspects = append(suspects, leases...)
+				suspects = append(suspects, attachments...)
 				if c.role == Consuming && min(silent, owed) > replicaPatience {
-					p.leaveReplica(t.addr, leases)
+					p.leaveReplica(t.addr, attachments)
 				}
 			case owed == 0 && (c.role == Consuming && silent > quiet || c.role == Locking && silent > lockQuiet):
 				_, _ = c.request(metadataRequest(nil), func(wire.Reader) {}) // Has no field that can be too long.
@@ -80,8 +80,8 @@ func (p *Pool) sweep() (suspects []*Lease) {
 }
 
 // condition says how long c has been silent and has owed an answer. It lists
-// the leases of one that is overdue, and otherwise at most one.
-func (c *Conn) condition() (silent, owed time.Duration, leases []*Lease) {
+// the attachments of one that is overdue, and otherwise at most one.
+func (c *Conn) condition() (silent, owed time.Duration, attachments []*Attachment) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := c.clock()
@@ -89,22 +89,22 @@ func (c *Conn) condition() (silent, owed time.Duration, leases []*Lease) {
 	if len(c.calls) > 0 {
 		owed = time.Duration(now - c.askedAt)
 	}
-	for l := range c.leases {
-		leases = append(leases, l)
+	for a := range c.attachments {
+		attachments = append(attachments, a)
 		if silent <= overdue {
 			break
 		}
-		if l.publisher != nil {
-			owed = max(owed, l.publisher.Stalled())
+		if a.publisher != nil {
+			owed = max(owed, a.publisher.Stalled())
 		}
 	}
-	return silent, owed, leases
+	return silent, owed, attachments
 }
 
-func (p *Pool) check(suspects []*Lease) {
+func (p *Pool) check(suspects []*Attachment) {
 	streams := make([]string, len(suspects))
-	for i, l := range suspects {
-		streams[i] = l.stream
+	for i, a := range suspects {
+		streams[i] = a.stream
 	}
 	slices.Sort(streams)
 	placements, err := p.hurry(slices.Compact(streams))
@@ -112,14 +112,14 @@ func (p *Pool) check(suspects []*Lease) {
 		return
 	}
 	moved := false
-	for _, l := range suspects {
-		at := placements[l.stream]
-		if at.Leader == "" || at.Leader == l.home || l.role == Consuming && slices.Contains(at.Replicas, l.home) {
+	for _, a := range suspects {
+		at := placements[a.stream]
+		if at.Leader == "" || at.Leader == a.home || a.role == Consuming && slices.Contains(at.Replicas, a.home) {
 			continue
 		}
 		moved = true
-		l.retired.Store(true)
-		l.Fail(errs.Errorf(errs.ErrUnavailable, "node %s is silent, and the cluster has moved stream %q on without it", l.home, l.stream))
+		a.retired.Store(true)
+		a.Fail(errs.Errorf(errs.ErrUnavailable, "node %s is silent, and the cluster has moved stream %q on without it", a.home, a.stream))
 	}
 	if !moved { // A node that has been cut off still takes itself for the leader.
 		p.passOver()

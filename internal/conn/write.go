@@ -16,7 +16,7 @@ const writeSize = 256 << 10
 func (c *Conn) write() {
 	var (
 		buf   []byte
-		turn  []*Publisher // ready, and held back by their pace
+		due   []*Publisher // ready, and held back by their pace
 		beats <-chan time.Time
 	)
 	paced := time.NewTimer(time.Hour)
@@ -37,14 +37,14 @@ func (c *Conn) write() {
 
 		c.mu.Lock()
 		buf, c.queued = append(buf[:0], c.queued...), c.queued[:0]
-		turn = append(turn, c.ready...)
+		due = append(due, c.ready...)
 		clear(c.ready)
 		c.ready = c.ready[:0]
 		publishers := c.publishers.n
 		c.mu.Unlock()
 
-		now, soonest, held := c.clock(), int64(math.MaxInt64), turn[:0]
-		for _, pub := range turn {
+		now, soonest, held := c.clock(), int64(math.MaxInt64), due[:0]
+		for _, pub := range due {
 			if due := pub.due(); due > now {
 				soonest, held = min(soonest, due), append(held, pub)
 				continue
@@ -57,8 +57,8 @@ func (c *Conn) write() {
 				buf = buf[:0]
 			}
 		}
-		clear(turn[len(held):])
-		turn = held
+		clear(due[len(held):])
+		due = held
 		if len(held) > 0 {
 			paced.Reset(time.Duration(soonest - now))
 		}

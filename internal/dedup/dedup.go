@@ -19,8 +19,8 @@ import (
 
 // Position is where a publisher goes on in one partition.
 type Position struct {
-	// Claimed is the broker's highest id for the name.
-	Claimed uint64
+	// Reported is the broker's highest id for the name.
+	Reported uint64
 	// Stored is the id up to which messages are stored on most replicas, or 0 if that is
 	// below the publisher's next.
 	Stored uint64
@@ -30,82 +30,82 @@ type Position struct {
 	HoleEnd uint64
 }
 
-// Find gives the position of a publisher that sends no id below next. The lease is on the
+// Find gives the position of a publisher that sends no id below next. The attachment is on the
 // leader, and has a publisher already, so that it ends if another leader takes over.
-func Find(l *conn.Lease, name string, next uint64) (Position, error) {
+func Find(a *conn.Attachment, name string, next uint64) (Position, error) {
 	// Any other refusal is better put by the query.
-	if err := l.Serving(); errs.Retryable(err) {
+	if err := a.Serving(); errs.Retryable(err) {
 		return Position{}, err
 	}
-	return query(l, name, max(next, 1))
+	return query(a, name, max(next, 1))
 }
 
-func query(l *conn.Lease, name string, next uint64) (Position, error) {
-	claimed, err := l.Sequence(l.Context(), name, l.Stream())
+func query(a *conn.Attachment, name string, next uint64) (Position, error) {
+	reported, err := a.Sequence(a.Context(), name, a.Stream())
 	if err != nil {
 		return Position{}, err
 	}
-	return resolve(l, name, claimed, next)
+	return resolve(a, name, reported, next)
 }
 
 // resolve gives the position that follows from an id which the broker has had for a name.
-func resolve(l *conn.Lease, name string, claimed, next uint64) (Position, error) {
-	at := Position{Claimed: claimed, Name: name}
-	if claimed < next {
+func resolve(a *conn.Attachment, name string, reported, next uint64) (Position, error) {
+	at := Position{Reported: reported, Name: name}
+	if reported < next {
 		return at, nil
 	}
-	start, err := written(l, name, claimed)
-	if at.Stored = start; err != nil || start == claimed {
+	start, err := written(a, name, reported)
+	if at.Stored = start; err != nil || start == reported {
 		return at, err
 	}
 	// The hole may start with another, if a sub-entry went across that one's end and was lost too.
-	before, err := resolve(l, name, start, next)
+	before, err := resolve(a, name, start, next)
 	if err != nil {
 		return at, err
 	}
-	refill, err := query(l, note.Hole{Publisher: name, End: claimed}.Refill(), next) // It can have a hole of its own.
-	at.Stored, at.Name, at.HoleEnd = max(before.Stored, refill.Stored), refill.Name, cmp.Or(refill.HoleEnd, claimed)
+	refill, err := query(a, note.Hole{Publisher: name, End: reported}.Refill(), next) // It can have a hole of its own.
+	at.Stored, at.Name, at.HoleEnd = max(before.Stored, refill.Stored), refill.Name, cmp.Or(refill.HoleEnd, reported)
 	return at, err
 }
 
 // written gives the id itself, or where the hole starts that it is the end of.
-func written(l *conn.Lease, name string, claimed uint64) (uint64, error) {
-	ctx, stream := l.Context(), l.Stream()
-	stats, err := l.Stats(ctx, stream)
+func written(a *conn.Attachment, name string, reported uint64) (uint64, error) {
+	ctx, stream := a.Context(), a.Stream()
+	stats, err := a.Stats(ctx, stream)
 	if err != nil {
 		return 0, err
 	}
-	if err := l.AwaitCommit(ctx); err != nil {
+	if err := a.AwaitCommit(ctx); err != nil {
 		return 0, errs.Errorf(errs.ErrUnavailable, "what is stored under %q has not reached most of the stream's replicas: %w", name, err)
 	}
-	if again, err := l.Sequence(ctx, name, stream); err != nil || again < claimed {
+	if again, err := a.Sequence(ctx, name, stream); err != nil || again < reported {
 		return 0, cmp.Or(err, errs.Errorf(errs.ErrUnavailable, "stream %q has a new leader", stream))
 	}
-	last, err := l.ChunkAt(stats.Last)
+	last, err := a.ChunkAt(stats.Last)
 	if err != nil {
 		return 0, err
 	}
-	if id, _ := idOf(name, last); last.User && id == claimed {
-		return claimed, nil
+	if id, _ := idOf(name, last); last.User && id == reported {
+		return reported, nil
 	}
 	// A snapshot at the end may be that of a batch which the leader is writing just now, and
 	// has finished by the time that it answered the second query.
 	if last.Snapshot {
-		if stats, err = l.Stats(ctx, stream); err == nil && stats.Last > last.First {
-			return written(l, name, claimed)
+		if stats, err = a.Stats(ctx, stream); err == nil && stats.Last > last.First {
+			return written(a, name, reported)
 		}
 		if err != nil {
 			return 0, err
 		}
 	}
-	if err := noteHoles(l, stats.First, last); err != nil {
+	if err := noteHoles(a, stats.First, last); err != nil {
 		return 0, err
 	}
-	start, found, err := note.Hole{Publisher: name, End: claimed}.Start(l)
+	start, found, err := note.Hole{Publisher: name, End: reported}.Start(a)
 	if found {
 		return start, err
 	}
-	return claimed, err
+	return reported, err
 }
 
 func idOf(name string, chunk conn.Tracked) (id uint64, found bool) {

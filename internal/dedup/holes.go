@@ -11,33 +11,33 @@ const firstWindow = 1 << 10
 
 // noteHoles stores a note for each hole that has none. A hole's snapshot is the last chunk
 // of its leader's epoch, so only those are looked at, and each only once.
-func noteHoles(l *conn.Lease, first int64, last conn.Tracked) error {
-	searched, err := note.Searched(l)
+func noteHoles(a *conn.Attachment, first int64, last conn.Tracked) error {
+	searched, err := note.Searched(a)
 	if err != nil {
 		return err
 	}
 	for searched < last.Epoch {
-		end, next, err := endOfEpoch(l, searched, first, last)
+		end, next, err := endOfEpoch(a, searched, first, last)
 		if err == nil {
-			err = noteHolesOf(l, first, end)
+			err = noteHolesOf(a, first, end)
 		}
 		if err == nil {
-			err = note.PutSearched(l, next.Epoch)
+			err = note.PutSearched(a, next.Epoch)
 		}
 		if err != nil {
 			return err
 		}
 		searched = next.Epoch
 	}
-	return noteHolesOf(l, first, last) // The present leader may have written nothing.
+	return noteHolesOf(a, first, last) // The present leader may have written nothing.
 }
 
 // endOfEpoch finds the first chunk of a later epoch, which last is of, and the chunk before
 // it. That is zero if retention has left none.
-func endOfEpoch(l *conn.Lease, epoch uint64, first int64, last conn.Tracked) (end, next conn.Tracked, err error) {
+func endOfEpoch(a *conn.Attachment, epoch uint64, first int64, last conn.Tracked) (end, next conn.Tracked, err error) {
 	next = last
 	for low, probe := first, first; low < next.First; probe = low + (next.First-low)/2 {
-		chunk, err := l.ChunkAt(probe)
+		chunk, err := a.ChunkAt(probe)
 		switch {
 		case err != nil:
 			return end, next, err
@@ -54,7 +54,7 @@ func endOfEpoch(l *conn.Lease, epoch uint64, first int64, last conn.Tracked) (en
 
 // noteHolesOf notes the holes that a chunk leaves if its leader wrote no other. Each starts
 // after the last id that an earlier chunk has for the name, or at 0.
-func noteHolesOf(l *conn.Lease, first int64, chunk conn.Tracked) error {
+func noteHolesOf(a *conn.Attachment, first int64, chunk conn.Tracked) error {
 	ends := map[string]uint64{}
 	for _, s := range chunk.Sequences {
 		if chunk.Snapshot && s.At == chunk.First {
@@ -64,7 +64,7 @@ func noteHolesOf(l *conn.Lease, first int64, chunk conn.Tracked) error {
 	for to, window := chunk.First-1, int64(firstWindow); len(ends) > 0; to, window = to-window, 2*window {
 		starts, complete := map[string]uint64{}, to-window < first
 		if to >= first {
-			err := l.Pool().Scan(l.Context(), l.Stream(), max(to-window+1, first), to, func(earlier conn.Tracked) {
+			err := a.Pool().Scan(a.Context(), a.Stream(), max(to-window+1, first), to, func(earlier conn.Tracked) {
 				if earlier.First > to { // Retention has removed the window.
 					complete = true
 					return
@@ -83,7 +83,7 @@ func noteHolesOf(l *conn.Lease, first int64, chunk conn.Tracked) error {
 		for name, end := range ends {
 			if start, found := starts[name]; found || complete {
 				hole := note.Hole{Publisher: name, End: end}
-				if err := hole.KeepStart(l, start); err != nil {
+				if err := hole.KeepStart(a, start); err != nil {
 					return err
 				}
 				delete(ends, name)

@@ -60,12 +60,12 @@ func asUnfinished(t *testing.T) *streamtest.Env {
 	var writes []*recorded
 	e.Must(json.Unmarshal([]byte(read(t, unfinishedData+"writes.json")), &writes))
 	for _, w := range writes {
-		e.Must(access.Pool(e.Cluster).AtLeader(e.Ctx, w.Stream, conn.Publishing, func(l *conn.Lease) error {
+		e.Must(access.Pool(e.Cluster).AtLeader(e.Ctx, w.Stream, conn.Publishing, func(a *conn.Attachment) error {
 			if w.Count == 0 {
-				return l.StoreOffset(e.Ctx, w.Name, w.Stream, w.Offset)
+				return a.StoreOffset(e.Ctx, w.Name, w.Stream, w.Offset)
 			}
 			w.answered = make(chan error, w.Count)
-			publisher, err := l.Publish(w.Name, w)
+			publisher, err := a.Publish(w.Name, w)
 			if err != nil {
 				return err
 			}
@@ -83,7 +83,7 @@ func TestAReleasesUnfinishedWorkIsFinishedOnce(t *testing.T) {
 	e.Must(p.Close(e.Ctx))
 	var log streamtest.Log
 	e.Must(e.Consumer(consumer.Config{Stream: "orders", StopAtEnd: true}).Run(e.Ctx, func(ctx context.Context, d *superstream.Delivery) error {
-		if d.Partition == "orders-0" { // Only the cut keeps the other from overtaking it.
+		if d.Partition == "orders-0" { // Only the barrier keeps the other from overtaking it.
 			time.Sleep(time.Millisecond)
 		}
 		return log.Handle(ctx, d)

@@ -58,7 +58,7 @@ func (s *stretch) reserve(ctx context.Context, p *Producer, msgs []superstream.M
 		}
 		p.describe(m, msg)
 		index := partition.Index(msg.Key, t.count)
-		if m.size > p.runBytes || cost+int64(m.cost()) > room || t.herald != nil && t.herald.Owes(index, msg.FilterValue) {
+		if m.size > p.runBytes || cost+int64(m.cost()) > room || t.injector != nil && t.injector.Owes(index, msg.FilterValue) {
 			break
 		}
 		cost += int64(m.cost())

@@ -65,7 +65,7 @@ type lane struct {
 	// has. It is nil while there is none.
 	rest func() <-chan struct{}
 
-	claimed   uint64 // the broker had this id under the Name at the start
+	reported  uint64 // the broker had this id under the Name at the start
 	resumed   uint64 // the caller's sequences up to it are stored
 	confirmed uint64 // the highest id that the broker has confirmed
 	filledTo  uint64 // the end of the last hole that the lane has filled

@@ -39,18 +39,18 @@ type routing struct {
 	lanes []*lane  // one for each name
 	all   []*lane  // each lane once
 
-	count  int            // keys are hashed over so many of the names
-	until  uint64         // the highest Sequence that is routed this way
-	herald *growth.Herald // nil unless the stream has grown
+	count    int              // keys are hashed over so many of the names
+	until    uint64           // the highest Sequence that is routed this way
+	injector *growth.Injector // nil unless the stream has grown
 }
 
 // Partitions implements partition.Layout.
 func (t *layout) Partitions() []string { return t.names[:t.count:t.count] }
 
-// Turn gives partition.RoundRobin the turn of a pipeline's output, which is the same for every owner.
-func (t *layout) Turn(sequence uint64) (turn uint64, fixed bool) {
+// Position gives partition.RoundRobin the position of a pipeline's output, which is the same for every owner.
+func (t *layout) Position(sequence uint64) (position uint64, fixed bool) {
 	if o := t.p.outlet; o != nil {
-		return o.Turn(sequence), true
+		return o.Position(sequence), true
 	}
 	return 0, false
 }

@@ -15,22 +15,22 @@ import (
 // connection sees it. A link that has been replaced sends nothing; its late
 // confirms still count.
 type link struct {
-	lane      *lane
-	lease     *conn.Lease
-	publisher *conn.Publisher
-	wake      func() // has Fill called soon
-	resends   uint64 // the ids up to it may have left on an earlier link
-	byName    bool   // it was made for the caller's sequences
-	stalled   bool   // it was given up for want of confirms, with its connection still open
+	lane       *lane
+	attachment *conn.Attachment
+	publisher  *conn.Publisher
+	wake       func() // has Fill called soon
+	resends    uint64 // the ids up to it may have left on an earlier link
+	byName     bool   // it was made for the caller's sequences
+	stalled    bool   // it was given up for want of confirms, with its connection still open
 	// holeEnd, unless it is 0, is the highest id that it may send. edgeSent says that it has
 	// sent the first part of the record that goes beyond.
 	holeEnd  uint64
 	edgeSent bool
-	retire   func() // has the lane make another link on the same lease
+	retire   func() // has the lane make another link on the same attachment
 }
 
 func (k *link) declare(name string) (err error) {
-	k.publisher, err = k.lease.Publish(name, k)
+	k.publisher, err = k.attachment.Publish(name, k)
 	return err
 }
 
@@ -85,20 +85,20 @@ func (l *lane) run(ctx context.Context, persist bool, attached func(error)) {
 	recovery := conn.Recovery{Pool: l.p.pool, Stream: l.name, Role: conn.Publishing, Persist: persist, Failed: l.detach}
 	first := true
 	var link context.Context
-	attach := func(lease *conn.Lease) (err error) {
-		link, err = l.attach(lease)
+	attach := func(attachment *conn.Attachment) (err error) {
+		link, err = l.attach(attachment)
 		return err
 	}
-	err := recovery.Keep(ctx, attach, func(lease *conn.Lease) (err error) {
+	err := recovery.Keep(ctx, attach, func(attachment *conn.Attachment) (err error) {
 		if first {
 			first = false
 			attached(nil)
 		}
-		defer context.AfterFunc(ctx, func() { lease.Fail(context.Cause(ctx)) })()
-		for ; err == nil; err = attach(lease) {
+		defer context.AfterFunc(ctx, func() { attachment.Fail(context.Cause(ctx)) })()
+		for ; err == nil; err = attach(attachment) {
 			<-link.Done()
 			l.leaveLink()
-			if cause := context.Cause(lease.Context()); cause != nil {
+			if cause := context.Cause(attachment.Context()); cause != nil {
 				l.contact.broken = errors.Is(cause, conn.ErrRestarted)
 				return cause
 			}
@@ -122,14 +122,14 @@ func (l *lane) run(ctx context.Context, persist bool, attached func(error)) {
 }
 
 // attach makes the lane a link, and returns a context that ends when it needs another.
-func (l *lane) attach(lease *conn.Lease) (context.Context, error) {
-	l.contact.renew(lease.Home())
-	k := &link{lane: l, lease: lease, byName: l.p.sendsByName()}
+func (l *lane) attach(attachment *conn.Attachment) (context.Context, error) {
+	l.contact.renew(attachment.Home())
+	k := &link{lane: l, attachment: attachment, byName: l.p.sendsByName()}
 	at, err := l.resume(k)
 	if err != nil {
 		return nil, err
 	}
-	life, retire := context.WithCancel(lease.Context())
+	life, retire := context.WithCancel(attachment.Context())
 	k.wake, k.holeEnd, k.retire = k.publisher.Wake, at.HoleEnd, retire
 	l.contact.broken = false
 	l.mu.Lock()
@@ -171,7 +171,7 @@ func (l *lane) inspect(expiredBefore int64) {
 		if d := l.link.publisher.Stalled(); d > l.p.pool.Timeout() && (overdue || !l.p.cfg.NoDeduplication) {
 			stalled = errs.Errorf(superstream.ErrUnavailable, "no confirm for %v: the broker may have a disk alarm, or the stream no quorum", d.Round(time.Millisecond))
 			l.link.stalled = true
-			l.link.lease.Fail(stalled)
+			l.link.attachment.Fail(stalled)
 		}
 	}
 	if !overdue {

@@ -57,13 +57,13 @@ func (p *Producer) lockName(ctx context.Context, first string) (free bool) {
 	// A holder that has only lost its connection asks again at once. So a producer that has had
 	// to wait steps aside when it is chosen, and has the name if it is chosen again without a wait.
 	var waited, steppedAside bool
-	request := func(l *conn.Lease) error {
-		sub, chosen, err := l.RequestLock(life, properties)
+	request := func(a *conn.Attachment) error {
+		sub, chosen, err := a.RequestLock(life, properties)
 		if err != nil {
 			return err
 		}
 		defer sub.Close()
-		ctx, cancel := l.Bind(life)
+		ctx, cancel := a.Bind(life)
 		defer cancel()
 		for {
 			select {
@@ -79,19 +79,19 @@ func (p *Producer) lockName(ctx context.Context, first string) (free bool) {
 				return nil
 			}
 			hold()
-			return l.Wait(life)
+			return a.Wait(life)
 		}
 	}
 	p.spawn(func() {
 		defer refuse()
 		defer hold() // If the lock cannot be had at all, the lanes fail for the same reason.
 		for recovery := (conn.Recovery{Pool: p.pool, Stream: first, Role: conn.Locking, Persist: true}); ; {
-			l, err := recovery.Attach(life, func(*conn.Lease) error { return nil })
+			a, err := recovery.Attach(life, func(*conn.Attachment) error { return nil })
 			if err != nil {
 				return
 			}
-			err = request(l)
-			l.Release()
+			err = request(a)
+			a.Release()
 			if steppedAside = err == nil; steppedAside {
 				retry.Sleep(life, lockPatience)
 			} else if !errs.Retryable(err) {
@@ -119,16 +119,16 @@ func (p *Producer) awaitName(ctx context.Context) error {
 		return errs.Interrupted(ctx, errs.Errorf(errs.ErrUnavailable, "another producer is using the name %q: close it, or use another name", p.cfg.Name))
 	}
 	for _, l := range p.layout.Load().all {
-		var claimed uint64
-		err := p.pool.AtLeader(ctx, l.name, conn.Publishing, func(lease *conn.Lease) (err error) {
-			claimed, err = lease.Sequence(lease.Context(), p.cfg.Name, l.name)
+		var reported uint64
+		err := p.pool.AtLeader(ctx, l.name, conn.Publishing, func(attachment *conn.Attachment) (err error) {
+			reported, err = attachment.Sequence(attachment.Context(), p.cfg.Name, l.name)
 			return err
 		})
 		if err != nil {
 			return err
 		}
 		l.mu.Lock()
-		err = l.checkAlone(claimed)
+		err = l.checkAlone(reported)
 		l.mu.Unlock()
 		if err != nil {
 			p.stop(err)
@@ -139,8 +139,8 @@ func (p *Producer) awaitName(ctx context.Context) error {
 }
 
 // checkAlone fails if the broker has an id under the name that this lane cannot have sent.
-func (l *lane) checkAlone(claimed uint64) error {
-	if claimed <= max(l.claimed, l.lastID) {
+func (l *lane) checkAlone(reported uint64) error {
+	if reported <= max(l.reported, l.lastID) {
 		return nil
 	}
 	return errs.Errorf(ErrSequence, "another producer has written under the name %q in partition %q since this one began: give each its own name, or start this one again to go on after the other",

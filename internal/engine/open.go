@@ -113,7 +113,7 @@ func (p *Producer) catchUpInTime(ctx context.Context, r *routing) error {
 	limited, cancel := context.WithTimeout(ctx, lazyCatchUp)
 	defer cancel()
 	if err := p.catchUp(limited, r); err != nil {
-		r.herald = nil
+		r.injector = nil
 		p.pool.Log().Warn("starting without a partition; if the stream has grown, a moved key can overtake an earlier producer's messages", "stream", p.cfg.Stream, "error", err)
 	}
 	return context.Cause(ctx)

@@ -32,8 +32,8 @@ type Outlet struct {
 	History *growth.History
 	// Keyless routes an output that has no key, or gives nil to have it dealt out in turn.
 	Keyless func(sequence uint64, partitions int) []int
-	// Turn gives the turn of an output that is dealt out, which is the same for every owner.
-	Turn func(sequence uint64) uint64
+	// Position gives the position of an output that is dealt out, which is the same for every owner.
+	Position func(sequence uint64) uint64
 	// Moves counts the times that keys may have come to the outlet from its peers.
 	Moves func(context.Context) (int, error)
 }

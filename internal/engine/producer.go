@@ -47,17 +47,17 @@ type Producer struct {
 	fail       context.CancelCauseFunc
 	goroutines sync.WaitGroup
 
-	outlet     *Outlet               // nil unless it is a pipeline's
-	horizon    Horizon               // nil unless the name's holders may overlap
-	switching  *semaphore.Weighted   // is held to change the layout
-	sealing    sync.RWMutex          // keeps a message for several lanes on one side of a switch
-	growth     growth.Writer         // what changes in it is guarded by switching
-	owesCut    bool                  // the next switch must take a new cut; guarded by switching
-	unswitched atomic.Pointer[error] // why the added partitions are not used, if that will not pass by itself
-	lock       nameLock
-	contested  bool         // the name was not free, and has yet to be waited for; guarded by switching
-	identity   atomic.Int64 // of the first partition, once sequences are routed by its notes
-	advancing  atomic.Bool  // a goroutine is doing what TrySend could not wait for
+	outlet      *Outlet               // nil unless it is a pipeline's
+	horizon     Horizon               // nil unless the name's holders may overlap
+	switching   *semaphore.Weighted   // is held to change the layout
+	sealing     sync.RWMutex          // keeps a message for several lanes on one side of a switch
+	growth      growth.Writer         // what changes in it is guarded by switching
+	owesBarrier bool                  // the next switch must take a new barrier; guarded by switching
+	unswitched  atomic.Pointer[error] // why the added partitions are not used, if that will not pass by itself
+	lock        nameLock
+	contested   bool         // the name was not free, and has yet to be waited for; guarded by switching
+	identity    atomic.Int64 // of the first partition, once sequences are routed by its notes
+	advancing   atomic.Bool  // a goroutine is doing what TrySend could not wait for
 
 	layout     atomic.Pointer[layout]
 	maxBlock   atomic.Int64

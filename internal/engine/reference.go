@@ -85,11 +85,11 @@ func (p *Producer) takeReference(ctx context.Context, first string) (done func()
 	ctx, cancel := context.WithTimeout(ctx, inheritTime)
 	defer cancel()
 	recovery := conn.Recovery{Pool: p.pool, Stream: first, Role: conn.Publishing}
-	lease, err := recovery.Attach(ctx, func(l *conn.Lease) error {
-		if l.Serving() != nil { // The lanes find out whether that matters.
+	attachment, err := recovery.Attach(ctx, func(a *conn.Attachment) error {
+		if a.Serving() != nil { // The lanes find out whether that matters.
 			return nil
 		}
-		if s, ok, _ := note.TakeSpare(l); ok {
+		if s, ok, _ := note.TakeSpare(a); ok {
 			p.reference.number, p.reference.lastID = s.Number, s.LastID
 			p.reference.inherited = true
 		}
@@ -98,7 +98,7 @@ func (p *Producer) takeReference(ctx context.Context, first string) (done func()
 	if err != nil {
 		return done
 	}
-	return lease.Release
+	return attachment.Release
 }
 
 // returnReference makes the reference spare, once the producer has stopped.
@@ -124,9 +124,9 @@ func bequest(pool *conn.Pool, stream, first string) func(context.Context) {
 		if !found {
 			return
 		}
-		_ = pool.AtLeader(ctx, first, conn.Tracking, func(l *conn.Lease) (err error) { // The next process makes a new one.
+		_ = pool.AtLeader(ctx, first, conn.Tracking, func(a *conn.Attachment) (err error) { // The next process makes a new one.
 			for ; found && err == nil; r, found = takeSpare(stream) { // One that may have been put is never used again.
-				err = note.PutSpare(l, note.Spare{Number: r.number, LastID: r.lastID})
+				err = note.PutSpare(a, note.Spare{Number: r.number, LastID: r.lastID})
 			}
 			return err
 		})

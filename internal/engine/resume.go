@@ -60,9 +60,9 @@ func (l *lane) resume(k *link) (at dedup.Position, err error) {
 	if !k.byName {
 		next = max(next, l.p.reference.lastID+1)
 	}
-	at, err = dedup.Find(k.lease, name, next)
+	at, err = dedup.Find(k.attachment, name, next)
 	if k.byName && err == nil {
-		err = l.checkName(k.lease, at)
+		err = l.checkName(k.attachment, at)
 	} else if !k.byName && l.mustRename(at, err, resends) {
 		l.mu.Lock()
 		l.reference, l.confirmed = newReference("").name(), 0
@@ -80,17 +80,17 @@ func (l *lane) resume(k *link) (at dedup.Position, err error) {
 }
 
 // checkName fails if the lane cannot go on under the producer's Name.
-func (l *lane) checkName(lease *conn.Lease, at dedup.Position) (err error) {
+func (l *lane) checkName(attachment *conn.Attachment, at dedup.Position) (err error) {
 	l.mu.Lock()
 	if !l.attached {
-		l.claimed = at.Claimed
+		l.reported = at.Reported
 	}
 	if l.p.ownsName() && l.p.sendsByName() && l.lastID > 0 {
-		err = l.checkAlone(at.Claimed)
+		err = l.checkAlone(at.Reported)
 	}
 	l.mu.Unlock()
-	if err == nil && at.Claimed == 0 && (l.attached || l.p.outlet != nil) {
-		return l.p.checkIdentity(lease.Context())
+	if err == nil && at.Reported == 0 && (l.attached || l.p.outlet != nil) {
+		return l.p.checkIdentity(attachment.Context())
 	}
 	return err
 }
@@ -109,7 +109,7 @@ func (l *lane) mustRename(at dedup.Position, err error, resends bool) bool {
 	if l.everSent > 0 {
 		sentUpTo = l.lastID
 	}
-	return err == nil && (at.Claimed > sentUpTo || at.Claimed < l.confirmed)
+	return err == nil && (at.Reported > sentUpTo || at.Reported < l.confirmed)
 }
 
 // skipStored gives their results to the messages up to an id, which need not be sent again.

@@ -160,7 +160,7 @@ func (p *Producer) place(ctx context.Context, t *layout, msg *superstream.Messag
 		return err
 	}
 	properties := msg.Properties
-	if h := t.herald; h != nil && (msg.Keyed() || !p.hashes || p.outlet != nil) && slices.ContainsFunc(indexes, func(i int) bool { return h.Owes(i, msg.FilterValue) }) {
+	if h := t.injector; h != nil && (msg.Keyed() || !p.hashes || p.outlet != nil) && slices.ContainsFunc(indexes, func(i int) bool { return h.Owes(i, msg.FilterValue) }) {
 		properties, o = p.announce(h, slices.Clone(indexes), msg.FilterValue, properties, o)
 	}
 	m := outgoing{layout: t}

@@ -18,8 +18,8 @@ import (
 )
 
 // A producer switches to a new count of partitions in four steps. It seals its layout,
-// waits until all that it has sent is stored, takes a cut, and installs a layout whose
-// first messages carry that cut. docs/growing.md says why that keeps each key's order.
+// waits until all that it has sent is stored, takes a barrier, and installs a layout whose
+// first messages carry that barrier. docs/growing.md says why that keeps each key's order.
 
 const (
 	// switchLimit is how long senders are first held for a switch. One that takes longer is
@@ -32,7 +32,7 @@ var errSealed = errors.New("the producer is switching to added partitions")
 // catchUp completes the first routing. On a stream that has grown, a producer's
 // messages come after those that its predecessors routed by an earlier count.
 func (p *Producer) catchUp(ctx context.Context, r *routing) (err error) {
-	if p.horizon != nil || p.outlet != nil { // Its first sequence finds its era, and the cut for that.
+	if p.horizon != nil || p.outlet != nil { // Its first sequence finds its generation, and the barrier for that.
 		r.until = 0
 		if p.outlet != nil {
 			return nil
@@ -43,15 +43,15 @@ func (p *Producer) catchUp(ctx context.Context, r *routing) (err error) {
 		r.until = 0
 	}
 	if p.growth.First, err = growth.ReadFirstCount(ctx, p.pool, r.names[0], p.growth.Role); err == nil && p.grown(r) {
-		r.herald, err = p.growth.Choose(ctx, r.names, r.count, growth.Predecessors)
+		r.injector, err = p.growth.Choose(ctx, r.names, r.count, growth.Predecessors)
 	}
-	if err == nil && p.cfg.Name != "" && int(p.growth.First) == r.count { // It has one era, so no send need wait to find that.
+	if err == nil && p.cfg.Name != "" && int(p.growth.First) == r.count { // It has one generation, so no send need wait to find that.
 		if err = p.pool.AtLeader(ctx, r.names[0], p.growth.Role, p.recognise); err == nil {
 			r.until = anySequence
 		}
 	}
 	if errors.Is(err, superstream.ErrAccessRefused) {
-		r.herald = nil
+		r.injector = nil
 		return nil
 	}
 	return err
@@ -103,7 +103,7 @@ func (p *Producer) Refresh(ctx context.Context, recut bool) error {
 			return err
 		}
 		if r := p.layout.Load().routing; recut && r.until == 0 {
-			p.owesCut = true
+			p.owesBarrier = true
 		} else if recut && p.grown(&r) {
 			return p.switchTo(ctx, r, growth.AllStored)
 		}
@@ -198,29 +198,29 @@ func (p *Producer) down() error {
 	return nil
 }
 
-// switchTo installs r, with a cut after all that has been sent. If that fails, routing
+// switchTo installs r, with a barrier after all that has been sent. If that fails, routing
 // stays as it was.
 func (p *Producer) switchTo(ctx context.Context, r routing, after growth.Follows) (err error) {
-	if p.owesCut {
+	if p.owesBarrier {
 		after = growth.AllStored
 	}
 	t := p.layout.Load()
 	t.seal()
 	p.growth.Routed(t.count)
 	if err = p.drain(ctx); err == nil {
-		r.herald, err = p.growth.Choose(ctx, r.names, r.count, after)
+		r.injector, err = p.growth.Choose(ctx, r.names, r.count, after)
 	}
 	if err != nil {
 		r = t.routing
 	} else {
-		p.owesCut = false
+		p.owesBarrier = false
 	}
 	p.install(r)
 	return err
 }
 
-// announce gives the properties and the outcome of a message that is to carry the cut.
-func (p *Producer) announce(h *growth.Herald, indexes []int, filter string, own *superstream.Properties, o outcome) (*superstream.Properties, outcome) {
+// announce gives the properties and the outcome of a message that is to carry the barrier.
+func (p *Producer) announce(h *growth.Injector, indexes []int, filter string, own *superstream.Properties, o outcome) (*superstream.Properties, outcome) {
 	var properties superstream.Properties
 	if own != nil {
 		properties = *own
@@ -228,7 +228,7 @@ func (p *Producer) announce(h *growth.Herald, indexes []int, filter string, own 
 	annotations := map[string]any{}
 	maps.Copy(annotations, properties.DeliveryAnnotations)
 	if encoded := h.Annotation(indexes); encoded != nil {
-		annotations[amqp10.CutAnnotation] = encoded
+		annotations[amqp10.BarrierAnnotation] = encoded
 	}
 	properties.DeliveryAnnotations = annotations
 	return &properties, outcome{notify: func(r Result) {

@@ -17,8 +17,8 @@ import (
 const (
 	// noticedWithin is how long after a growth a producer may still end without having switched.
 	noticedWithin = 10 * time.Minute
-	// cutWidth is how many partitions are asked at once.
-	cutWidth = 32
+	// barrierWidth is how many partitions are asked at once.
+	barrierWidth = 32
 )
 
 // Follows says what a producer's next messages must be handled after.
@@ -29,22 +29,22 @@ const (
 	AllStored Follows = iota
 	// Predecessors is what other producers have routed by an earlier count.
 	Predecessors
-	// earlierEras is Predecessors, and what the producer's name has routed by an earlier count.
-	earlierEras
-	// firstEra is Predecessors, for a name that has no earlier era.
-	firstEra
+	// earlierGenerations is Predecessors, and what the producer's name has routed by an earlier count.
+	earlierGenerations
+	// firstGeneration is Predecessors, for a name that has no earlier generation.
+	firstGeneration
 )
 
-// Choose gives the herald for routing over the first count of the partitions, or nil if there
-// is nothing to wait for. A new cut makes readers wait for each other, so it is taken only if the
+// Choose gives the injector for routing over the first count of the partitions, or nil if there
+// is nothing to wait for. A new barrier makes readers wait for each other, so it is taken only if the
 // stream's history has none that is late enough.
-func (w *Writer) Choose(ctx context.Context, partitions []string, count int, after Follows) (*Herald, error) {
+func (w *Writer) Choose(ctx context.Context, partitions []string, count int, after Follows) (*Injector, error) {
 	history, err := w.History.Read(ctx, w.Pool, partitions[0], w.Role)
 	if err != nil {
 		return nil, err
 	}
 	s := Switch{Count: count}
-	if after == earlierEras || after == firstEra {
+	if after == earlierGenerations || after == firstGeneration {
 		var moves int
 		if w.HasPeers {
 			if moves, err = w.Moves(ctx); err != nil {
@@ -56,11 +56,11 @@ func (w *Writer) Choose(ctx context.Context, partitions []string, count int, aft
 	var enough bool
 	counts := append([]int{int(w.First), len(partitions)}, w.counts...)
 	for _, former := range history {
-		s.Cut = s.Cut.Max(former.Cut)
+		s.Barrier = s.Barrier.Max(former.Barrier)
 		counts = append(counts, former.Count)
 		if former.Count == s.Count {
 			s.Deadline = former.Deadline
-			enough = enough || s.By != 0 && former.By == s.By || former.Final && (after == Predecessors || after == firstEra)
+			enough = enough || s.By != 0 && former.By == s.By || former.Final && (after == Predecessors || after == firstGeneration)
 		}
 	}
 	if w.Hashes {
@@ -68,13 +68,13 @@ func (w *Writer) Choose(ctx context.Context, partitions []string, count int, aft
 		s.Counts = slices.Compact(counts)
 	}
 	if !enough {
-		err = w.takeCut(ctx, partitions, &s, after == Predecessors || after == firstEra)
+		err = w.takeBarrier(ctx, partitions, &s, after == Predecessors || after == firstGeneration)
 	}
-	return newHerald(&s, w.Stream, len(partitions)), err
+	return newInjector(&s, w.Stream, len(partitions)), err
 }
 
-// takeCut moves a switch's cut up to the present, or else to its deadline, and keeps it.
-func (w *Writer) takeCut(ctx context.Context, partitions []string, s *Switch, toDeadline bool) (err error) {
+// takeBarrier moves a switch's barrier up to the present, or else to its deadline, and keeps it.
+func (w *Writer) takeBarrier(ctx context.Context, partitions []string, s *Switch, toDeadline bool) (err error) {
 	if s.Deadline == 0 {
 		if s.Deadline, err = w.beginHistory(ctx, partitions, s.Count); err != nil {
 			return err
@@ -89,7 +89,7 @@ func (w *Writer) takeCut(ctx context.Context, partitions []string, s *Switch, to
 	if err != nil {
 		return err
 	}
-	s.Cut = taken.Max(s.Cut)[:len(taken)]
+	s.Barrier = taken.Max(s.Barrier)[:len(taken)]
 	if toDeadline && !s.Final && w.History.crowded(s.Count) { // Any number of producers may start before the deadline.
 		return nil
 	}
@@ -116,8 +116,8 @@ func (w *Writer) beginHistory(ctx context.Context, partitions []string, count in
 }
 
 // positions finds where each partition is at its end, or at a time.
-func (w *Writer) positions(ctx context.Context, partitions []string, at wire.OffsetSpec) (Cut, error) {
-	c := make(Cut, len(partitions))
+func (w *Writer) positions(ctx context.Context, partitions []string, at wire.OffsetSpec) (Barrier, error) {
+	c := make(Barrier, len(partitions))
 	return c, eachPartition(ctx, partitions, func(ctx context.Context, i int) error {
 		b, err := w.Pool.Seek(ctx, partitions[i], at)
 		switch {
@@ -136,7 +136,7 @@ func (w *Writer) positions(ctx context.Context, partitions []string, at wire.Off
 // eachPartition passes over a partition that has been deleted.
 func eachPartition(ctx context.Context, partitions []string, do func(ctx context.Context, index int) error) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(cutWidth)
+	group.SetLimit(barrierWidth)
 	for i := range partitions {
 		group.Go(func() error {
 			if err := do(ctx, i); !errors.Is(err, superstream.ErrNotFound) {

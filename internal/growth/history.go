@@ -11,7 +11,7 @@ import (
 	"github.com/warren/warren/internal/note"
 )
 
-// Switch is a cut as the first partition's notes keep it, for readers that start past the
+// Switch is a barrier as the first partition's notes keep it, for readers that start past the
 // messages which carry it, and for producers that start later.
 type Switch struct {
 	// Count is how many partitions the producer routes over from then on.
@@ -22,18 +22,18 @@ type Switch struct {
 	// By is a hash of the name whose sequences switched, or 0.
 	By uint32
 	// Deadline is when all producers should have switched, in milliseconds since the epoch.
-	// Final says that the cut was taken then.
+	// Final says that the barrier was taken then.
 	Deadline int64
 	Final    bool
-	Cut      Cut
-	// From is where the partitions ended once all of Cut was known. What comes after that can
-	// wait for Cut without making a cycle.
-	From Cut
+	Barrier  Barrier
+	// From is where the partitions ended once all of Barrier was known. What comes after that can
+	// wait for Barrier without making a cycle.
+	From Barrier
 }
 
-// For leaves out of the cut the partitions that cannot have had any of one partition's keys.
-func (s *Switch) For(partition int) Cut {
-	c := slices.Clone(s.Cut)
+// For leaves out of the barrier the partitions that cannot have had any of one partition's keys.
+func (s *Switch) For(partition int) Barrier {
+	c := slices.Clone(s.Barrier)
 	for other := range c {
 		shares := func(count int) bool { return other < count && (partition-other)%gcd(count, s.Count) == 0 }
 		if len(s.Counts) > 0 && other != partition && !slices.ContainsFunc(s.Counts, shares) {
@@ -43,7 +43,7 @@ func (s *Switch) For(partition int) Cut {
 	return c
 }
 
-// Precedes reports whether all of the cut was stored before a message.
+// Precedes reports whether all of the barrier was stored before a message.
 func (s *Switch) Precedes(partition int, offset int64) bool {
 	return 0 <= partition && partition < len(s.From) && s.From[partition] <= offset
 }
@@ -55,8 +55,8 @@ func gcd(a, b int) int {
 	return a
 }
 
-// Max gives the earliest cut that is not before c or other.
-func (c Cut) Max(other Cut) Cut {
+// Max gives the earliest barrier that is not before c or other.
+func (c Barrier) Max(other Barrier) Barrier {
 	later := slices.Concat(c, other[min(len(c), len(other)):])
 	for i, offset := range other {
 		later[i] = max(later[i], offset)
@@ -65,7 +65,7 @@ func (c Cut) Max(other Cut) Cut {
 }
 
 // Before gives what a reader must wait for if it enters a partition at an offset.
-func Before(switches []Switch, partition int, offset int64) (c Cut) {
+func Before(switches []Switch, partition int, offset int64) (c Barrier) {
 	for _, s := range switches {
 		if s.Precedes(partition, offset) {
 			c = c.Max(s.For(partition))
@@ -92,7 +92,7 @@ func (s *Switch) encode() []byte {
 	for _, count := range s.Counts {
 		numbers = append(numbers, int64(count))
 	}
-	for i, offset := range s.Cut {
+	for i, offset := range s.Barrier {
 		numbers = append(numbers, offset, max(s.From[i]-offset, 0))
 	}
 	var b []byte
@@ -121,7 +121,7 @@ func parseSwitch(b []byte) Switch {
 		s.Counts = append(s.Counts, int(count))
 	}
 	for rest := numbers[fixed+numbers[5]:]; len(rest) > 1; rest = rest[2:] {
-		s.Cut, s.From = append(s.Cut, rest[0]), append(s.From, rest[0]+rest[1])
+		s.Barrier, s.From = append(s.Barrier, rest[0]), append(s.From, rest[0]+rest[1])
 	}
 	return s
 }
@@ -132,15 +132,15 @@ const listName = "switches"
 // that has none needs no other partition.
 var grownName = note.Name("grown", "")
 
-// markGrown tells the readers of the lease's partition to look for a History.
-func markGrown(l *conn.Lease) error {
-	_, err := note.Default(l, grownName, note.Kept)
+// markGrown tells the readers of the attachment's partition to look for a History.
+func markGrown(a *conn.Attachment) error {
+	_, err := note.Default(a, grownName, note.Kept)
 	return err
 }
 
-// HasHistory reports whether the lease's partition has been marked.
-func HasHistory(l *conn.Lease) (bool, error) {
-	_, grown, err := l.QueryOffset(l.Context(), grownName, l.Stream())
+// HasHistory reports whether the attachment's partition has been marked.
+func HasHistory(a *conn.Attachment) (bool, error) {
+	_, grown, err := a.QueryOffset(a.Context(), grownName, a.Stream())
 	return grown, err
 }
 
@@ -159,9 +159,9 @@ func (h *History) known() []Switch {
 
 // Read gives all the switches, from the stream's first partition.
 func (h *History) Read(ctx context.Context, pool *conn.Pool, first string, role conn.Role) ([]Switch, error) {
-	err := pool.AtLeader(ctx, first, role, func(l *conn.Lease) error {
+	err := pool.AtLeader(ctx, first, role, func(a *conn.Attachment) error {
 		switches := h.known()
-		items, err := note.Items(l, listName, len(switches))
+		items, err := note.Items(a, listName, len(switches))
 		for _, item := range items {
 			switches = append(switches, parseSwitch(item))
 		}
@@ -176,13 +176,13 @@ func (h *History) Read(ctx context.Context, pool *conn.Pool, first string, role 
 }
 
 // Missed gives the switches for a reader that starts a partition at an offset. It gives none
-// if the reader will meet every message that carries a cut, or if the stream has no history.
+// if the reader will meet every message that carries a barrier, or if the stream has no history.
 func (h *History) Missed(ctx context.Context, pool *conn.Pool, first string, role conn.Role, partition string, start int64) ([]Switch, error) {
 	var missed bool
-	err := pool.AtLeader(ctx, partition, role, func(l *conn.Lease) error {
-		stats, err := l.Stats(l.Context(), partition)
+	err := pool.AtLeader(ctx, partition, role, func(a *conn.Attachment) error {
+		stats, err := a.Stats(a.Context(), partition)
 		if err == nil && (stats.First > 0 || start > 0) {
-			missed, err = HasHistory(l)
+			missed, err = HasHistory(a)
 		}
 		return err
 	})
@@ -201,5 +201,5 @@ func (h *History) crowded(count int) bool {
 
 // Add keeps a switch in the stream's first partition.
 func (h *History) Add(ctx context.Context, pool *conn.Pool, first string, role conn.Role, s Switch) error {
-	return pool.AtLeader(ctx, first, role, func(l *conn.Lease) error { return note.Append(l, listName, len(h.known()), s.encode()) })
+	return pool.AtLeader(ctx, first, role, func(a *conn.Attachment) error { return note.Append(a, listName, len(h.known()), s.encode()) })
 }

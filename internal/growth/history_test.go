@@ -5,12 +5,12 @@ import (
 	"testing"
 )
 
-func TestACutCoversExactlyThePartitionsThatCanShareAKey(t *testing.T) {
+func TestABarrierCoversExactlyThePartitionsThatCanShareAKey(t *testing.T) {
 	for former := 1; former <= 12; former++ {
 		for count := 1; count <= 12; count++ {
 			s := Switch{Count: count, Counts: []int{former}}
 			for range max(former, count) {
-				s.Cut = append(s.Cut, 1)
+				s.Barrier = append(s.Barrier, 1)
 			}
 			shares := map[[2]int]bool{}
 			for hash := range former * count {
@@ -28,7 +28,7 @@ func TestACutCoversExactlyThePartitionsThatCanShareAKey(t *testing.T) {
 }
 
 func FuzzSwitch(f *testing.F) {
-	want := Switch{Count: 3, Counts: []int{1, 3}, By: 1<<32 - 1, Deadline: 1 << 41, Final: true, Cut: Cut{300, 0, 7}, From: Cut{310, 0, 7}}
+	want := Switch{Count: 3, Counts: []int{1, 3}, By: 1<<32 - 1, Deadline: 1 << 41, Final: true, Barrier: Barrier{300, 0, 7}, From: Barrier{310, 0, 7}}
 	if got := parseSwitch(want.encode()); !reflect.DeepEqual(got, want) {
 		f.Fatalf("got %+v", got)
 	}

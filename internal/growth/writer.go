@@ -49,8 +49,8 @@ func (c FirstCount) Grown(partitions int) bool { return 0 < c && int(c) < partit
 // ReadFirstCount asks the stream's first partition.
 func ReadFirstCount(ctx context.Context, pool *conn.Pool, first string, role conn.Role) (FirstCount, error) {
 	var count int
-	err := pool.AtLeader(ctx, first, role, func(l *conn.Lease) (err error) {
-		count, err = note.FirstCount(l)
+	err := pool.AtLeader(ctx, first, role, func(a *conn.Attachment) (err error) {
+		count, err = note.FirstCount(a)
 		return err
 	})
 	return FirstCount(count), err
@@ -60,8 +60,8 @@ func ReadFirstCount(ctx context.Context, pool *conn.Pool, first string, role con
 // partitions by then. It gives the first count that stands, which may be an earlier one.
 func KeepFirstCount(ctx context.Context, pool *conn.Pool, first string, role conn.Role, count int) (FirstCount, error) {
 	var stands int
-	err := pool.AtLeader(ctx, first, role, func(l *conn.Lease) (err error) {
-		stands, err = note.KeepFirstCount(l, count)
+	err := pool.AtLeader(ctx, first, role, func(a *conn.Attachment) (err error) {
+		stands, err = note.KeepFirstCount(a, count)
 		return err
 	})
 	if err != nil {

@@ -7,8 +7,8 @@ const countName = "warren-count"
 
 // FirstCount reads how many partitions a super stream had before it grew, from its first
 // partition. It is 0 if nobody has noted that.
-func FirstCount(l *conn.Lease) (int, error) {
-	stored, found, err := l.QueryOffset(l.Context(), countName, l.Stream())
+func FirstCount(a *conn.Attachment) (int, error) {
+	stored, found, err := a.QueryOffset(a.Context(), countName, a.Stream())
 	if !found {
 		return 0, err
 	}
@@ -16,7 +16,7 @@ func FirstCount(l *conn.Lease) (int, error) {
 }
 
 // KeepFirstCount notes a count unless one is noted, and gives the one that stands.
-func KeepFirstCount(l *conn.Lease, count int) (int, error) {
-	stored, err := Once(l, countName, Kept+int64(count))
+func KeepFirstCount(a *conn.Attachment, count int) (int, error) {
+	stored, err := Once(a, countName, Kept+int64(count))
 	return int(max(stored-Kept, 1)), err
 }

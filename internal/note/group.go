@@ -13,8 +13,8 @@ func Start(group string) string { return Name("start", group) }
 func ParseStart(value int64) int64 { return value - Kept }
 
 // KeepStart notes where a new group begins unless that is noted, and gives the offset that stands.
-func KeepStart(l *conn.Lease, group string, offset int64) (int64, error) {
-	value, err := Once(l, Start(group), Kept+offset)
+func KeepStart(a *conn.Attachment, group string, offset int64) (int64, error) {
+	value, err := Once(a, Start(group), Kept+offset)
 	return ParseStart(value), err
 }
 
@@ -32,9 +32,9 @@ func KeepBegan(ctx context.Context, c *conn.Conn, first, group string, count int
 	return max(value-Kept, 0), nil
 }
 
-// Beacon is the name of the number by which a partition's owner shows that it lives.
+// Heartbeat is the name of the number by which a partition's owner shows that it lives.
 // Package sac lays out its value, and that of a claim.
-func Beacon(group string) string { return Name("owner", group) }
+func Heartbeat(group string) string { return Name("owner", group) }
 
 // Claim is the name of the number by which a member asks for a partition.
 func Claim(group string) string { return Name("claim", group) }

@@ -19,22 +19,22 @@ func (h Hole) name(kind string) string { return Name(kind, fmt.Sprint(h.End, " "
 func (h Hole) Refill() string { return h.name("refill") }
 
 // Start reads the sequence after which the hole starts, if there is such a hole.
-func (h Hole) Start(l *conn.Lease) (start uint64, found bool, err error) {
-	stored, found, err := l.QueryOffset(l.Context(), h.name("hole"), l.Stream())
+func (h Hole) Start(a *conn.Attachment) (start uint64, found bool, err error) {
+	stored, found, err := a.QueryOffset(a.Context(), h.name("hole"), a.Stream())
 	return Narrow(stored), found, err
 }
 
 // KeepStart notes the hole unless it is noted. Every caller must have found the same start.
-func (h Hole) KeepStart(l *conn.Lease, start uint64) error {
-	_, err := Default(l, h.name("hole"), Wide(start))
+func (h Hole) KeepStart(a *conn.Attachment, start uint64) error {
+	_, err := Default(a, h.name("hole"), Wide(start))
 	return err
 }
 
 var searchedName = Name("searched", "")
 
 // Searched reads the leader's epoch whose end is the next to be searched for holes.
-func Searched(l *conn.Lease) (epoch uint64, err error) {
-	stored, found, err := l.QueryOffset(l.Context(), searchedName, l.Stream())
+func Searched(a *conn.Attachment) (epoch uint64, err error) {
+	stored, found, err := a.QueryOffset(a.Context(), searchedName, a.Stream())
 	if !found {
 		return 1, err
 	}
@@ -42,7 +42,7 @@ func Searched(l *conn.Lease) (epoch uint64, err error) {
 }
 
 // PutSearched notes what [Searched] is to give.
-func PutSearched(l *conn.Lease, epoch uint64) error {
-	_, _, err := l.PutOffset(l.Context(), searchedName, l.Stream(), Wide(epoch))
+func PutSearched(a *conn.Attachment, epoch uint64) error {
+	_, _, err := a.PutOffset(a.Context(), searchedName, a.Stream(), Wide(epoch))
 	return err
 }

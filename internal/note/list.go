@@ -26,7 +26,7 @@ func placeName(list string, index int) string { return Name("item", fmt.Sprint(i
 func wordName(head int64, index int) string { return Name("word", fmt.Sprint(head, " ", index)) }
 
 // Append adds an item of less than 64 KiB to a list that has at least so many, unless it is full.
-func Append(l *conn.Lease, list string, known int, item []byte) error {
+func Append(a *conn.Attachment, list string, known int, item []byte) error {
 	if known >= MaxItems || len(item) >= 1<<lengthBits {
 		return nil
 	}
@@ -34,12 +34,12 @@ func Append(l *conn.Lease, list string, known int, item []byte) error {
 	for i := 0; i*wordSize < len(item); i++ {
 		var word [1 + wordSize]byte
 		copy(word[1:], item[i*wordSize:])
-		if _, _, err := l.PutOffset(l.Context(), wordName(head, i), l.Stream(), Wide(binary.BigEndian.Uint64(word[:]))); err != nil {
+		if _, _, err := a.PutOffset(a.Context(), wordName(head, i), a.Stream(), Wide(binary.BigEndian.Uint64(word[:]))); err != nil {
 			return err
 		}
 	}
 	for index := known; index < MaxItems; index++ {
-		if stands, err := Once(l, placeName(list, index), head); err != nil || stands == head {
+		if stands, err := Once(a, placeName(list, index), head); err != nil || stands == head {
 			return err
 		}
 	}
@@ -47,13 +47,13 @@ func Append(l *conn.Lease, list string, known int, item []byte) error {
 }
 
 // Items reads a list from an index on.
-func Items(l *conn.Lease, list string, from int) (items [][]byte, err error) {
+func Items(a *conn.Attachment, list string, from int) (items [][]byte, err error) {
 	for {
 		var places, words []string
 		for i := range lookAhead {
 			places = append(places, placeName(list, from+len(items)+i))
 		}
-		heads, err := l.QueryOffsets(l.Context(), l.Stream(), places...)
+		heads, err := a.QueryOffsets(a.Context(), a.Stream(), places...)
 		if err != nil {
 			return nil, err
 		}
@@ -66,7 +66,7 @@ func Items(l *conn.Lease, list string, from int) (items [][]byte, err error) {
 				words = append(words, wordName(head.Offset, i))
 			}
 		}
-		stored, err := l.QueryOffsets(l.Context(), l.Stream(), words...)
+		stored, err := a.QueryOffsets(a.Context(), a.Stream(), words...)
 		if err != nil {
 			return nil, err
 		}
@@ -78,7 +78,7 @@ func Items(l *conn.Lease, list string, from int) (items [][]byte, err error) {
 			items = append(items, item[:length(head)])
 		}
 		if len(heads) < lookAhead || from+len(items) >= MaxItems {
-			return items, l.AwaitCommit(l.Context())
+			return items, a.AwaitCommit(a.Context())
 		}
 	}
 }

@@ -39,26 +39,26 @@ var names = regexp.MustCompile(`^(` + countName + `|` + identityName + `|warren-
 // Is reports whether a name is a note's, and not a group's.
 func Is(name string) bool { return names.MatchString(name) }
 
-// Put stores a note, and returns once it would outlive the leader, which l is on.
-func Put(l *conn.Lease, name string, value int64) error {
-	if err := l.StoreOffset(l.Context(), name, l.Stream(), value); err != nil {
+// Put stores a note, and returns once it would outlive the leader, which a is on.
+func Put(a *conn.Attachment, name string, value int64) error {
+	if err := a.StoreOffset(a.Context(), name, a.Stream(), value); err != nil {
 		return err
 	}
-	return l.AwaitCommit(l.Context())
+	return a.AwaitCommit(a.Context())
 }
 
 // Default is Put unless the note exists, and gives the value that it found or stored. A
 // caller that stalls between the two can write over another, so all must have the same
 // value. [Once] is for those that may not.
-func Default(l *conn.Lease, name string, value int64) (int64, error) {
-	stored, found, err := l.QueryOffset(l.Context(), name, l.Stream())
+func Default(a *conn.Attachment, name string, value int64) (int64, error) {
+	stored, found, err := a.QueryOffset(a.Context(), name, a.Stream())
 	if err != nil {
 		return 0, err
 	}
 	if !found {
-		return value, Put(l, name, value)
+		return value, Put(a, name, value)
 	}
-	if err := l.AwaitCommit(l.Context()); err != nil { // Whoever stored it may have died before that.
+	if err := a.AwaitCommit(a.Context()); err != nil { // Whoever stored it may have died before that.
 		return 0, err
 	}
 	return stored, nil

@@ -17,19 +17,19 @@ import (
 // race reports whether the caller is the only one to pass a door. Each signs, sees that the
 // door is open, shuts it, and looks whether its signature is still the last. Two that both
 // find it open have both signed before either looks. Nobody may win.
-func race(l *conn.Lease, door string, open conn.StoredOffset) (won bool, err error) {
-	ctx, stream, sheet, signature := l.Context(), l.Stream(), Name("sign", door), Kept|rand.Int64N(Kept)
-	if _, _, err := l.PutOffset(ctx, sheet, stream, signature); err != nil {
+func race(a *conn.Attachment, door string, open conn.StoredOffset) (won bool, err error) {
+	ctx, stream, sheet, signature := a.Context(), a.Stream(), Name("sign", door), Kept|rand.Int64N(Kept)
+	if _, _, err := a.PutOffset(ctx, sheet, stream, signature); err != nil {
 		return false, err
 	}
-	state, err := l.QueryOffsets(ctx, stream, door)
+	state, err := a.QueryOffsets(ctx, stream, door)
 	if err != nil || state[0] != open {
 		return false, err
 	}
-	if _, _, err := l.PutOffset(ctx, door, stream, Kept); err != nil {
+	if _, _, err := a.PutOffset(ctx, door, stream, Kept); err != nil {
 		return false, err
 	}
-	last, _, err := l.QueryOffset(ctx, sheet, stream)
+	last, _, err := a.QueryOffset(ctx, sheet, stream)
 	return last == signature, err
 }
 
@@ -39,19 +39,19 @@ func race(l *conn.Lease, door string, open conn.StoredOffset) (won bool, err err
 // They agree in rounds. A round's winner offers its value, and has decided unless the round
 // has been given up by then. The others give the round up and then take the offer, if there
 // is one, into the next. So a value that is decided is the only one that is left.
-func Once(l *conn.Lease, name string, value int64) (int64, error) {
-	ctx, stream := l.Context(), l.Stream()
+func Once(a *conn.Attachment, name string, value int64) (int64, error) {
+	ctx, stream := a.Context(), a.Stream()
 	for round := 0; ; round++ {
-		stored, found, err := l.QueryOffset(ctx, name, stream)
+		stored, found, err := a.QueryOffset(ctx, name, stream)
 		if err != nil {
 			return 0, err
 		}
 		if found {
-			return stored, l.AwaitCommit(ctx) // Whoever stored it may have died before that.
+			return stored, a.AwaitCommit(ctx) // Whoever stored it may have died before that.
 		}
 		of := fmt.Sprint(round, " ", name)
 		offer, givenUp := Name("offer", of), Name("over", of)
-		won, err := race(l, Name("door", of), conn.StoredOffset{})
+		won, err := race(a, Name("door", of), conn.StoredOffset{})
 		if err != nil {
 			return 0, err
 		}
@@ -59,15 +59,15 @@ func Once(l *conn.Lease, name string, value int64) (int64, error) {
 		if won {
 			mine, theirs, word = offer, givenUp, value
 		}
-		if _, _, err := l.PutOffset(ctx, mine, stream, word); err != nil {
+		if _, _, err := a.PutOffset(ctx, mine, stream, word); err != nil {
 			return 0, err
 		}
-		answer, answered, err := l.QueryOffset(ctx, theirs, stream)
+		answer, answered, err := a.QueryOffset(ctx, theirs, stream)
 		switch {
 		case err != nil:
 			return 0, err
 		case won && !answered:
-			return value, Put(l, name, value)
+			return value, Put(a, name, value)
 		case !won && answered:
 			value = answer
 		}

@@ -31,7 +31,7 @@ func (s stalling) Write(p []byte) (int, error) {
 }
 
 // contend has three callers use a stream at once. Two freeze, for every pair of their first steps.
-func contend(t *testing.T, prepare func(*conn.Lease) error, use func(l *conn.Lease, caller int64) (int64, error), check func(*streamtest.Env, []int64)) {
+func contend(t *testing.T, prepare func(*conn.Attachment) error, use func(a *conn.Attachment, caller int64) (int64, error), check func(*streamtest.Env, []int64)) {
 	const steps = 12
 	for stalls := range int64(steps * steps) {
 		streamtest.Fake(t, 1, func(e *streamtest.Env) {
@@ -49,9 +49,9 @@ func contend(t *testing.T, prepare func(*conn.Lease) error, use func(l *conn.Lea
 				}})
 				callers.Go(func() {
 					time.Sleep(time.Duration(caller) * 300 * time.Millisecond)
-					if err := access.Pool(process.Cluster).AtLeader(e.Ctx, "s", conn.Tracking, func(l *conn.Lease) (err error) {
+					if err := access.Pool(process.Cluster).AtLeader(e.Ctx, "s", conn.Tracking, func(a *conn.Attachment) (err error) {
 						writesLeft.Store(stall)
-						got[caller], err = use(l, int64(caller))
+						got[caller], err = use(a, int64(caller))
 						return err
 					}); err != nil {
 						e.T.Error(err)
@@ -65,10 +65,10 @@ func contend(t *testing.T, prepare func(*conn.Lease) error, use func(l *conn.Lea
 }
 
 func TestOnceGivesAllCallersOneValueWhereverTheyFreeze(t *testing.T) {
-	once := func(l *conn.Lease, caller int64) (int64, error) { return note.Once(l, "n", note.Kept+caller) }
-	contend(t, (*conn.Lease).Serving, once, func(e *streamtest.Env, got []int64) {
-		e.Must(access.Pool(e.Cluster).AtLeader(e.Ctx, "s", conn.Tracking, func(l *conn.Lease) error {
-			stands, _, err := l.QueryOffset(e.Ctx, "n", "s")
+	once := func(a *conn.Attachment, caller int64) (int64, error) { return note.Once(a, "n", note.Kept+caller) }
+	contend(t, (*conn.Attachment).Serving, once, func(e *streamtest.Env, got []int64) {
+		e.Must(access.Pool(e.Cluster).AtLeader(e.Ctx, "s", conn.Tracking, func(a *conn.Attachment) error {
+			stands, _, err := a.QueryOffset(e.Ctx, "n", "s")
 			testutil.Equal(e.T, got, stands, stands, stands)
 			return err
 		}))
@@ -76,11 +76,11 @@ func TestOnceGivesAllCallersOneValueWhereverTheyFreeze(t *testing.T) {
 }
 
 func TestAllCallersKeepOneFirstCount(t *testing.T) {
-	keep := func(l *conn.Lease, caller int64) (int64, error) {
-		count, err := note.KeepFirstCount(l, int(caller)+1)
+	keep := func(a *conn.Attachment, caller int64) (int64, error) {
+		count, err := note.KeepFirstCount(a, int(caller)+1)
 		return int64(count), err
 	}
-	contend(t, (*conn.Lease).Serving, keep, func(e *streamtest.Env, got []int64) {
+	contend(t, (*conn.Attachment).Serving, keep, func(e *streamtest.Env, got []int64) {
 		stands, err := growth.ReadFirstCount(e.Ctx, access.Pool(e.Cluster), "s", conn.Tracking)
 		e.Must(err)
 		testutil.Equal(e.T, got, int64(stands), int64(stands), int64(stands))

@@ -2,13 +2,13 @@ package note
 
 import "github.com/warren/warren/internal/conn"
 
-// Epoch is the name of the number that a group's pipeline names its producers after.
-func Epoch(group string) string { return Name("epoch", group) }
+// Salt is the name of the number that a group's pipeline names its producers after.
+func Salt(group string) string { return Name("epoch", group) }
 
-// KeepEpoch notes a group's [Epoch], from the top 62 bits of a hash, unless it has one. It
+// KeepSalt notes a group's [Salt], from the top 62 bits of a hash, unless it has one. It
 // gives the one that stands.
-func KeepEpoch(l *conn.Lease, group string, hash uint64) (int64, error) {
-	return Once(l, Epoch(group), Kept|int64(hash>>2))
+func KeepSalt(a *conn.Attachment, group string, hash uint64) (int64, error) {
+	return Once(a, Salt(group), Kept|int64(hash>>2))
 }
 
 // Input is a message's place in a pipeline's source.
@@ -44,8 +44,8 @@ func (n *Numbering) values() []uint64 {
 }
 
 // ReadNumbering returns once what it has read would outlive the leader.
-func ReadNumbering(l *conn.Lease, producer string) (Numbering, error) {
-	stored, err := l.QueryOffsets(l.Context(), l.Stream(), numberingNames(producer)...)
+func ReadNumbering(a *conn.Attachment, producer string) (Numbering, error) {
+	stored, err := a.QueryOffsets(a.Context(), a.Stream(), numberingNames(producer)...)
 	if err != nil {
 		return Numbering{}, err
 	}
@@ -57,19 +57,19 @@ func ReadNumbering(l *conn.Lease, producer string) (Numbering, error) {
 	if (offset-leader)%(1<<checkBits) != 0 {
 		n.First.Offset = -1
 	}
-	return n, l.AwaitCommit(l.Context())
+	return n, a.AwaitCommit(a.Context())
 }
 
 // PutNumbering stores the notes in which n differs from the former numbering.
-func PutNumbering(l *conn.Lease, producer string, n, former Numbering) error {
+func PutNumbering(a *conn.Attachment, producer string, n, former Numbering) error {
 	names, was := numberingNames(producer), former.values()
 	for i, value := range n.values() {
 		if value == was[i] {
 			continue
 		}
-		if _, _, err := l.PutOffset(l.Context(), names[i], l.Stream(), Wide(value)); err != nil {
+		if _, _, err := a.PutOffset(a.Context(), names[i], a.Stream(), Wide(value)); err != nil {
 			return err
 		}
 	}
-	return l.AwaitCommit(l.Context())
+	return a.AwaitCommit(a.Context())
 }

@@ -16,26 +16,26 @@ func TestProducersNotesKeepTheirStoredNamesAndValues(t *testing.T) {
 	const wide = math.MinInt64
 	streamtest.Fake(t, 1, func(e *streamtest.Env) {
 		e.Declare("s", 0)
-		e.Must(access.Pool(e.Cluster).AtLeader(e.Ctx, "s", conn.Tracking, func(l *conn.Lease) error {
+		e.Must(access.Pool(e.Cluster).AtLeader(e.Ctx, "s", conn.Tracking, func(a *conn.Attachment) error {
 			stored := func(name string) int64 {
-				value, _, err := l.QueryOffset(e.Ctx, name, "s")
+				value, _, err := a.QueryOffset(e.Ctx, name, "s")
 				e.Must(err)
 				return value
 			}
-			era, err := note.KeepEra(l, "p", note.Era{Count: 3, After: 70})
+			generation, err := note.KeepGeneration(a, "p", note.Generation{Count: 3, After: 70})
 			e.Must(err)
-			_, err = note.KeepNextCount(l, "p", era, 5)
+			_, err = note.KeepNextCount(a, "p", generation, 5)
 			e.Must(err)
-			_, err = note.KeepFirstCount(l, 2)
+			_, err = note.KeepFirstCount(a, 2)
 			e.Must(err)
-			_, err = note.KeepEpoch(l, "g", 28)
+			_, err = note.KeepSalt(a, "g", 28)
 			e.Must(err)
 			hole := note.Hole{Publisher: "p", End: 9}
-			e.Must(hole.KeepStart(l, 4))
-			e.Must(note.PutSearched(l, 6))
+			e.Must(hole.KeepStart(a, 4))
+			e.Must(note.PutSearched(a, 6))
 			numbering := note.Numbering{First: note.Input{Offset: 8, Epoch: 2, Millis: 0x10005}, Begun: true, Shift: 11, DealtTo: 12}
-			e.Must(note.PutNumbering(l, "p", numbering, note.Numbering{}))
-			e.Must(note.PutSpare(l, note.Spare{Number: 13, LastID: 1<<40 + 1}))
+			e.Must(note.PutNumbering(a, "p", numbering, note.Numbering{}))
+			e.Must(note.PutSpare(a, note.Spare{Number: 13, LastID: 1<<40 + 1}))
 
 			for name, want := range map[string]int64{
 				note.Name("era", "p") + "-3":                  wide + 70,
@@ -62,13 +62,13 @@ func TestProducersNotesKeepTheirStoredNamesAndValues(t *testing.T) {
 			testutil.Equal(e.T, shelf, wide+13<<15+2)
 			testutil.Equal(e.T, []string{hole.Refill()}, note.Name("refill", "9 p"))
 
-			eras, err := note.Eras(l, "p", 4)
+			generations, err := note.Generations(a, "p", 4)
 			e.Must(err)
-			testutil.Equal(e.T, eras, note.Era{Count: 3, After: 70})
-			read, err := note.ReadNumbering(l, "p")
+			testutil.Equal(e.T, generations, note.Generation{Count: 3, After: 70})
+			read, err := note.ReadNumbering(a, "p")
 			e.Must(err)
 			testutil.Equal(e.T, []note.Numbering{read}, numbering)
-			spare, _, err := note.TakeSpare(l)
+			spare, _, err := note.TakeSpare(a)
 			testutil.Equal(e.T, []note.Spare{spare}, note.Spare{Number: 13, LastID: 2 << 40})
 			return err
 		}))

@@ -14,14 +14,14 @@ import (
 
 func TestASpareNumberIsTakenAtMostOnce(t *testing.T) {
 	var runs, taken int64
-	take := func(l *conn.Lease, _ int64) (int64, error) {
-		spare, ok, err := note.TakeSpare(l)
+	take := func(a *conn.Attachment, _ int64) (int64, error) {
+		spare, ok, err := note.TakeSpare(a)
 		if !ok {
 			return 0, err
 		}
 		return int64(spare.Number), err
 	}
-	contend(t, func(l *conn.Lease) error { return note.PutSpare(l, note.Spare{Number: 1}) }, take, func(e *streamtest.Env, got []int64) {
+	contend(t, func(a *conn.Attachment) error { return note.PutSpare(a, note.Spare{Number: 1}) }, take, func(e *streamtest.Env, got []int64) {
 		if got[0]+got[1]+got[2] > 1 {
 			e.T.Errorf("the callers got %v", got)
 		}
@@ -34,10 +34,10 @@ func TestASpareNumberIsTakenAtMostOnce(t *testing.T) {
 
 func TestAListKeepsEveryItemWhole(t *testing.T) {
 	item := func(caller int64) []byte { return bytes.Repeat([]byte{0xff - byte(caller)}, 6+int(caller)) }
-	add := func(l *conn.Lease, caller int64) (int64, error) { return 0, note.Append(l, "l", 0, item(caller)) }
-	contend(t, (*conn.Lease).Serving, add, func(e *streamtest.Env, _ []int64) {
-		e.Must(access.Pool(e.Cluster).AtLeader(e.Ctx, "s", conn.Tracking, func(l *conn.Lease) error {
-			items, err := note.Items(l, "l", 0)
+	add := func(a *conn.Attachment, caller int64) (int64, error) { return 0, note.Append(a, "l", 0, item(caller)) }
+	contend(t, (*conn.Attachment).Serving, add, func(e *streamtest.Env, _ []int64) {
+		e.Must(access.Pool(e.Cluster).AtLeader(e.Ctx, "s", conn.Tracking, func(a *conn.Attachment) error {
+			items, err := note.Items(a, "l", 0)
 			var got []string
 			for _, item := range items {
 				got = append(got, string(item))

@@ -28,12 +28,12 @@ type Spare struct {
 }
 
 // placeOnShelf picks at random among the places that are full, or among those that are not.
-func placeOnShelf(l *conn.Lease, full bool) (place string, held conn.StoredOffset, err error) {
+func placeOnShelf(a *conn.Attachment, full bool) (place string, held conn.StoredOffset, err error) {
 	places := make([]string, shelfSize)
 	for i := range places {
 		places[i] = Name("spare", strconv.Itoa(i))
 	}
-	stored, err := l.QueryOffsets(l.Context(), l.Stream(), places...)
+	stored, err := a.QueryOffsets(a.Context(), a.Stream(), places...)
 	if err != nil {
 		return "", held, err
 	}
@@ -47,26 +47,26 @@ func placeOnShelf(l *conn.Lease, full bool) (place string, held conn.StoredOffse
 
 // PutSpare leaves a name for one caller of [TakeSpare], if there is room and the name has ids
 // left. No name may be put twice.
-func PutSpare(l *conn.Lease, s Spare) error {
+func PutSpare(a *conn.Attachment, s Spare) error {
 	rounds := s.LastID/idsInRound + 1
 	if rounds >= 1<<roundBits {
 		return nil
 	}
-	place, _, err := placeOnShelf(l, false)
+	place, _, err := placeOnShelf(a, false)
 	if place != "" {
-		_, _, err = l.PutOffset(l.Context(), place, l.Stream(), Wide(s.Number<<roundBits|rounds))
+		_, _, err = a.PutOffset(a.Context(), place, a.Stream(), Wide(s.Number<<roundBits|rounds))
 	}
 	return err
 }
 
 // TakeSpare gives a name that nobody else will get, if there is one.
-func TakeSpare(l *conn.Lease) (s Spare, ok bool, err error) {
-	place, held, err := placeOnShelf(l, true)
+func TakeSpare(a *conn.Attachment) (s Spare, ok bool, err error) {
+	place, held, err := placeOnShelf(a, true)
 	if place == "" {
 		return s, false, err
 	}
-	if ok, err = race(l, place, held); ok {
-		err = l.AwaitCommit(l.Context())
+	if ok, err = race(a, place, held); ok {
+		err = a.AwaitCommit(a.Context())
 	}
 	packed := Narrow(held.Offset)
 	return Spare{Number: packed >> roundBits, LastID: packed % (1 << roundBits) * idsInRound}, ok && err == nil, err

@@ -34,8 +34,8 @@ func Of(cluster *superstream.Cluster, stream topology.Stream) Book {
 
 // Get reads a note, or a group's offset.
 func (b Book) Get(ctx context.Context, name string) (value int64, found bool, err error) {
-	err = b.pool.AtLeader(ctx, b.partition, conn.Tracking, func(l *conn.Lease) (err error) {
-		value, found, err = l.QueryOffset(l.Context(), name, b.partition)
+	err = b.pool.AtLeader(ctx, b.partition, conn.Tracking, func(a *conn.Attachment) (err error) {
+		value, found, err = a.QueryOffset(a.Context(), name, b.partition)
 		return err
 	})
 	return value, found, err
@@ -43,13 +43,13 @@ func (b Book) Get(ctx context.Context, name string) (value int64, found bool, er
 
 // Put is [note.Put].
 func (b Book) Put(ctx context.Context, name string, value int64) error {
-	return b.pool.AtLeader(ctx, b.partition, conn.Tracking, func(l *conn.Lease) error { return note.Put(l, name, value) })
+	return b.pool.AtLeader(ctx, b.partition, conn.Tracking, func(a *conn.Attachment) error { return note.Put(a, name, value) })
 }
 
 // Once is [note.Once].
 func (b Book) Once(ctx context.Context, name string, value int64) (stands int64, err error) {
-	err = b.pool.AtLeader(ctx, b.partition, conn.Tracking, func(l *conn.Lease) (err error) {
-		stands, err = note.Once(l, name, value)
+	err = b.pool.AtLeader(ctx, b.partition, conn.Tracking, func(a *conn.Attachment) (err error) {
+		stands, err = note.Once(a, name, value)
 		return err
 	})
 	return stands, err

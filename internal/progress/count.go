@@ -20,23 +20,23 @@ const (
 )
 
 // Newest is the header of a partition's last chunk of messages, or zero if it has none.
-func Newest(ctx context.Context, l *conn.Lease, stats wire.Stats) (wire.Chunk, error) {
+func Newest(ctx context.Context, a *conn.Attachment, stats wire.Stats) (wire.Chunk, error) {
 	if stats.Last < 0 {
 		return wire.Chunk{}, nil
 	}
-	chunk, _, err := l.PeekCommitted(ctx, wire.OffsetSpec{Type: wire.OffsetLast})
+	chunk, _, err := a.PeekCommitted(ctx, wire.OffsetSpec{Type: wire.OffsetLast})
 	return chunk, err
 }
 
 // Unread counts the messages after the offset done, through the chunk newest. The broker's
 // own entries take up offsets too, so a count that is past the limits is an upper bound.
-func Unread(ctx context.Context, l *conn.Lease, done int64, newest wire.Chunk) (int64, error) {
+func Unread(ctx context.Context, a *conn.Attachment, done int64, newest wire.Chunk) (int64, error) {
 	unread := max(newest.End()-1-done, 0)
 	if done+1 >= newest.First || unread > maxSpan {
 		return unread, nil
 	}
 	var messages, bytes int64
-	err := Walk(ctx, l, done+1, func(c wire.Chunk) bool {
+	err := Walk(ctx, a, done+1, func(c wire.Chunk) bool {
 		end := min(c.End(), newest.End())
 		messages, bytes = messages+max(end-max(c.First, done+1), 0), bytes+int64(c.Size)
 		unread = messages + newest.End() - end
@@ -47,11 +47,11 @@ func Unread(ctx context.Context, l *conn.Lease, done int64, newest wire.Chunk) (
 
 // Walk gives visit the header of each chunk of messages from an offset, until it returns
 // false. It must do so by the partition's last chunk.
-func Walk(ctx context.Context, l *conn.Lease, from int64, visit func(wire.Chunk) bool) error {
-	ctx, cancel := l.Bind(ctx)
+func Walk(ctx context.Context, a *conn.Attachment, from int64, visit func(wire.Chunk) bool) error {
+	ctx, cancel := a.Bind(ctx)
 	defer cancel()
 	chunks := make(chan wire.Chunk, maxCredit)
-	sub, err := l.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetAt, Value: from}, nil, conn.Sink{Want: func(c wire.Chunk) bool {
+	sub, err := a.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetAt, Value: from}, nil, conn.Sink{Want: func(c wire.Chunk) bool {
 		select {
 		case chunks <- c:
 		default: // It had no credit.
@@ -68,7 +68,7 @@ func Walk(ctx context.Context, l *conn.Lease, from int64, visit func(wire.Chunk)
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-time.After(chunkWait):
-			return errs.Errorf(errs.ErrUnavailable, "the leader of stream %q has stopped delivering", l.Stream())
+			return errs.Errorf(errs.ErrUnavailable, "the leader of stream %q has stopped delivering", a.Stream())
 		case c := <-chunks:
 			if !visit(c) {
 				return nil

@@ -22,7 +22,7 @@ func (g Group) WithStore(ctx context.Context, partition string, use func(Store) 
 		_, err := conn.Retry(ctx, g.Pool, func() (struct{}, error) { return struct{}{}, use(g.Store) })
 		return err
 	}
-	return g.Pool.AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error { return use(BrokerStore{l}) })
+	return g.Pool.AtLeader(ctx, partition, conn.Consuming, func(a *conn.Attachment) error { return use(BrokerStore{a}) })
 }
 
 // Measure is a reading of a partition with this group alone.
@@ -31,15 +31,15 @@ func (g Group) Measure(ctx context.Context, partition string) (r Reading, err er
 	if err != nil {
 		return r, err
 	}
-	err = g.Pool.AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error {
-		ctx := l.Context()
-		stats, err := l.Stats(ctx, partition)
+	err = g.Pool.AtLeader(ctx, partition, conn.Consuming, func(a *conn.Attachment) error {
+		ctx := a.Context()
+		stats, err := a.Stats(ctx, partition)
 		switch {
 		case err != nil:
 		case g.Store == nil:
-			r, err = Measure(ctx, l, stats, Reading{}, g.Name)
+			r, err = Measure(ctx, a, stats, Reading{}, g.Name)
 		default:
-			r, err = measure(ctx, l, stats, Reading{}, inStore)
+			r, err = measure(ctx, a, stats, Reading{}, inStore)
 		}
 		return err
 	})
@@ -67,7 +67,7 @@ func (g Group) placeInStore(ctx context.Context, partition string) (place Place,
 
 // Reset makes offset the last that the group has handled in a partition.
 func (g Group) Reset(ctx context.Context, partition string, offset int64) error {
-	if err := g.renewEpoch(ctx, partition); err != nil {
+	if err := g.renewSalt(ctx, partition); err != nil {
 		return err
 	}
 	err := g.WithStore(ctx, partition, func(s Store) error {
@@ -80,19 +80,19 @@ func (g Group) Reset(ctx context.Context, partition string, offset int64) error 
 	if err != nil || g.Store == nil {
 		return err
 	}
-	return g.Pool.AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error {
-		return Place{InStore: true, Stored: true, Offset: offset}.Put(l.Context(), l, g.Name)
+	return g.Pool.AtLeader(ctx, partition, conn.Consuming, func(a *conn.Attachment) error {
+		return Place{InStore: true, Stored: true, Offset: offset}.Put(a.Context(), a, g.Name)
 	})
 }
 
-// renewEpoch gives a group's pipeline, if it has one, new producer names. Under the old
+// renewSalt gives a group's pipeline, if it has one, new producer names. Under the old
 // ones, its destinations would drop the replay.
-func (g Group) renewEpoch(ctx context.Context, partition string) error {
-	return g.Pool.AtLeader(ctx, partition, conn.Consuming, func(l *conn.Lease) error {
-		_, found, err := l.QueryOffset(ctx, note.Epoch(g.Name), partition)
+func (g Group) renewSalt(ctx context.Context, partition string) error {
+	return g.Pool.AtLeader(ctx, partition, conn.Consuming, func(a *conn.Attachment) error {
+		_, found, err := a.QueryOffset(ctx, note.Salt(g.Name), partition)
 		if err != nil || !found {
 			return err
 		}
-		return note.Put(l, note.Epoch(g.Name), note.Kept|rand.Int64N(note.Kept))
+		return note.Put(a, note.Salt(g.Name), note.Kept|rand.Int64N(note.Kept))
 	})
 }

@@ -36,17 +36,17 @@ func (r Reading) Done(committed int64) int64 { return max(committed, r.First-1) 
 
 // Measure finds the groups' lag from what the broker holds. It does not count again what an
 // earlier reading, which may be zero, has counted.
-func Measure(ctx context.Context, l *conn.Lease, stats wire.Stats, earlier Reading, groups ...string) (Reading, error) {
-	places, err := Read(ctx, l, max(stats.First, 0), groups...)
+func Measure(ctx context.Context, a *conn.Attachment, stats wire.Stats, earlier Reading, groups ...string) (Reading, error) {
+	places, err := Read(ctx, a, max(stats.First, 0), groups...)
 	if err != nil {
 		return Reading{}, err
 	}
-	return measure(ctx, l, stats, earlier, places...)
+	return measure(ctx, a, stats, earlier, places...)
 }
 
 // measure reads the partition's end after the places were read, so that none is beyond it.
-func measure(ctx context.Context, l *conn.Lease, stats wire.Stats, earlier Reading, places ...Place) (Reading, error) {
-	newest, err := Newest(ctx, l, stats)
+func measure(ctx context.Context, a *conn.Attachment, stats wire.Stats, earlier Reading, places ...Place) (Reading, error) {
+	newest, err := Newest(ctx, a, stats)
 	if err != nil {
 		return Reading{}, err
 	}
@@ -58,7 +58,7 @@ func measure(ctx context.Context, l *conn.Lease, stats wire.Stats, earlier Readi
 			unread, counted = earlier.counted(done, newest)
 		}
 		if !counted {
-			if unread, err = Unread(ctx, l, done, newest); err != nil {
+			if unread, err = Unread(ctx, a, done, newest); err != nil {
 				return Reading{}, err
 			}
 		}

@@ -28,12 +28,12 @@ func (p Place) lost(first int64) int64 {
 }
 
 // Read finds the groups' places in a partition that starts at first.
-func Read(ctx context.Context, l *conn.Lease, first int64, groups ...string) ([]Place, error) {
+func Read(ctx context.Context, a *conn.Attachment, first int64, groups ...string) ([]Place, error) {
 	var names []string
 	for _, group := range groups {
 		names = append(names, group, note.Bookmark(group))
 	}
-	found, err := l.QueryOffsets(ctx, l.Stream(), names...)
+	found, err := a.QueryOffsets(ctx, a.Stream(), names...)
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +48,7 @@ func Read(ctx context.Context, l *conn.Lease, first int64, groups ...string) ([]
 		case bookmark.Exists:
 			places[i] = bookmark.Outlived(first)
 		default:
-			if places[i], err = traces(ctx, l, group); err != nil {
+			if places[i], err = traces(ctx, a, group); err != nil {
 				return nil, err
 			}
 		}
@@ -65,8 +65,8 @@ func (p Place) Outlived(first int64) Place {
 
 // traces finds a group that has neither an offset nor a bookmark: one that has yet to own
 // the partition, or whose members keep no bookmarks.
-func traces(ctx context.Context, l *conn.Lease, group string) (Place, error) {
-	found, err := l.QueryOffsets(ctx, l.Stream(), note.Start(group), note.Beacon(group))
+func traces(ctx context.Context, a *conn.Attachment, group string) (Place, error) {
+	found, err := a.QueryOffsets(ctx, a.Stream(), note.Start(group), note.Heartbeat(group))
 	switch {
 	case err != nil:
 		return Place{}, err

@@ -14,7 +14,7 @@ type Store interface {
 }
 
 // BrokerStore keeps offsets in the partitions themselves.
-type BrokerStore struct{ Leader *conn.Lease }
+type BrokerStore struct{ Leader *conn.Attachment }
 
 // Load gives the bookmark in place of an offset that retention has removed.
 func (s BrokerStore) Load(ctx context.Context, group, partition string) (int64, bool, error) {

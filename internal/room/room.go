@@ -9,16 +9,16 @@ import (
 // Room is the buffer's free bytes. It is taken for every message, so unlike a
 // semaphore it needs no lock until it runs out.
 //
-// Invariant: free is never negative. One waiter at a time has the turn, and
+// Invariant: free is never negative. One waiter at a time has the gate, and
 // nobody else takes what that one needs, so a large message cannot starve.
 type Room struct {
 	free, wanted atomic.Int64
-	turn, freed  chan struct{}
+	gate, freed  chan struct{}
 }
 
 // New returns an empty buffer's room.
 func New(size int) *Room {
-	r := &Room{turn: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
+	r := &Room{gate: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
 	r.free.Store(int64(size))
 	return r
 }
@@ -41,12 +41,12 @@ func (r *Room) takeLeaving(n, spare int64) bool {
 // Wait takes n bytes once there are enough. It returns false if ctx ends first.
 func (r *Room) Wait(ctx context.Context, n int64) bool {
 	select {
-	case r.turn <- struct{}{}:
+	case r.gate <- struct{}{}:
 	case <-ctx.Done():
 		return false
 	}
 	r.wanted.Store(n)
-	defer func() { r.wanted.Store(0); <-r.turn }()
+	defer func() { r.wanted.Store(0); <-r.gate }()
 	for !r.takeLeaving(n, 0) {
 		select {
 		case <-r.freed:

@@ -40,11 +40,11 @@ func ParseChunk(h []byte, rest int) (Chunk, error) {
 	first, size, trailer := be.Uint64(h[24:]), int64(be.Uint32(h[36:])), int64(be.Uint32(h[40:]))
 	switch {
 	case size > MaxChunk:
-		return Chunk{}, corrupt("a chunk claims %d bytes, over the limit of %d", size, MaxChunk)
+		return Chunk{}, corrupt("a chunk declares %d bytes, over the limit of %d", size, MaxChunk)
 	case size != int64(rest) && size+trailer != int64(rest):
-		return Chunk{}, corrupt("a chunk claims %d bytes in a frame that has %d", size, rest)
+		return Chunk{}, corrupt("a chunk declares %d bytes in a frame that has %d", size, rest)
 	case first > math.MaxInt64/2:
-		return Chunk{}, corrupt("a chunk claims offset %d", first)
+		return Chunk{}, corrupt("a chunk declares offset %d", first)
 	}
 	return Chunk{
 		User:      h[1] == 0,
@@ -125,7 +125,7 @@ func AppendSubEntry(dst []byte, c Compression, messages int, raw []byte) ([]byte
 }
 
 // Inflate returns the sub-entry's plain entries, checked to be as many as it
-// claims. They are in buf, which grows as needed, unless they were not
+// declares. They are in buf, which grows as needed, unless they were not
 // compressed. Memory is taken as data appears, never on the header's word.
 func (s SubEntry) Inflate(buf []byte) (data []byte, err error) {
 	data = s.Data
@@ -142,7 +142,7 @@ func (s SubEntry) Inflate(buf []byte) (data []byte, err error) {
 		_, rest, ok = CutMessage(rest)
 	}
 	if !ok || len(rest) > 0 {
-		return nil, corrupt("a sub-entry does not hold the %d messages that it claims", s.Messages)
+		return nil, corrupt("a sub-entry does not hold the %d messages that it declares", s.Messages)
 	}
 	return data, nil
 }

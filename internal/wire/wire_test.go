@@ -56,22 +56,22 @@ func TestSubEntriesRoundTrip(t *testing.T) {
 
 // Every codec's framing can be concatenated, so 16 MiB of zeros, 256 times over,
 // inflates to 4 GiB.
-func TestABombIsRefusedWhateverItClaims(t *testing.T) {
+func TestABombIsRefusedWhateverItDeclares(t *testing.T) {
 	for _, c := range codecs[1:] {
 		part, err := compress(nil, c, make([]byte, 16<<20))
 		if err != nil {
 			t.Fatal(err)
 		}
 		bomb := bytes.Repeat(part, 256)
-		for _, claim := range []int{100, MaxInflated + 1, math.MaxInt32} {
-			size := allocated(func() { _, err = SubEntry{Compression: c, Messages: 1, Size: claim, Data: bomb}.Inflate(nil) })
+		for _, declared := range []int{100, MaxInflated + 1, math.MaxInt32} {
+			size := allocated(func() { _, err = SubEntry{Compression: c, Messages: 1, Size: declared, Data: bomb}.Inflate(nil) })
 			if !errors.Is(err, ErrCorrupt) || size > 4<<20 {
-				t.Errorf("codec %d claiming %d: error %v after allocating %d bytes", c, claim, err, size)
+				t.Errorf("codec %d declaring %d: error %v after allocating %d bytes", c, declared, err, size)
 			}
 		}
 		small := SubEntry{Compression: c, Messages: 1, Size: MaxInflated, Data: []byte("junk")}
 		if size := allocated(func() { _, err = small.Inflate(nil) }); !errors.Is(err, ErrCorrupt) || size > 4<<20 {
-			t.Errorf("codec %d with a false claim: error %v after allocating %d bytes", c, err, size)
+			t.Errorf("codec %d with a false size: error %v after allocating %d bytes", c, err, size)
 		}
 	}
 }

@@ -76,7 +76,7 @@ func TestAReaderKeepsOrderAfterRetentionHasRemovedTheMarks(t *testing.T) {
 	rising(e, consumer.Config{Stream: "s"})
 }
 
-// The members never commit by the clock, so only a commit at each cut lets them finish.
+// The members never commit by the clock, so only a commit at each barrier lets them finish.
 func TestShortLivedProducersDoNotMakeAGroupWaitForTheClock(t *testing.T) {
 	t.Parallel()
 	for _, partitions := range []int{4, 6} {

@@ -139,9 +139,9 @@ func (h *harness) compare(ctx context.Context, s *Scenario) (result report.Resul
 		runs = s.runs
 	}
 	for run := range runs {
-		for turn := range result.Entries {
+		for place := range result.Entries {
 			// Each round starts with the next contender, so none is always first.
-			e := &result.Entries[(run+turn)%len(result.Entries)]
+			e := &result.Entries[(run+place)%len(result.Entries)]
 			if e.Error != "" {
 				continue
 			}

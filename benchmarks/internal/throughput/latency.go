@@ -17,8 +17,8 @@ import (
 
 // timed sends j.Rate messages a second for j.Duration, after a tenth of that to
 // warm up. A timed message's body starts with when it was due, as nanoseconds
-// since epoch. If confirms is set, it records the time to each confirm.
-func (l load) timed(ctx context.Context, s rig.Sender, j rig.Job, m *meter, epoch time.Time, confirms bool) (err error) {
+// since origin. If confirms is set, it records the time to each confirm.
+func (l load) timed(ctx context.Context, s rig.Sender, j rig.Job, m *meter, origin time.Time, confirms bool) (err error) {
 	keys, bodies := rig.MakeKeys(), rig.MakeBodies(l.size)
 	warmUp, total := timedCounts(j)
 	rig.Pace(j.Rate, rig.Nap, func(i int, due time.Time) bool {
@@ -30,7 +30,7 @@ func (l load) timed(ctx context.Context, s rig.Sender, j rig.Job, m *meter, epoc
 			done  func(string, error)
 		)
 		if i >= warmUp {
-			stamp = due.Sub(epoch)
+			stamp = due.Sub(origin)
 			if confirms {
 				done = func(string, error) { m.observe(time.Since(due)) }
 			}
@@ -70,7 +70,7 @@ type trip struct {
 	// greet sends a message that is not timed.
 	greet func(ctx context.Context, i int) error
 	// send starts the meter, and sends the timed messages.
-	send func(ctx context.Context, epoch time.Time) error
+	send func(ctx context.Context, origin time.Time) error
 }
 
 // run times each message to its handler, and stops the meter after the last.
@@ -80,14 +80,14 @@ func (t trip) run(ctx context.Context, j rig.Job, m *meter) error {
 	consuming, stop := context.WithCancel(ctx)
 	defer stop()
 	var (
-		epoch        = time.Now()
+		origin       = time.Now()
 		handled      atomic.Int64
 		greeted, all = make(chan struct{}), make(chan struct{})
 	)
 	group.Go(func() error {
 		return t.consume(consuming, func(due time.Duration) {
 			if due > 0 {
-				m.observe(time.Since(epoch) - due)
+				m.observe(time.Since(origin) - due)
 			}
 			switch handled.Add(1) {
 			case greetings:
@@ -107,7 +107,7 @@ func (t trip) run(ctx context.Context, j rig.Job, m *meter) error {
 		if err := await(ctx, greeted); err != nil {
 			return err
 		}
-		if err := t.send(ctx, epoch); err != nil {
+		if err := t.send(ctx, origin); err != nil {
 			return err
 		}
 		err := await(ctx, all)
@@ -128,7 +128,7 @@ func (l load) endToEnd(ctx context.Context, c rig.Client, j rig.Job, m *meter) e
 			return c.Consume(ctx, j.Name, rig.Reading{}, func(_ string, body []byte) { handled(time.Duration(binary.BigEndian.Uint64(body))) })
 		},
 		greet: func(ctx context.Context, i int) error { return s.Send(ctx, keys[i], make([]byte, 8), nil) },
-		send:  func(ctx context.Context, epoch time.Time) error { return l.timed(ctx, s, j, m, epoch, false) },
+		send:  func(ctx context.Context, origin time.Time) error { return l.timed(ctx, s, j, m, origin, false) },
 	}.run(ctx, j, m)
 }
 

@@ -32,13 +32,13 @@ func (l load) serve(ctx context.Context, c rig.Client, j rig.Job, m *meter) erro
 			})
 		},
 		greet: func(ctx context.Context, i int) error { return s.SendOrder(ctx, &orders[i]) },
-		send: func(ctx context.Context, epoch time.Time) (err error) {
+		send: func(ctx context.Context, origin time.Time) (err error) {
 			m.start()
 			// A service's goroutines wake by the runtime's timers, about once a millisecond.
 			rig.Pace(j.Rate, time.Sleep, func(i int, due time.Time) bool {
 				o := &orders[i&(len(orders)-1)]
 				if i >= warmUp {
-					o.Due = int64(due.Sub(epoch))
+					o.Due = int64(due.Sub(origin))
 				}
 				err = s.SendOrder(ctx, o)
 				return err == nil && i+1 < total

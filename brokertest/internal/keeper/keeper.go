@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warren/warren/brokertest/internal/manage"
-	"github.com/warren/warren/brokertest/internal/turn"
+	"github.com/warren/warren/brokertest/internal/waitlist"
 )
 
 const (
@@ -157,14 +157,14 @@ func (k *keeper) Do(o Order, out *string) (err error) {
 func (k *keeper) boot(ctx context.Context, spec Spec) (set Set, err error) {
 	k.spec = spec
 	var up bool
-	if waitErr := turn.Poll(ctx, func() bool {
+	if waitErr := waitlist.Poll(ctx, func() bool {
 		// Another process's keeper may be booting the same shared broker.
 		set, up = spec.Home.Running(spec.Kind())
 		if up {
 			return true
 		}
-		k.lock, err = turn.TryLock(spec.Home.path(runLock))
-		return !errors.Is(err, turn.ErrLocked)
+		k.lock, err = waitlist.TryLock(spec.Home.path(runLock))
+		return !errors.Is(err, waitlist.ErrLocked)
 	}); waitErr != nil {
 		return Set{}, waitErr
 	}
@@ -243,7 +243,7 @@ func (k *keeper) start(ctx context.Context, i int) error {
 	}
 	n := k.set.Nodes[i]
 	var exited bool
-	err := turn.Poll(ctx, func() bool {
+	err := waitlist.Poll(ctx, func() bool {
 		exited = !k.driver.Running(ctx, i)
 		return exited || ready(ctx, n)
 	})
@@ -306,7 +306,7 @@ func (k *keeper) linger(ctx context.Context) {
 		}
 		// Withdrawing while the queue is frozen means that a later ticket
 		// holder cannot find the broker that is about to end.
-		err := k.spec.Home.Queue().Inspect(func(live []turn.Entry) error {
+		err := k.spec.Home.Queue().Inspect(func(live []waitlist.Entry) error {
 			if len(live) > 0 && live[0].Kind == k.set.Kind {
 				used = time.Now()
 				return nil

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/warren/warren/brokertest/internal/turn"
+	"github.com/warren/warren/brokertest/internal/waitlist"
 )
 
 const loopbackOnly = "-kernel inet_dist_use_interface {127,0,0,1}"
@@ -115,7 +115,7 @@ func (d *native) Prepare(ctx context.Context, spec Spec, set Set) error {
 	if d.epmd, err = spawn(ctx, d.env, log, epmd); err != nil {
 		return err
 	}
-	err = turn.Poll(ctx, func() bool {
+	err = waitlist.Poll(ctx, func() bool {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", Addr(epmdPort))
 		if err == nil {
 			_ = conn.Close()

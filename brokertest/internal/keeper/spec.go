@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/brokertest/internal/manage"
-	"github.com/warren/warren/brokertest/internal/turn"
+	"github.com/warren/warren/brokertest/internal/waitlist"
 )
 
 const (
@@ -51,7 +51,7 @@ type Spec struct {
 // Kind is the kind of ticket that the spec needs.
 func (s Spec) Kind() string {
 	if !s.Shared {
-		return turn.Private
+		return waitlist.Private
 	}
 	return fmt.Sprintf("shared-%d-%s", format, s.Version)
 }
@@ -87,7 +87,7 @@ func (n Node) API() manage.API {
 type Home string
 
 // Queue is the queue of processes that use or wait for a broker.
-func (h Home) Queue() turn.Queue { return turn.Queue(h.path("queue")) }
+func (h Home) Queue() waitlist.Queue { return waitlist.Queue(h.path("queue")) }
 
 func (h Home) path(name string) string { return filepath.Join(string(h), name) }
 
@@ -100,7 +100,7 @@ func (h Home) Running(kind string) (Set, bool) {
 		return Set{}, false
 	}
 	// A keeper that was killed leaves the file behind, but not the lock.
-	if free, err := turn.TryLock(h.path(runLock)); err == nil {
+	if free, err := waitlist.TryLock(h.path(runLock)); err == nil {
 		_ = os.Remove(h.path(stateFile))
 		_ = free.Close()
 		return Set{}, false

@@ -78,8 +78,8 @@ type Config struct {
 	CommitEvery int
 	Commit      func() error
 	OnGap       func(context.Context, fetch.Gap)
-	// AwaitCut waits until the message that carries a cut may be handled.
-	AwaitCut func(context.Context, []byte) error
+	// AwaitBarrier waits until the message that carries a barrier may be handled.
+	AwaitBarrier func(context.Context, []byte) error
 	// Enter, if set, waits until a message may be handled that is the first, or follows a gap.
 	// Reading began at start.
 	Enter func(ctx context.Context, start, offset int64) error
@@ -315,7 +315,7 @@ func (d *Dispatcher) tell(messages int, began time.Time) {
 }
 
 // enter is done with all before a message, which another partition may be waiting for, and
-// then waits for the cuts that it has not seen.
+// then waits for the barriers that it has not seen.
 func (d *Dispatcher) enter(offset int64, r route) error {
 	d.entered = true
 	if d.cfg.Enter == nil {
@@ -329,22 +329,22 @@ func (d *Dispatcher) enter(offset int64, r route) error {
 	return d.cfg.Enter(d.intake, d.cfg.After+1, offset)
 }
 
-// take deals with a gap, a cut or a malformed message in its place in the order.
+// take deals with a gap, a barrier or a malformed message in its place in the order.
 func (d *Dispatcher) take(b fetch.Batch, r route) error {
 	if !d.entered && len(b.Messages) > 0 {
 		if err := d.enter(b.Messages[0].Offset, r); err != nil {
 			return err
 		}
 	}
-	if b.Gap == nil && b.Malformed == nil && b.Cut == nil {
+	if b.Gap == nil && b.Malformed == nil && b.Barrier == nil {
 		d.read.Store(b.Through)
 		return r.offer(b)
 	}
 	if err := r.flush(); err != nil {
 		return err
 	}
-	if b.Cut != nil {
-		return d.cfg.AwaitCut(d.intake, b.Cut)
+	if b.Barrier != nil {
+		return d.cfg.AwaitBarrier(d.intake, b.Barrier)
 	}
 	if b.Gap != nil {
 		d.cfg.OnGap(d.ctx, *b.Gap)

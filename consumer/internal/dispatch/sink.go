@@ -33,7 +33,7 @@ type Sink struct {
 	mu              sync.Mutex
 	inlets          []*inlet
 	messages, bytes int  // in all of their queues
-	turn            int  // which inlet is first in the next batch
+	first           int  // which inlet is first in the next batch
 	running         bool // there is a writer
 }
 
@@ -127,9 +127,9 @@ func (s *Sink) filled(messages, bytes int) bool {
 // gather fills a batch: first from the partitions that are being handed over, and
 // then evenly from the others. The lock is held.
 func (s *Sink) gather() parts {
-	s.turn = (s.turn + 1) % len(s.inlets)
+	s.first = (s.first + 1) % len(s.inlets)
 	var leaving, staying parts
-	for _, in := range slices.Concat(s.inlets[s.turn:], s.inlets[:s.turn]) {
+	for _, in := range slices.Concat(s.inlets[s.first:], s.inlets[:s.first]) {
 		switch {
 		case !in.writable() || in.w.cfg.Gate.Has(Unproven):
 		case in.w.stopping.Load():

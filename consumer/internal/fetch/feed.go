@@ -38,8 +38,8 @@ type Config struct {
 	End int64
 	// Watcher may be nil.
 	Watcher access.Watcher
-	// Passed, if set, says whether a message with this cut can be given out at once.
-	Passed func(cut []byte) bool
+	// Passed, if set, says whether a message with this barrier can be given out at once.
+	Passed func(barrier []byte) bool
 }
 
 // Start is where a feed begins.

@@ -34,17 +34,19 @@ type Subscription interface {
 	Close()
 }
 
-// On returns the node of a lease.
-func On(lease *conn.Lease) Node { return leased{lease} }
+// On returns the node of an attachment.
+func On(attachment *conn.Attachment) Node { return attached{attachment} }
 
-type leased struct{ *conn.Lease }
+type attached struct{ *conn.Attachment }
 
-func (l leased) Subscribe(ctx context.Context, from int64, properties map[string]string, sink conn.Sink) (Subscription, error) {
-	return l.Lease.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetAt, Value: from}, properties, sink)
+func (l attached) Subscribe(ctx context.Context, from int64, properties map[string]string, sink conn.Sink) (Subscription, error) {
+	return l.Attachment.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetAt, Value: from}, properties, sink)
 }
 
-func (l leased) Stats(ctx context.Context) (wire.Stats, error) { return l.Lease.Stats(ctx, l.Stream()) }
+func (l attached) Stats(ctx context.Context) (wire.Stats, error) {
+	return l.Attachment.Stats(ctx, l.Stream())
+}
 
-func (l leased) AskLeader(ctx context.Context, at wire.OffsetSpec) (conn.Bounds, error) {
+func (l attached) AskLeader(ctx context.Context, at wire.OffsetSpec) (conn.Bounds, error) {
 	return l.Pool().Seek(ctx, l.Stream(), at)
 }

@@ -29,8 +29,8 @@ type Batch struct {
 	Gap *Gap
 	// Malformed says why the batch's one message does not decode.
 	Malformed error
-	// Cut is set in a batch that has nothing else. The next message must wait for it.
-	Cut []byte
+	// Barrier is set in a batch that has nothing else. The next message must wait for it.
+	Barrier []byte
 }
 
 // Reader parses a feed's chunks, in place, into batches. One goroutine uses it,
@@ -53,7 +53,7 @@ type Reader struct {
 
 	interlude *Batch // what ended the last batch, and is the next
 	err       error  // the same
-	waited    []byte // the last cut that was given out
+	waited    []byte // the last barrier that was given out
 	cost      Cost   // of what the batch being filled has finished
 
 	// With Reuse, what the last batch was made of.
@@ -208,18 +208,18 @@ func (r *Reader) forOthers(raw []byte) bool {
 	return addressed && string(group) != r.cfg.Group
 }
 
-// holds reports whether a message must wait for a cut, which is then the next batch.
+// holds reports whether a message must wait for a barrier, which is then the next batch.
 func (r *Reader) holds(raw []byte) bool {
-	cut := amqp10.Cut(raw)
-	if cut != nil && r.cfg.Watcher != nil {
-		r.cfg.Watcher.Cut(r.offset, cut)
+	barrier := amqp10.Barrier(raw)
+	if barrier != nil && r.cfg.Watcher != nil {
+		r.cfg.Watcher.Barrier(r.offset, barrier)
 	}
-	if cut == nil || r.cfg.Passed == nil || bytes.Equal(cut, r.waited) || r.cfg.Passed(cut) {
+	if barrier == nil || r.cfg.Passed == nil || bytes.Equal(barrier, r.waited) || r.cfg.Passed(barrier) {
 		return false
 	}
 	// Another partition may be waiting for the chunks that the broker has just skipped.
-	r.through, r.waited = r.offset-1, bytes.Clone(cut)
-	r.interlude = &Batch{Through: r.through, Cut: r.waited}
+	r.through, r.waited = r.offset-1, bytes.Clone(barrier)
+	r.interlude = &Batch{Through: r.through, Barrier: r.waited}
 	return true
 }
 
@@ -289,7 +289,7 @@ func (r *Reader) openChunk() error {
 func (r *Reader) closeChunk() error {
 	switch chunk := &r.current.chunk; {
 	case r.offset != chunk.End():
-		return errs.Errorf(superstream.ErrCorrupt, "it claims %d messages, and has %d", chunk.Records, r.offset-chunk.First)
+		return errs.Errorf(superstream.ErrCorrupt, "it declares %d messages, and has %d", chunk.Records, r.offset-chunk.First)
 	case !r.labelled: // The broker matched it on values that the messages do not show.
 		return errUnlabelled
 	}

@@ -1,8 +1,8 @@
 // Package group does a consumer group's I/O with the broker. Package sac makes the
 // decisions, and package consumer's loop joins the two.
 //
-// In each partition a [Member] holds the broker's lock and runs its seat's errands, and a
-// [Tracker] reaches what is stored for the group. One [Roster] has all of a consumer's
+// In each partition a [Member] holds the broker's lock and runs its seat's polls, and a
+// [Tracker] reaches what is stored for the group. One [Joiner] has all of a consumer's
 // partitions join in turns. They know a partition only as a [Partition], and report to it
 // by events.
 package group
@@ -23,7 +23,7 @@ var (
 	ErrNoOwner = errors.New("the partition seems to have no owner, so the consumer is joining its group again")
 )
 
-// Config is what a consumer's members and its roster have in common.
+// Config is what a consumer's members and its joiner have in common.
 type Config struct {
 	Pool          *conn.Pool
 	Log           *slog.Logger
@@ -32,11 +32,11 @@ type Config struct {
 	Subset bool
 	// StopAtEnd has a standby look often whether the owner has reached the end.
 	StopAtEnd bool
-	// Signs go from the members to the roster.
+	// Signs go from the members to the joiner.
 	Signs *Signs
 }
 
-// Partition is the side of a partition that its member and the roster see. Any goroutine
+// Partition is the side of a partition that its member and the joiner see. Any goroutine
 // may call its methods.
 type Partition interface {
 	Name() string
@@ -66,7 +66,7 @@ type Standing uint8
 // The standings.
 const (
 	Unreached      Standing = iota // it has no connection to the leader
-	WaitingForTurn                 // it joins when the roster calls it
+	WaitingForTurn                 // it joins when the joiner calls it
 	Changing                       // it is joining or leaving
 	Joined
 	Departed
@@ -80,30 +80,30 @@ type (
 	LockTrouble struct{ Err error }
 	// TrackerTrouble says why the tracker has no connection, or with nil that it has one.
 	TrackerTrouble struct{ Err error }
-	// Ownerless says that the roster is joining again, for [ErrNoOwner].
+	// Ownerless says that the joiner is joining again, for [ErrNoOwner].
 	Ownerless struct{}
 	// ForSeat goes to the seat as it is.
 	ForSeat sac.Event
-	// RecordRead is the end of an errand. The record's Offset is set only if it is stored.
-	RecordRead struct {
-		Record sac.Record
-		Look   bool
+	// Observed is the end of a poll. The observation's Offset is set only if it is stored.
+	Observed struct {
+		Observation sac.Observation
+		Look        bool
 	}
-	// LookFailed is the end of an errand that could not read the group's own store.
+	// LookFailed is the end of a poll that could not read the group's own store.
 	LookFailed struct{ Err error }
 
-	// LeaseBegan is for [Member.LeaseBegan].
-	LeaseBegan struct{ lease *conn.Lease }
-	// LeaseEnded is for [Member.LeaseEnded].
-	LeaseEnded struct {
-		lease *conn.Lease
-		Err   error
+	// Attached is for [Member.Attached].
+	Attached struct{ attachment *conn.Attachment }
+	// Detached is for [Member.Detached].
+	Detached struct {
+		attachment *conn.Attachment
+		Err        error
 	}
 	// JoinEnded is for [Member.JoinEnded].
 	JoinEnded struct {
-		lease  *conn.Lease
-		number int // of the membership
-		err    error
+		attachment *conn.Attachment
+		number     int // of the membership
+		err        error
 	}
 	// LeaveEnded is for [Member.LeaveEnded].
 	LeaveEnded struct{ number int }
@@ -113,9 +113,9 @@ func (LockTrouble) isEvent()    {}
 func (TrackerTrouble) isEvent() {}
 func (Ownerless) isEvent()      {}
 func (ForSeat) isEvent()        {}
-func (RecordRead) isEvent()     {}
+func (Observed) isEvent()       {}
 func (LookFailed) isEvent()     {}
-func (LeaseBegan) isEvent()     {}
-func (LeaseEnded) isEvent()     {}
+func (Attached) isEvent()       {}
+func (Detached) isEvent()       {}
 func (JoinEnded) isEvent()      {}
 func (LeaveEnded) isEvent()     {}

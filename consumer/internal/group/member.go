@@ -66,11 +66,11 @@ type Member struct {
 	wake time.Time
 	news chan Update
 
-	lease    *conn.Lease // nil while there is none
-	home     string      // the last lease's node
-	former   *conn.Conn  // of the last membership that was cut off
-	refusals errs.Refusals
-	mixed    errs.Refusals // of joins beside a plain stream's member, which may be HasMembers
+	attachment *conn.Attachment // nil while there is none
+	home       string           // the last attachment's node
+	former     *conn.Conn       // of the last membership that was cut off
+	refusals   errs.Refusals
+	mixed      errs.Refusals // of joins beside a plain stream's member, which may be HasMembers
 
 	// The latest membership.
 	number   int
@@ -94,7 +94,7 @@ func NewMember(life context.Context, cfg MemberConfig, p Partition) *Member {
 	}
 }
 
-// Tracker is the member's. It has a lease once Track has been called.
+// Tracker is the member's. It has an attachment once Track has been called.
 func (m *Member) Tracker() *Tracker { return m.tracker }
 
 // Wake is when the seat next needs a tick, or zero.
@@ -108,15 +108,15 @@ func (m *Member) Updates() <-chan Update {
 	return m.news
 }
 
-// Remember keeps a chunk by which each new lease recognises the stream.
+// Remember keeps a chunk by which each new attachment recognises the stream.
 func (m *Member) Remember(mark wire.Chunk) {
 	if mark.Records > 0 {
 		m.mark.Store(&mark)
 	}
 }
 
-// keep has a helper keep a lease for as long as the member lives. It calls ended last.
-func (m *Member) keep(role conn.Role, failed func(error), attach, serve func(*conn.Lease) error, ended func()) {
+// keep has a helper keep an attachment for as long as the member lives. It calls ended last.
+func (m *Member) keep(role conn.Role, failed func(error), attach, serve func(*conn.Attachment) error, ended func()) {
 	recovery := conn.Recovery{Pool: m.cfg.Pool, Stream: m.p.Name(), Role: role, Persist: m.cfg.Late || role == conn.Locking, Failed: failed}
 	m.helpers.Go(func() {
 		defer ended()
@@ -126,10 +126,10 @@ func (m *Member) keep(role conn.Role, failed func(error), attach, serve func(*co
 	})
 }
 
-// Track starts to keep a lease on the partition's leader, for the tracker.
+// Track starts to keep an attachment on the partition's leader, for the tracker.
 func (m *Member) Track() {
-	m.keep(conn.Tracking, func(err error) { m.p.Post(TrackerTrouble{err}) }, func(l *conn.Lease) error {
-		if err := m.tracker.watch(l); err != nil {
+	m.keep(conn.Tracking, func(err error) { m.p.Post(TrackerTrouble{err}) }, func(a *conn.Attachment) error {
+		if err := m.tracker.watch(a); err != nil {
 			return err
 		}
 		var mark wire.Chunk
@@ -139,32 +139,32 @@ func (m *Member) Track() {
 		if read, _ := m.p.Owned(); read.Records > 0 {
 			mark = read
 		}
-		return fetch.Recognise(l.Context(), fetch.On(l), m.p.Name(), mark)
-	}, func(l *conn.Lease) error {
+		return fetch.Recognise(a.Context(), fetch.On(a), m.p.Name(), mark)
+	}, func(a *conn.Attachment) error {
 		m.p.Post(TrackerTrouble{})
-		return m.tracker.serve(m.life, l)
+		return m.tracker.serve(m.life, a)
 	}, m.tracker.close)
 }
 
 // Connect starts to keep another, for the lock.
 func (m *Member) Connect() {
-	m.keep(conn.Locking, func(err error) { m.p.Post(LockTrouble{err}) }, func(*conn.Lease) error { return nil }, func(l *conn.Lease) error {
-		m.p.Post(LeaseBegan{l})
-		err := l.Wait(m.life)
-		m.p.Post(LeaseEnded{l, err})
+	m.keep(conn.Locking, func(err error) { m.p.Post(LockTrouble{err}) }, func(*conn.Attachment) error { return nil }, func(a *conn.Attachment) error {
+		m.p.Post(Attached{a})
+		err := a.Wait(m.life)
+		m.p.Post(Detached{a, err})
 		return err
 	}, func() {})
 }
 
-// LeaseBegan takes the lock's new lease, and reports whether the leader has moved.
-func (m *Member) LeaseBegan(e LeaseBegan) (moved bool) {
-	moved = m.home != "" && m.home != e.lease.Home()
-	m.lease, m.home = e.lease, e.lease.Home()
+// Attached takes the lock's new attachment, and reports whether the leader has moved.
+func (m *Member) Attached(e Attached) (moved bool) {
+	moved = m.home != "" && m.home != e.attachment.Home()
+	m.attachment, m.home = e.attachment, e.attachment.Home()
 	return moved
 }
 
-// LeaseEnded leaves the lock without a lease.
-func (m *Member) LeaseEnded(e LeaseEnded) { m.lease, m.former = nil, e.lease.Conn }
+// Detached leaves the lock without an attachment.
+func (m *Member) Detached(e Detached) { m.attachment, m.former = nil, e.attachment.Conn }
 
 // JoinEnded reports whether the latest membership has begun. An error ends the run.
 func (m *Member) JoinEnded(e JoinEnded) (joined bool, err error) {
@@ -176,7 +176,7 @@ func (m *Member) JoinEnded(e JoinEnded) (joined bool, err error) {
 	case m.final(e.err):
 		return false, e.err
 	default:
-		e.lease.Fail(e.err)
+		e.attachment.Fail(e.err)
 	}
 	return false, nil
 }
@@ -211,11 +211,11 @@ func (m *Member) Updated(u Update) sac.Event {
 
 // Step gives the seat an event.
 func (m *Member) Step(e sac.Event, at sac.Moment) sac.Plan {
-	if m.lease == nil && e.Kind == sac.Called {
+	if m.attachment == nil && e.Kind == sac.Called {
 		e.Kind = sac.Tick
 	}
-	if m.lease != nil && m.lease.Context().Err() == nil {
-		at.Heard = m.lease.Heard()
+	if m.attachment != nil && m.attachment.Context().Err() == nil {
+		at.Heard = m.attachment.Heard()
 	}
 	plan := m.seat.Step(e, at)
 	m.wake = plan.Wake
@@ -234,8 +234,8 @@ func (m *Member) CarryOut(plan sac.Plan) {
 	if plan.Join {
 		m.join()
 	}
-	if errand := plan.Errand; errand != nil {
-		m.helpers.Go(func() { m.p.Post(m.runErrand(*errand)) })
+	if poll := plan.Poll; poll != nil {
+		m.helpers.Go(func() { m.p.Post(m.runPoll(*poll)) })
 	}
 	if plan.Ownerless {
 		m.cfg.Log.Warn("rejoining", "partition", m.p.Name(), "group", m.cfg.Group, "cause", ErrNoOwner)
@@ -249,9 +249,9 @@ func (m *Member) CarryOut(plan sac.Plan) {
 	}
 }
 
-// runErrand gives the event that ends an errand.
-func (m *Member) runErrand(e sac.Errand) Event {
-	record, err := m.tracker.run(m.life, e)
+// runPoll gives the event that ends a poll.
+func (m *Member) runPoll(e sac.Poll) Event {
+	observation, err := m.tracker.run(m.life, e)
 	if err != nil {
 		return ForSeat{Kind: sac.Failed}
 	}
@@ -261,11 +261,11 @@ func (m *Member) runErrand(e sac.Errand) Event {
 		}
 	}
 	if m.cfg.Load != nil && e.Look {
-		if record.Offset, record.Stored, err = m.cfg.Load(m.life); err != nil {
+		if observation.Offset, observation.Stored, err = m.cfg.Load(m.life); err != nil {
 			return LookFailed{err}
 		}
 	}
-	return RecordRead{record, e.Look}
+	return Observed{observation, e.Look}
 }
 
 // join starts a membership, which lasts until leave is called.
@@ -273,7 +273,7 @@ func (m *Member) join() {
 	ctx, leave := context.WithCancel(m.life)
 	before, left := m.left, make(chan struct{})
 	m.number, m.leave, m.left = m.number+1, leave, left
-	cfg, p, lease, number, news := m.cfg, m.p, m.lease, m.number, m.news
+	cfg, p, attachment, number, news := m.cfg, m.p, m.attachment, m.number, m.news
 	properties := conn.LockProperties(cfg.Group)
 	properties[note.MemberProperty] = memberName(cfg.Pool)
 	if p.Name() != cfg.Stream {
@@ -283,7 +283,7 @@ func (m *Member) join() {
 		select {
 		case news <- Update{sub, number, correlation, active}:
 		default:
-			lease.Fail(errs.Errorf(superstream.ErrUnavailable, "over %d group updates are waiting", maxUpdates))
+			attachment.Fail(errs.Errorf(superstream.ErrUnavailable, "over %d group updates are waiting", maxUpdates))
 		}
 	}}
 	m.helpers.Go(func() {
@@ -292,11 +292,11 @@ func (m *Member) join() {
 		if before != nil {
 			<-before
 		}
-		sub, err := lease.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, sink)
+		sub, err := attachment.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, sink)
 		if conn.HasCode(err, wire.PreconditionFailed) {
 			err = errs.Invalid("%w: group %q has members that read this partition as a plain stream and as part of a super stream: use one way, or another name", err, cfg.Group)
 		}
-		p.Post(JoinEnded{lease, number, err})
+		p.Post(JoinEnded{attachment, number, err})
 		if err == nil {
 			<-ctx.Done()
 			sub.Leave(context.WithoutCancel(ctx))
@@ -327,7 +327,7 @@ func (m *Member) Report(standby, ended bool) Report {
 	switch {
 	case ended:
 		r.Standing = Departed
-	case m.lease == nil:
+	case m.attachment == nil:
 		r.Standing = Unreached
 	case !m.joinedAt.IsZero():
 		r.Standing = Joined

@@ -78,8 +78,8 @@ func checkVacant(ctx context.Context, pool *conn.Pool, stream topology.Stream, g
 func joinAlone(ctx context.Context, pool *conn.Pool, partition string, properties map[string]string) (leave func(), err error) {
 	var sub *conn.Subscription
 	recovery := conn.Recovery{Pool: pool, Stream: partition, Role: conn.Locking}
-	lease, err := recovery.Attach(ctx, func(l *conn.Lease) (err error) {
-		sub, err = awaitChoice(l, properties)
+	attachment, err := recovery.Attach(ctx, func(a *conn.Attachment) (err error) {
+		sub, err = awaitChoice(a, properties)
 		return err
 	})
 	if err != nil {
@@ -87,13 +87,13 @@ func joinAlone(ctx context.Context, pool *conn.Pool, partition string, propertie
 	}
 	return func() {
 		sub.Leave(context.WithoutCancel(ctx))
-		lease.Release()
+		attachment.Release()
 	}, nil
 }
 
-func awaitChoice(l *conn.Lease, properties map[string]string) (*conn.Subscription, error) {
-	ctx := l.Context()
-	sub, chosen, err := l.RequestLock(ctx, properties)
+func awaitChoice(a *conn.Attachment, properties map[string]string) (*conn.Subscription, error) {
+	ctx := a.Context()
+	sub, chosen, err := a.RequestLock(ctx, properties)
 	if conn.HasCode(err, wire.PreconditionFailed) {
 		return nil, errOccupied
 	}

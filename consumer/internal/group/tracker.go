@@ -13,55 +13,55 @@ import (
 	"github.com/warren/warren/sac"
 )
 
-// writeDelay is how long an errand that stores something may wait for the leader.
-// After that, the record that it was decided on is too old.
+// writeDelay is how long a poll that stores something may wait for the leader.
+// After that, the observation that it was decided on is too old.
 const writeDelay = 200 * time.Millisecond
 
 // Tracker is a group's way to what the broker stores for it in one partition: its
-// offset, beacon and claim. It has a lease on the leader, which alone knows when
+// offset, heartbeat and claim. It has an attachment on the leader, which alone knows when
 // those would outlive it.
 type Tracker struct {
-	group, partition      string
-	beaconName, claimName string
-	inStore               bool // the group's offset is not the broker's
+	group, partition         string
+	heartbeatName, claimName string
+	inStore                  bool // the group's offset is not the broker's
 
 	mu      sync.Mutex
-	leader  *conn.Lease   // the latest
-	changed chan struct{} // closed when that is replaced, or none will follow
+	leader  *conn.Attachment // the latest
+	changed chan struct{}    // closed when that is replaced, or none will follow
 	closed  bool
 
-	// What errands have read, and the statistics before that. Every store changes
-	// those, so while they stay the same an errand is one request.
-	seenOn *conn.Lease
+	// What polls have read, and the statistics before that. Every store changes
+	// those, so while they stay the same a poll is one request.
+	seenOn *conn.Attachment
 	seenAt wire.Stats
 	peeked bool
-	seen   sac.Record
+	seen   sac.Observation
 	newest wire.Chunk // at the last peek
 }
 
 func newTracker(group, partition string, inStore bool) *Tracker {
 	return &Tracker{
 		group: group, partition: partition, inStore: inStore, changed: make(chan struct{}),
-		beaconName: note.Beacon(group), claimName: note.Claim(group),
+		heartbeatName: note.Heartbeat(group), claimName: note.Claim(group),
 	}
 }
 
-// watch makes a first request, after which the broker ends the lease if the leader stops.
-func (t *Tracker) watch(l *conn.Lease) error {
-	if err := l.Serving(); err != nil {
+// watch makes a first request, after which the broker ends the attachment if the leader stops.
+func (t *Tracker) watch(a *conn.Attachment) error {
+	if err := a.Serving(); err != nil {
 		return err
 	}
-	_, _, err := l.QueryOffset(l.Context(), t.beaconName, t.partition)
+	_, _, err := a.QueryOffset(a.Context(), t.heartbeatName, t.partition)
 	return err
 }
 
-// serve offers a lease until it or ctx ends.
-func (t *Tracker) serve(ctx context.Context, l *conn.Lease) error {
+// serve offers an attachment until it or ctx ends.
+func (t *Tracker) serve(ctx context.Context, a *conn.Attachment) error {
 	t.mu.Lock()
 	close(t.changed)
-	t.leader, t.changed = l, make(chan struct{})
+	t.leader, t.changed = a, make(chan struct{})
 	t.mu.Unlock()
-	return l.Wait(ctx)
+	return a.Wait(ctx)
 }
 
 func (t *Tracker) close() {
@@ -73,8 +73,8 @@ func (t *Tracker) close() {
 
 var errLeaderGone = errs.Errorf(ErrOwnershipLost, "the partition's leader cannot be reached any more")
 
-// await returns a lease that has not ended.
-func (t *Tracker) await(ctx context.Context) (*conn.Lease, error) {
+// await returns an attachment that has not ended.
+func (t *Tracker) await(ctx context.Context) (*conn.Attachment, error) {
 	for {
 		t.mu.Lock()
 		leader, changed, closed := t.leader, t.changed, t.closed
@@ -93,9 +93,9 @@ func (t *Tracker) await(ctx context.Context) (*conn.Lease, error) {
 	}
 }
 
-// visit calls use once, on the leader. A failure costs the lease, and whether it
+// visit calls use once, on the leader. A failure costs the attachment, and whether it
 // lasts is found out by attaching again.
-func (t *Tracker) visit(ctx context.Context, use func(context.Context, *conn.Lease) error) error {
+func (t *Tracker) visit(ctx context.Context, use func(context.Context, *conn.Attachment) error) error {
 	leader, err := t.await(ctx)
 	if err != nil {
 		return err
@@ -108,8 +108,8 @@ func (t *Tracker) visit(ctx context.Context, use func(context.Context, *conn.Lea
 	return err
 }
 
-// Insist calls use on the leader until it succeeds, ctx ends, or no lease will follow.
-func (t *Tracker) Insist(ctx context.Context, use func(context.Context, *conn.Lease) error) error {
+// Insist calls use on the leader until it succeeds, ctx ends, or no attachment will follow.
+func (t *Tracker) Insist(ctx context.Context, use func(context.Context, *conn.Attachment) error) error {
 	for {
 		err := t.visit(ctx, use)
 		if err == nil || errors.Is(err, errLeaderGone) {
@@ -121,27 +121,27 @@ func (t *Tracker) Insist(ctx context.Context, use func(context.Context, *conn.Le
 	}
 }
 
-func (t *Tracker) beacon(ctx context.Context) (b sac.Beacon, err error) {
-	err = t.Insist(ctx, func(ctx context.Context, l *conn.Lease) error {
-		n, _, err := l.QueryOffset(ctx, t.beaconName, t.partition)
-		b = sac.Beacon(n)
+func (t *Tracker) heartbeat(ctx context.Context) (b sac.Heartbeat, err error) {
+	err = t.Insist(ctx, func(ctx context.Context, a *conn.Attachment) error {
+		n, _, err := a.QueryOffset(ctx, t.heartbeatName, t.partition)
+		b = sac.Heartbeat(n)
 		return err
 	})
 	return b, err
 }
 
-// run runs an errand's part with the broker. There is one at a time.
-func (t *Tracker) run(ctx context.Context, e sac.Errand) (r sac.Record, err error) {
+// run runs a poll's part with the broker. There is one at a time.
+func (t *Tracker) run(ctx context.Context, e sac.Poll) (r sac.Observation, err error) {
 	asked, stale := time.Now(), false
-	err = t.visit(ctx, func(ctx context.Context, l *conn.Lease) error {
-		stale = (e.Claim != 0 || e.Beacon != 0) && time.Since(asked) > writeDelay
+	err = t.visit(ctx, func(ctx context.Context, a *conn.Attachment) error {
+		stale = (e.Claim != 0 || e.Heartbeat != 0) && time.Since(asked) > writeDelay
 		if stale {
 			return nil
 		}
-		if err := t.write(ctx, l, e); err != nil {
+		if err := t.write(ctx, a, e); err != nil {
 			return err
 		}
-		return t.read(ctx, l, e)
+		return t.read(ctx, a, e)
 	})
 	if stale {
 		return r, errs.ErrUnavailable
@@ -149,44 +149,44 @@ func (t *Tracker) run(ctx context.Context, e sac.Errand) (r sac.Record, err erro
 	return t.seen, err
 }
 
-func (t *Tracker) write(ctx context.Context, l *conn.Lease, e sac.Errand) error {
+func (t *Tracker) write(ctx context.Context, a *conn.Attachment, e sac.Poll) error {
 	name, value := t.claimName, int64(e.Claim)
-	if e.Beacon != 0 {
-		name, value = t.beaconName, int64(e.Beacon)
+	if e.Heartbeat != 0 {
+		name, value = t.heartbeatName, int64(e.Heartbeat)
 	}
 	if value == 0 {
 		return nil
 	}
-	if _, _, err := l.PutOffset(ctx, name, t.partition, value); err != nil {
+	if _, _, err := a.PutOffset(ctx, name, t.partition, value); err != nil {
 		return err
 	}
-	return l.AwaitCommit(ctx)
+	return a.AwaitCommit(ctx)
 }
 
-// read asks for the statistics first if the errand is likely to find nothing new.
-func (t *Tracker) read(ctx context.Context, l *conn.Lease, e sac.Errand) (err error) {
+// read asks for the statistics first if the poll is likely to find nothing new.
+func (t *Tracker) read(ctx context.Context, a *conn.Attachment, e sac.Poll) (err error) {
 	var stats wire.Stats
 	if e.Routine {
-		if stats, err = l.Stats(ctx, t.partition); err != nil {
+		if stats, err = a.Stats(ctx, t.partition); err != nil {
 			return err
 		}
 	}
-	if !e.Routine || l != t.seenOn || stats != t.seenAt {
+	if !e.Routine || a != t.seenOn || stats != t.seenAt {
 		t.seenOn, t.peeked = nil, false
-		stored, err := l.QueryOffsets(ctx, t.partition, t.claimName, t.beaconName, t.group)
+		stored, err := a.QueryOffsets(ctx, t.partition, t.claimName, t.heartbeatName, t.group)
 		if err != nil {
 			return err
 		}
 		if e.Routine {
-			t.seenOn, t.seenAt = l, stats
+			t.seenOn, t.seenAt = a, stats
 		}
-		t.seen = sac.Record{Claim: sac.Claim(stored[0].Offset), Beacon: sac.Beacon(stored[1].Offset)}
+		t.seen = sac.Observation{Claim: sac.Claim(stored[0].Offset), Heartbeat: sac.Heartbeat(stored[1].Offset)}
 		if !t.inStore {
 			t.seen.Offset, t.seen.Stored = stored[2].Offset, stored[2].Found
 		}
 	}
 	if e.Peek && !t.peeked {
-		last, _, err := l.Peek(ctx, wire.OffsetSpec{Type: wire.OffsetLast})
+		last, _, err := a.Peek(ctx, wire.OffsetSpec{Type: wire.OffsetLast})
 		t.seen.Last, t.newest, t.peeked = last.End()-1, last, err == nil
 		return err
 	}

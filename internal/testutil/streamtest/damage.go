@@ -36,7 +36,7 @@ func (e *Env) LoseEnd(partition string, offset int64) {
 	_, err := e.Broker.Node(0).Ctl(e.Ctx, "rabbitmqctl", "eval", fmt.Sprintf(cutShort, e.Broker.VHost(), partition, offset))
 	e.Must(err)
 	testutil.Eventually(e.T, "a new leader", func() bool {
-		return access.Pool(e.Cluster).AtLeader(e.Ctx, partition, conn.Tracking, func(*conn.Lease) error { return nil }) == nil
+		return access.Pool(e.Cluster).AtLeader(e.Ctx, partition, conn.Tracking, func(*conn.Attachment) error { return nil }) == nil
 	})
 }
 

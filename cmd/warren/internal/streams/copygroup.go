@@ -128,16 +128,16 @@ func (e copyEnds) bind(ctx context.Context, group string) error {
 }
 
 // inherit has a group go on from one that is named after an address of the destination, in
-// each partition where only that one has begun. With its epoch, the pipeline keeps its producers'
+// each partition where only that one has begun. With its salt, the pipeline keeps its producers'
 // names, so what was sent and not committed is not stored again.
 func (e copyEnds) inherit(ctx context.Context, group, former string) error {
 	return cmp.Or(inParallel(e.source.Names(), func(partition string) error {
 		notes := notebook.In(e.cluster, partition)
-		epoch, begun, err := notes.Get(ctx, note.Epoch(former))
+		salt, begun, err := notes.Get(ctx, note.Salt(former))
 		if err != nil || !begun {
 			return err
 		}
-		if _, begun, err := notes.Get(ctx, note.Epoch(group)); err != nil || begun {
+		if _, begun, err := notes.Get(ctx, note.Salt(group)); err != nil || begun {
 			return err
 		}
 		if bound, err := notes.Once(ctx, note.Copy(former), e.identity); err != nil || bound != e.identity {
@@ -150,6 +150,6 @@ func (e copyEnds) inherit(ctx context.Context, group, former string) error {
 		if err != nil {
 			return err
 		}
-		return notes.Put(ctx, note.Epoch(group), epoch)
+		return notes.Put(ctx, note.Salt(group), salt)
 	})...)
 }

@@ -119,7 +119,7 @@ func (a *app) formerRedrives(ctx context.Context, source, dest string) ([]string
 }
 
 // inheritRedrives gives redriveGroup the highest offset of the groups in one partition. With
-// the first one's epoch, what that one sent and did not commit is not stored again.
+// the first one's salt, what that one sent and did not commit is not stored again.
 func inheritRedrives(ctx context.Context, notes notebook.Book, groups []string) error {
 	sent := int64(-1)
 	for _, group := range groups {
@@ -131,9 +131,9 @@ func inheritRedrives(ctx context.Context, notes notebook.Book, groups []string) 
 			sent = max(sent, offset)
 		}
 	}
-	epoch, begun, err := notes.Get(ctx, note.Epoch(groups[0]))
+	salt, begun, err := notes.Get(ctx, note.Salt(groups[0]))
 	if err == nil && begun {
-		_, err = notes.Once(ctx, note.Epoch(redriveGroup), epoch)
+		_, err = notes.Once(ctx, note.Salt(redriveGroup), salt)
 	}
 	if err == nil && sent >= 0 {
 		_, err = notes.Once(ctx, redriveGroup, sent)

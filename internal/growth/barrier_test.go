@@ -8,19 +8,19 @@ import (
 
 func TestFormatOne(t *testing.T) {
 	stored := []byte{1, 0x1b, 0x0e, 0xcf, 0x0b, 5, 0, 0xac, 0x02}
-	if got := (Cut{5, 0, 300, 0}).Encode("s"); !bytes.Equal(got, stored) {
+	if got := (Barrier{5, 0, 300, 0}).Encode("s"); !bytes.Equal(got, stored) {
 		t.Errorf("encoded as %#v", got)
 	}
-	if got := Parse(stored, "s"); !slices.Equal(got, Cut{5, 0, 300}) {
+	if got := Parse(stored, "s"); !slices.Equal(got, Barrier{5, 0, 300}) {
 		t.Errorf("parsed as %v", got)
 	}
-	if Parse(stored, "another") != nil || Parse(stored[:len(stored)-1], "s") != nil || (Cut{0, 0}).Encode("s") != nil {
-		t.Error("a cut that says nothing was taken for one")
+	if Parse(stored, "another") != nil || Parse(stored[:len(stored)-1], "s") != nil || (Barrier{0, 0}).Encode("s") != nil {
+		t.Error("a barrier that says nothing was taken for one")
 	}
 }
 
 func FuzzParse(f *testing.F) {
-	f.Add(Cut{5, 0, 1 << 40}.Encode("s"))
+	f.Add(Barrier{5, 0, 1 << 40}.Encode("s"))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		c := Parse(b, "s")
 		again := Parse(c.Encode("s"), "s")

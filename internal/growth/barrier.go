@@ -1,9 +1,9 @@
 // Package growth has the rules that keep a key's order when partitions are added.
 //
-// A cut says how far each partition had got at some moment. A producer puts one on the first
+// A barrier says how far each partition had got at some moment. A producer puts one on the first
 // messages that it routes by a new count, and a consumer holds such a message until it has
-// handled all that is before the cut. The [History] keeps the cuts for those who start later,
-// and an [Era] keeps a sequence in the partition that it first went to. docs/growing.md has
+// handled all that is before the barrier. The [History] keeps the barriers for those who start later,
+// and a [Generation] keeps a sequence in the partition that it first went to. docs/growing.md has
 // the reasoning.
 package growth
 
@@ -18,12 +18,12 @@ const (
 	headerSize = 5 // the format, and a checksum of the super stream's name
 )
 
-// Cut has, for each partition in the broker's order, the offset of the first message
-// after the cut.
-type Cut []int64
+// Barrier has, for each partition in the broker's order, the offset of the first message
+// after the barrier.
+type Barrier []int64
 
-// Encode returns nil if nothing is before the cut.
-func (c Cut) Encode(stream string) []byte {
+// Encode returns nil if nothing is before the barrier.
+func (c Barrier) Encode(stream string) []byte {
 	for len(c) > 0 && c[len(c)-1] <= 0 {
 		c = c[:len(c)-1]
 	}
@@ -37,9 +37,9 @@ func (c Cut) Encode(stream string) []byte {
 	return b
 }
 
-// Parse returns nil for anything but a cut of this super stream. A message that was
+// Parse returns nil for anything but a barrier of this super stream. A message that was
 // copied from another has one that means nothing here.
-func Parse(b []byte, stream string) (c Cut) {
+func Parse(b []byte, stream string) (c Barrier) {
 	if len(b) < headerSize || b[0] != format || binary.BigEndian.Uint32(b[1:]) != crc32.ChecksumIEEE([]byte(stream)) {
 		return nil
 	}

@@ -5,8 +5,8 @@ import "time"
 // The broker can leave a partition without an owner. After a node fails it waits a
 // minute for the members that were on it. When members come or go while an owner is
 // stepping down, it can pick that member again and not tell it. The protocol cannot
-// ask who is active, so standbys keep a look-out for messages that wait while
-// neither the beacon nor the offset changes.
+// ask who is active, so standbys watch for messages that wait while
+// neither the heartbeat nor the offset changes.
 
 const (
 	// closeLook is how often a standby looks when something may be wrong.
@@ -15,17 +15,17 @@ const (
 	alertLasts = 75 * time.Second
 	// ownPatience is how long a seat that has stepped down waits for a successor.
 	ownPatience = time.Second
-	// holderPatience is how long messages wait, past the beacon's due time unless the
+	// holderPatience is how long messages wait, past the heartbeat's due time unless the
 	// leader has moved, before its holder is challenged.
 	holderPatience = 1500 * time.Millisecond
 	// otherPatience is for an owner that cannot be challenged. It is longer than the
-	// official client's 5 s between commits, since that stores no beacon.
+	// official client's 5 s between commits, since that stores no heartbeat.
 	otherPatience = 7 * time.Second
 )
 
-// lookout is a standby's state.
-type lookout struct {
-	seen        Record
+// watchdog is a standby's state.
+type watchdog struct {
+	seen        Observation
 	seenAny     bool
 	changing    bool      // the last look found a new sign of life
 	waiting     time.Time // since when messages have waited with no new sign; zero if none do
@@ -36,7 +36,7 @@ type lookout struct {
 
 // vacate makes the seat a standby.
 func (s *Seat) vacate() {
-	s.lookout = lookout{steppedDown: s.yielding() && !s.member.closing, lastClaim: s.record.Claim, stalls: s.stalls}
+	s.watchdog = watchdog{steppedDown: s.yielding() && !s.member.closing, lastClaim: s.observation.Claim, stalls: s.stalls}
 	s.enter(vacant)
 	s.nextAt = s.at.Now.Add(min(closeLook, s.lookEvery))
 }
@@ -47,17 +47,17 @@ func (s *Seat) recovered() {
 	s.plan.Displaced, s.stalls = s.stalls > 0, 0
 }
 
-func (s *Seat) keepLookout() {
+func (s *Seat) watch() {
 	if s.ready() {
-		s.send(Errand{Routine: true, Look: true, Peek: !s.changing && s.waiting.IsZero()})
+		s.send(Poll{Routine: true, Look: true, Peek: !s.changing && s.waiting.IsZero()})
 	}
 }
 
-func (s *Seat) looked(e Errand, r Record) {
-	s.changing = s.seenAny && (r.Beacon != s.seen.Beacon || r.Offset != s.seen.Offset)
+func (s *Seat) looked(e Poll, r Observation) {
+	s.changing = s.seenAny && (r.Heartbeat != s.seen.Heartbeat || r.Offset != s.seen.Offset)
 	s.seen, s.seenAny = r, true
 	unclaimed := r.Claim == s.lastClaim || r.Claim == s.claim || r.Claim.purpose() == challenge // One that the broker has chosen would ask.
-	s.steppedDown = s.steppedDown && (!s.changing && r.Beacon.is(released) || unclaimed && r.Beacon.hasHolder())
+	s.steppedDown = s.steppedDown && (!s.changing && r.Heartbeat.is(released) || unclaimed && r.Heartbeat.hasHolder())
 	switch {
 	case s.changing:
 		s.waiting = time.Time{}
@@ -78,14 +78,14 @@ func (s *Seat) looked(e Errand, r Record) {
 	switch {
 	case s.steppedDown && !s.within(ownPatience, s.since):
 		s.steppedDown, s.plan.Reorder = false, true
-	case (alert && r.Beacon < 0 || r.Beacon.is(abandoned)) && waited(holderPatience), r.Beacon.hasHolder() && waited(r.Beacon.due()+holderPatience):
+	case (alert && r.Heartbeat < 0 || r.Heartbeat.is(abandoned)) && waited(holderPatience), r.Heartbeat.hasHolder() && waited(r.Heartbeat.due()+holderPatience):
 		s.startClaim(challenge, r)
-	case !r.Beacon.hasHolder() && s.member != nil && waited(max(otherPatience, r.Beacon.due()+otherPatience/2)):
+	case !r.Heartbeat.hasHolder() && s.member != nil && waited(max(otherPatience, r.Heartbeat.due()+otherPatience/2)):
 		s.stalls++
 		s.waiting, s.plan.Ownerless, s.plan.Reconnect = time.Time{}, true, s.stalls > 1
 		s.rejoin((*member).Close)
 		// The broker may have kept a membership that was cut off, and then joining does not help.
-		if r.Beacon < 0 && s.within(alertLasts, s.troubleAt) {
+		if r.Heartbeat < 0 && s.within(alertLasts, s.troubleAt) {
 			s.startClaim(challenge, r)
 		}
 	}

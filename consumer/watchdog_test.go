@@ -28,9 +28,9 @@ func TestAMemberThatComesAndGoesDuringAHandOverLeavesAnOwner(t *testing.T) {
 // one that the broker has kept by mistake.
 func joinAsGhost(e *streamtest.Env) {
 	recovery := conn.Recovery{Pool: access.Pool(e.Cluster), Stream: "s-1", Role: conn.Locking}
-	_, err := recovery.Attach(e.Ctx, func(l *conn.Lease) error {
+	_, err := recovery.Attach(e.Ctx, func(a *conn.Attachment) error {
 		properties := map[string]string{"single-active-consumer": "true", "name": "g", "super-stream": "s"}
-		_, err := l.Subscribe(e.Ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, conn.Sink{})
+		_, err := a.Subscribe(e.Ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, conn.Sink{})
 		return err
 	})
 	e.Must(err)
@@ -61,7 +61,7 @@ func TestAStandbyLeavesABusyOwnerAlone(t *testing.T) {
 	node, err := access.Pool(e.Cluster).Control(e.Ctx)
 	e.Must(err)
 	disturbed, lasts := false, map[int64]bool{}
-	testutil.Eventually(t, "three beacons, which outlast a standby's patience", func() bool {
+	testutil.Eventually(t, "three heartbeats, which outlast a standby's patience", func() bool {
 		disturbed = disturbed || !standby.Status()[0].Connected || standby.Owned() > 0
 		stats, err := node.Stats(e.Ctx, "s-1")
 		e.Must(err)

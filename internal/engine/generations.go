@@ -16,7 +16,7 @@ import (
 func (p *Producer) advance(ctx context.Context, sequence uint64) error {
 	return p.exclusively(ctx, func(ctx context.Context) error {
 		for {
-			err := p.enterEra(ctx, sequence)
+			err := p.enterGeneration(ctx, sequence)
 			if err == nil || !errs.Retryable(err) || ctx.Err() != nil {
 				return err
 			}
@@ -41,7 +41,7 @@ func (p *Producer) advanceSoon(sequence uint64) error {
 	return errs.Errorf(ErrBufferFull, "the producer is not ready for sequence %d yet: try again", sequence)
 }
 
-func (p *Producer) enterEra(ctx context.Context, sequence uint64) error {
+func (p *Producer) enterGeneration(ctx context.Context, sequence uint64) error {
 	if p.contested {
 		if err := p.awaitName(ctx); err != nil {
 			return err
@@ -57,28 +57,28 @@ func (p *Producer) enterEra(ctx context.Context, sequence uint64) error {
 		p.install(r)
 		return nil
 	}
-	eras, err := p.findEras(ctx)
+	generations, err := p.findGenerations(ctx)
 	if err != nil {
 		return fmt.Errorf("look up how %q has routed its sequences: %w", p.cfg.Name, err)
 	}
 	r = p.layout.Load().routing
-	era := p.growth.Enter(eras, sequence, len(r.names))
-	if r.count, r.until = era.Count, era.Until; era.NeedsCut {
-		return p.switchTo(ctx, r, era.After)
+	generation := p.growth.Enter(generations, sequence, len(r.names))
+	if r.count, r.until = generation.Count, generation.Until; generation.NeedsBarrier {
+		return p.switchTo(ctx, r, generation.After)
 	}
-	r.herald, p.owesCut = nil, false
+	r.injector, p.owesBarrier = nil, false
 	p.install(r)
 	return nil
 }
 
-// findEras gives eras that end with one for the partitions that the stream has once it is
-// stored. Whoever has seen more partitions has then seen that era too.
-func (p *Producer) findEras(ctx context.Context) (eras []growth.Era, err error) {
+// findGenerations gives generations that end with one for the partitions that the stream has once it is
+// stored. Whoever has seen more partitions has then seen that generation too.
+func (p *Producer) findGenerations(ctx context.Context) (generations []growth.Generation, err error) {
 	for {
 		r := p.layout.Load().routing
-		err := p.pool.AtLeader(ctx, r.names[0], p.growth.Role, func(l *conn.Lease) (err error) {
-			if err = p.recognise(l); err == nil {
-				eras, err = p.growth.SettleEras(l, len(r.names), r.usage)
+		err := p.pool.AtLeader(ctx, r.names[0], p.growth.Role, func(a *conn.Attachment) (err error) {
+			if err = p.recognise(a); err == nil {
+				generations, err = p.growth.SettleGenerations(a, len(r.names), r.usage)
 			}
 			return err
 		})
@@ -93,10 +93,10 @@ func (p *Producer) findEras(ctx context.Context) (eras []growth.Era, err error) 
 			if err := p.addLanes(ctx, names); err != nil {
 				return nil, err
 			}
-		case eras == nil || p.outlet != nil && !slices.Equal(names, r.names):
+		case generations == nil || p.outlet != nil && !slices.Equal(names, r.names):
 			return nil, p.remade()
 		default:
-			return eras, nil
+			return generations, nil
 		}
 	}
 }
@@ -106,16 +106,16 @@ func (r *routing) usage() []growth.Usage {
 	usage := make([]growth.Usage, len(r.lanes))
 	for _, l := range r.all {
 		l.mu.Lock()
-		usage[slices.Index(r.lanes, l)] = growth.Usage{Claimed: max(l.claimed, l.resumed), Sent: l.lastID}
+		usage[slices.Index(r.lanes, l)] = growth.Usage{Reported: max(l.reported, l.resumed), Sent: l.lastID}
 		l.mu.Unlock()
 	}
 	return usage
 }
 
-// recognise fails if the first partition, which the lease is on, is not the one whose notes
+// recognise fails if the first partition, which the attachment is on, is not the one whose notes
 // the producer has routed by. A successor would route by the new one's, and so differently.
-func (p *Producer) recognise(l *conn.Lease) error {
-	identity, err := note.IdentityAt(l)
+func (p *Producer) recognise(a *conn.Attachment) error {
+	identity, err := note.IdentityAt(a)
 	if err == nil && !p.identity.CompareAndSwap(0, identity) && p.identity.Load() != identity {
 		return p.remade()
 	}

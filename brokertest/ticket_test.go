@@ -6,15 +6,15 @@ import (
 	"time"
 
 	"github.com/warren/warren/brokertest/internal/keeper"
-	"github.com/warren/warren/brokertest/internal/turn"
+	"github.com/warren/warren/brokertest/internal/waitlist"
 )
 
 func TestATermDoesNotIncludeTheWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var l sharedLease
+		var l sharedTicket
 		defer l.drop()
 		spec := keeper.Spec{Home: keeper.Home(t.TempDir()), Shared: true}
-		test := func(waits, runs time.Duration) *turn.Ticket {
+		test := func(waits, runs time.Duration) *waitlist.Ticket {
 			ticket, err := l.acquire(spec)
 			if err != nil {
 				t.Fatal(err)
@@ -25,8 +25,8 @@ func TestATermDoesNotIncludeTheWait(t *testing.T) {
 			_ = l.release()
 			return ticket
 		}
-		first := test(2*leaseTerm, time.Second)
-		if test(0, leaseTerm) != first {
+		first := test(2*ticketLasts, time.Second)
+		if test(0, ticketLasts) != first {
 			t.Error("the turn ended after one short test")
 		}
 		if test(0, 0) == first {

@@ -19,20 +19,20 @@ const (
 	settlePoll   = 50 * time.Millisecond
 )
 
-// Roster has all of a consumer's partitions join the group together, in turns that it
+// Joiner has all of a consumer's partitions join the group together, in turns that it
 // takes with the other members. Package sac says why.
-type Roster struct {
+type Joiner struct {
 	cfg        Config
 	partitions func() []Partition
 	turns      sac.Turns
 }
 
-// NewRoster makes a roster. Each call of partitions gives a new slice of those there are by then.
-func NewRoster(cfg Config, partitions func() []Partition) *Roster {
-	return &Roster{cfg: cfg, partitions: partitions}
+// NewJoiner makes a joiner. Each call of partitions gives a new slice of those there are by then.
+func NewJoiner(cfg Config, partitions func() []Partition) *Joiner {
+	return &Joiner{cfg: cfg, partitions: partitions}
 }
 
-// Signs collects what the loops have to tell the roster.
+// Signs collects what the loops have to tell the joiner.
 type Signs struct {
 	wake chan struct{}
 
@@ -43,7 +43,7 @@ type Signs struct {
 // NewSigns makes an empty collection.
 func NewSigns() *Signs { return &Signs{wake: make(chan struct{}, 1)} }
 
-// Add wakes the roster, which then also reads the partitions' reports.
+// Add wakes the joiner, which then also reads the partitions' reports.
 func (s *Signs) Add(more sac.Signs) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -69,7 +69,7 @@ func (s *Signs) takeShared() (shared bool) {
 }
 
 // Keep takes a turn whenever one is due, until ctx ends.
-func (r *Roster) Keep(ctx context.Context) {
+func (r *Joiner) Keep(ctx context.Context) {
 	for ctx.Err() == nil {
 		seen := r.cfg.Signs.take()
 		seen.NeedsCall, seen.Chosen = r.count(WaitingForTurn) > 0, r.chosen()
@@ -91,7 +91,7 @@ func (r *Roster) Keep(ctx context.Context) {
 }
 
 // chosen is nil unless the consumer has joined every partition of the stream.
-func (r *Roster) chosen() (chosen []bool) {
+func (r *Joiner) chosen() (chosen []bool) {
 	for _, p := range r.partitions() {
 		said := p.Report()
 		if said.Standing != Joined || r.cfg.Subset {
@@ -102,11 +102,11 @@ func (r *Roster) chosen() (chosen []bool) {
 	return chosen
 }
 
-func (r *Roster) some(is func(Report) bool) bool {
+func (r *Joiner) some(is func(Report) bool) bool {
 	return slices.ContainsFunc(r.partitions(), func(p Partition) bool { return is(p.Report()) })
 }
 
-func (r *Roster) count(standings ...Standing) (n int) {
+func (r *Joiner) count(standings ...Standing) (n int) {
 	for _, p := range r.partitions() {
 		if slices.Contains(standings, p.Report().Standing) {
 			n++
@@ -117,7 +117,7 @@ func (r *Roster) count(standings ...Standing) (n int) {
 
 // awaitNone waits until no partition has one of the standings, or their number has
 // not fallen for a while.
-func (r *Roster) awaitNone(ctx context.Context, patience time.Duration, standings ...Standing) {
+func (r *Joiner) awaitNone(ctx context.Context, patience time.Duration, standings ...Standing) {
 	least, since := r.count(standings...), time.Now()
 	for least > 0 && time.Since(since) < patience && retry.Sleep(ctx, standingPoll) {
 		if n := r.count(standings...); n < least {
@@ -126,7 +126,7 @@ func (r *Roster) awaitNone(ctx context.Context, patience time.Duration, standing
 	}
 }
 
-func (r *Roster) takeTurn(ctx context.Context, ownerless bool) {
+func (r *Joiner) takeTurn(ctx context.Context, ownerless bool) {
 	r.awaitNone(ctx, gatherLimit, Unreached)
 	turn, release := r.lock(ctx)
 	defer release()
@@ -155,7 +155,7 @@ func (r *Roster) takeTurn(ctx context.Context, ownerless bool) {
 	r.turns.Taken(time.Now(), turn.Err() == nil, whole, alone)
 }
 
-func (r *Roster) tellAll(e Event) {
+func (r *Joiner) tellAll(e Event) {
 	for _, p := range r.partitions() {
 		p.Post(e)
 	}
@@ -163,34 +163,34 @@ func (r *Roster) tellAll(e Event) {
 
 // settle waits until the hand-overs that a join or leave has caused are over. On a busy
 // machine they begin late, so a change in any partition starts the wait again.
-func (r *Roster) settle(ctx context.Context) {
+func (r *Joiner) settle(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, sac.SettleLimit)
 	defer cancel()
-	var before []sac.Beacon
+	var before []sac.Heartbeat
 	for changed := time.Now(); retry.Sleep(ctx, settlePoll); {
-		quiet, beacons := time.Since(changed), r.beacons(ctx)
-		if before != nil && !slices.Equal(beacons, before) {
+		quiet, heartbeats := time.Since(changed), r.heartbeats(ctx)
+		if before != nil && !slices.Equal(heartbeats, before) {
 			changed = time.Now()
-		} else if !slices.ContainsFunc(beacons, func(b sac.Beacon) bool { return !b.Settled(quiet) }) {
+		} else if !slices.ContainsFunc(heartbeats, func(b sac.Heartbeat) bool { return !b.Settled(quiet) }) {
 			return
 		}
-		before = beacons
+		before = heartbeats
 	}
 }
 
-// beacons reads those of the partitions that can be reached.
-func (r *Roster) beacons(ctx context.Context) []sac.Beacon {
+// heartbeats reads those of the partitions that can be reached.
+func (r *Joiner) heartbeats(ctx context.Context) []sac.Heartbeat {
 	partitions := slices.DeleteFunc(r.partitions(), func(p Partition) bool {
 		s := p.Report().Standing
 		return s == Unreached || s == Departed
 	})
-	beacons := make([]sac.Beacon, len(partitions))
+	heartbeats := make([]sac.Heartbeat, len(partitions))
 	var reads sync.WaitGroup
 	for i, p := range partitions {
-		reads.Go(func() { beacons[i], _ = p.Tracker().beacon(ctx) }) // One that cannot be read shows no hand-over.
+		reads.Go(func() { heartbeats[i], _ = p.Tracker().heartbeat(ctx) }) // One that cannot be read shows no hand-over.
 	}
 	reads.Wait()
-	return beacons
+	return heartbeats
 }
 
 // turnProperties are those of the lock under which a group's members take turns.
@@ -201,7 +201,7 @@ func turnProperties(group string) map[string]string {
 // lock waits for the turn, which is to be the active member of a group of its own
 // on the first partition. With one partition there is no order to keep. The context
 // that it returns has ended unless the member has the turn.
-func (r *Roster) lock(ctx context.Context) (turn context.Context, release func()) {
+func (r *Joiner) lock(ctx context.Context) (turn context.Context, release func()) {
 	partitions := r.partitions()
 	if len(partitions) == 1 {
 		return ctx, func() {}
@@ -211,19 +211,19 @@ func (r *Roster) lock(ctx context.Context) (turn context.Context, release func()
 	reach, cancelReach := context.WithTimeout(ctx, gatherLimit)
 	defer cancelReach()
 	recovery := conn.Recovery{Pool: r.cfg.Pool, Stream: partitions[0].Name(), Role: conn.Locking}
-	lease, err := recovery.Attach(reach, func(*conn.Lease) error { return nil })
+	attachment, err := recovery.Attach(reach, func(*conn.Attachment) error { return nil })
 	if err != nil {
 		return reach, func() {}
 	}
-	sub, chosen, err := lease.RequestLock(ctx, turnProperties(r.cfg.Group))
+	sub, chosen, err := attachment.RequestLock(ctx, turnProperties(r.cfg.Group))
 	if err != nil {
-		return ctx, lease.Release
+		return ctx, attachment.Release
 	}
-	release = func() { sub.Close(); lease.Release() }
+	release = func() { sub.Close(); attachment.Release() }
 	select {
 	case <-chosen:
-		return lease.Context(), release
-	case <-lease.Context().Done():
+		return attachment.Context(), release
+	case <-attachment.Context().Done():
 	case <-ctx.Done():
 	}
 	return ctx, release

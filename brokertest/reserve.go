@@ -34,9 +34,9 @@ func stacks(all bool) string {
 	return string(buf[:runtime.Stack(buf, all)])
 }
 
-// claim records that tb is about to wait for a broker. The context ends when
+// reserve records that tb is about to wait for a broker. The context ends when
 // the wait could never succeed, or the test binary is about to time out.
-func claim(tb testing.TB, shared bool) (context.Context, func()) {
+func reserve(tb testing.TB, shared bool) (context.Context, func()) {
 	tb.Helper()
 	if testing.Short() {
 		tb.Skip("needs a broker")

@@ -1,4 +1,4 @@
-package turn
+package waitlist
 
 import (
 	"context"

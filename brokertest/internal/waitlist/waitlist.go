@@ -1,10 +1,10 @@
-// Package turn lets the processes of one user take turns at running brokers.
+// Package waitlist lets the processes of one user take turns at running brokers.
 //
 // The queue is a directory of tickets. A ticket is a file that its owner keeps
 // locked, so the kernel withdraws it when the owner dies. A ticket is admitted
 // once every live ticket before it is of the same shareable kind: first come,
 // first served, so no waiter starves.
-package turn
+package waitlist
 
 import (
 	"cmp"

@@ -10,11 +10,11 @@ import (
 	"github.com/warren/warren/internal/errs"
 )
 
-// dialPatience is how long a lease waits on one node's handshake before it
+// dialPatience is how long an attachment waits on one node's handshake before it
 // looks again for where the stream is. The handshake goes on meanwhile.
 const dialPatience = 200 * time.Millisecond
 
-// consumerShare is how many consuming leases fit a connection's ids, when each has
+// consumerShare is how many consuming attachments fit a connection's ids, when each has
 // a reader, a peek and one of each being closed.
 const consumerShare = 64
 
@@ -22,12 +22,12 @@ const consumerShare = 64
 // over, since the broker serves each connection from one process.
 const readerSlots = 4
 
-// ErrRestarted is why a lease ends when the broker says that its stream has stopped.
+// ErrRestarted is why an attachment ends when the broker says that its stream has stopped.
 var ErrRestarted = errors.New("was restarted, moved or deleted")
 
-// Lease is the use of a connection for one stream. It ends when it is
+// Attachment is the use of a connection for one stream. It ends when it is
 // released, when the connection does, or when the stream leaves that node.
-type Lease struct {
+type Attachment struct {
 	*Conn
 	pool      *Pool
 	stream    string
@@ -37,21 +37,21 @@ type Lease struct {
 	publisher *Publisher // guarded by the connection's lock
 }
 
-// Context ends with the lease, and its cause says why.
-func (l *Lease) Context() context.Context { return l.ctx }
+// Context ends with the attachment, and its cause says why.
+func (a *Attachment) Context() context.Context { return a.ctx }
 
-// Stream is the stream that the lease is for.
-func (l *Lease) Stream() string { return l.stream }
+// Stream is the stream that the attachment is for.
+func (a *Attachment) Stream() string { return a.stream }
 
-// Pool is the pool that gave the lease.
-func (l *Lease) Pool() *Pool { return l.pool }
+// Pool is the pool that gave the attachment.
+func (a *Attachment) Pool() *Pool { return a.pool }
 
-// Home is the advertised address of the lease's node.
-func (l *Lease) Home() string { return l.home }
+// Home is the advertised address of the attachment's node.
+func (a *Attachment) Home() string { return a.home }
 
-// Bind returns a context that ends with ctx or with the lease.
-func (l *Lease) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
-	return Either(ctx, l.ctx)
+// Bind returns a context that ends with ctx or with the attachment.
+func (a *Attachment) Bind(ctx context.Context) (context.Context, context.CancelFunc) {
+	return Either(ctx, a.ctx)
 }
 
 // Either returns a context that has ctx's values, and ends when it or other does.
@@ -64,44 +64,44 @@ func Either(ctx, other context.Context) (context.Context, context.CancelFunc) {
 	return ctx, func() { stop(); cancel(nil) }
 }
 
-// Fail ends the lease with a cause. Its holder must still release it.
-func (l *Lease) Fail(cause error) { l.cancel(cause) }
+// Fail ends the attachment with a cause. Its holder must still release it.
+func (a *Attachment) Fail(cause error) { a.cancel(cause) }
 
-// Release gives the lease back, once. The last one closes the connection.
+// Release gives the attachment back, once. The last one closes the connection.
 // Subscriptions are closed by whoever made them.
-func (l *Lease) Release() {
-	l.cancel(errs.Errorf(errs.ErrUnavailable, "the link to stream %q was released", l.stream))
-	c := l.Conn
+func (a *Attachment) Release() {
+	a.cancel(errs.Errorf(errs.ErrUnavailable, "the link to stream %q was released", a.stream))
+	c := a.Conn
 	c.mu.Lock()
-	pub := l.publisher
+	pub := a.publisher
 	c.mu.Unlock()
 	if pub != nil {
 		pub.close()
 	}
-	l.pool.mu.Lock()
-	defer l.pool.mu.Unlock()
+	a.pool.mu.Lock()
+	defer a.pool.mu.Unlock()
 	c.mu.Lock()
-	delete(c.leases, l)
-	last := len(c.leases) == 0
+	delete(c.attachments, a)
+	last := len(c.attachments) == 0
 	c.mu.Unlock()
 	if last {
 		c.shutdown()
 	}
 }
 
-// evict ends the leases on a stream, or all of them.
+// evict ends the attachments on a stream, or all of them.
 func (c *Conn) evict(stream string, cause error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for l := range c.leases {
-		if stream == "" || l.stream == stream {
-			l.cancel(cause)
+	for a := range c.attachments {
+		if stream == "" || a.stream == stream {
+			a.cancel(cause)
 		}
 	}
 }
 
-// lease finds a node that has the stream, and a connection to it with room.
-func (p *Pool) lease(ctx context.Context, stream string, role Role, onLeader bool, slot int) (*Lease, error) {
+// attachment finds a node that has the stream, and a connection to it with room.
+func (p *Pool) attachment(ctx context.Context, stream string, role Role, onLeader bool, slot int) (*Attachment, error) {
 	errSlow := errors.New("slow")
 	for try := rand.IntN(1 << 16); ; try++ {
 		placement, err := p.locate(ctx, stream)
@@ -115,16 +115,16 @@ func (p *Pool) lease(ctx context.Context, stream string, role Role, onLeader boo
 		var slow bool
 		for _, node := range nodes {
 			patient, cancel := context.WithTimeoutCause(ctx, dialPatience, errSlow)
-			var l *Lease
+			var a *Attachment
 			take := func(c *Conn) bool {
-				l = p.newLease(c, stream, node)
-				return l != nil
+				a = p.newAttachment(c, stream, node)
+				return a != nil
 			}
 			t := target{addr: node, role: role, slot: slot}
 			err = p.acquire(patient, t, take)
 			cancel()
 			if err == nil || !errors.Is(err, errSlow) && p.inAnySlot(t, take) { // The node may be at its connection limit.
-				return l, nil
+				return a, nil
 			}
 			if errors.Is(err, errSlow) || ctx.Err() != nil {
 				slow, err = true, unreachable(node, errs.Errorf(errs.ErrUnavailable, "no answer"))
@@ -171,8 +171,8 @@ func (p *Pool) rank(replicas []string, role Role, slot, try int) []string {
 	return ranked
 }
 
-// newLease returns nil if c is full. The pool's lock is held.
-func (p *Pool) newLease(c *Conn, stream, node string) *Lease {
+// newAttachment returns nil if c is full. The pool's lock is held.
+func (p *Pool) newAttachment(c *Conn, stream, node string) *Attachment {
 	room := p.cfg.PerConn
 	if c.role != Publishing {
 		room = min(room, consumerShare)
@@ -182,11 +182,11 @@ func (p *Pool) newLease(c *Conn, stream, node string) *Lease {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if len(c.leases) >= room {
+	if len(c.attachments) >= room {
 		return nil
 	}
-	l := &Lease{Conn: c, pool: p, stream: stream, home: node}
-	l.ctx, l.cancel = context.WithCancelCause(c.ctx)
-	c.leases[l] = struct{}{}
-	return l
+	a := &Attachment{Conn: c, pool: p, stream: stream, home: node}
+	a.ctx, a.cancel = context.WithCancelCause(c.ctx)
+	c.attachments[a] = struct{}{}
+	return a
 }

@@ -1,0 +1,88 @@
+package sac
+
+import "time"
+
+// Heartbeat is what a partition's holder stores to show that it is alive, and is
+// unrelated to a connection's heartbeat. Zero is none. A positive one is from a member
+// that does not read claims.
+//
+// From the top, a negative one has 39 bits that name the holder, 19 that count its
+// heartbeats, 2 for its status, and 3 that say when the next is due.
+type Heartbeat int64
+
+type status int64
+
+const (
+	held      status = iota // the holder answers claims
+	leaving                 // it does, and is finishing a hand-over
+	released                // it has committed and stopped
+	abandoned               // it has too, but the broker may choose nobody for a minute
+)
+
+const (
+	statusShift, countShift, holderShift = 3, 5, 24
+	// maxStep makes a holder that stays behind store a heartbeat every 64 s.
+	maxStep = 5
+)
+
+func newHeartbeat(random uint64) Heartbeat {
+	return Heartbeat(1<<63 | random>>holderShift<<holderShift)
+}
+
+// next is the same holder's next heartbeat.
+func (b Heartbeat) next(s status, step int) Heartbeat {
+	count := (b>>countShift + 1) & (1<<(holderShift-countShift) - 1)
+	return b>>holderShift<<holderShift | count<<countShift | Heartbeat(s)<<statusShift | Heartbeat(step)
+}
+
+func (b Heartbeat) sameHolder(other Heartbeat) bool {
+	return b < 0 && b>>holderShift == other>>holderShift
+}
+func (b Heartbeat) is(s status) bool { return b < 0 && status(b>>statusShift&3) == s }
+
+// hasHolder reports whether a member may be handling messages that will stop if asked.
+func (b Heartbeat) hasHolder() bool { return b.is(held) || b.is(leaving) }
+
+func (b Heartbeat) step() int { return int(b & 7) }
+
+// due is how soon a holder that has messages waiting shows its next sign of life.
+func (b Heartbeat) due() time.Duration { return 2 * time.Second << min(b.step(), maxStep) }
+
+// Claim is what a member stores when it wants a partition. Zero is none. It has
+// bit 62 set, so that retention keeps it, 60 random bits, and 2 for its purpose.
+type Claim int64
+
+type purpose int64
+
+const (
+	ask       purpose = iota // the broker has chosen the claimant: hand over
+	challenge                // messages are waiting: show a sign of life
+	take                     // the claimant is starting
+)
+
+func newClaim(random uint64, p purpose) Claim { return Claim(1<<62|random>>4<<2) | Claim(p) }
+
+func (c Claim) purpose() purpose { return purpose(c & 3) }
+
+// Poll is a visit to the partition's leader: store the Claim or the Heartbeat if one
+// is set, wait until most replicas have it, and then read an [Observation].
+type Poll struct {
+	Claim     Claim
+	Heartbeat Heartbeat
+	// Look is a standby's poll, which needs the Offset wherever it is kept. Peek
+	// also needs Last.
+	Look, Peek bool
+	// Routine says that it is likely to find nothing new.
+	Routine bool
+}
+
+// Observation is what a poll has read, in the order of the fields.
+type Observation struct {
+	Claim     Claim
+	Heartbeat Heartbeat
+	// Offset is the group's if Stored is true, and otherwise the one before its start.
+	Offset int64
+	Stored bool
+	// Last is the newest message's offset.
+	Last int64
+}
