@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,6 +14,7 @@ import (
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/streamtest"
 	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
@@ -93,15 +95,20 @@ func FuzzFrames(f *testing.F) {
 func TestAgeRemovesAllButTheLastSegmentOfAnIdleStream(t *testing.T) {
 	streamtest.Fake(t, 1, func(e *streamtest.Env) {
 		e.Ctx = e.T.Context() // It takes longer than the usual limit.
-		e.Must(topology.Declare(e.Ctx, e.Cluster, topology.Spec{Name: "s", Plain: true, MaxAge: time.Minute, SegmentBytes: 1000}))
-		for n := 0; n < 1000; n += 100 {
-			e.Fill("s", n, n+100)
+		const segment = 4000
+		e.Must(topology.Declare(e.Ctx, e.Cluster, topology.Spec{Name: "s", Plain: true, MaxAge: time.Minute, SegmentBytes: segment}))
+		p := e.Producer(producer.Config{Stream: "s"})
+		for n := range 10 { // Each fills a segment, so that it does not matter how messages are batched.
+			msg := streamtest.Numbered(n)
+			msg.Properties = &superstream.Properties{Headers: map[string]any{"padding": strings.Repeat("x", segment)}}
+			e.Must(p.Send(e.Ctx, msg))
+			e.Must(p.Flush(e.Ctx))
 		}
+		e.Send(p, 10, 20)
+		e.Must(p.Close(e.Ctx))
 		time.Sleep(59 * time.Minute)
-		e.Stored("s").Exactly(e.T, 0, 1000)
+		e.Stored("s").Exactly(e.T, 0, 20)
 		time.Sleep(2 * time.Minute)
-		if left := e.Stored("s").Numbers(); len(left) == 0 || len(left) > 100 || left[len(left)-1] != 999 {
-			e.T.Errorf("%d messages are left", len(left))
-		}
+		e.Stored("s").Exactly(e.T, 10, 20)
 	})
 }

@@ -48,14 +48,14 @@ func (p *Pool) Scan(ctx context.Context, stream string, from, to int64, visit fu
 }
 
 // scan visits chunks for as long as that returns true, and asks for no more than can be up to an offset.
-func (att *Attachment) scan(from, to int64, visit func(Tracked) bool) error {
+func (a *Attachment) scan(from, to int64, visit func(Tracked) bool) error {
 	type arrival struct {
 		wire.Chunk
 		tracking []byte
 	}
 	arrivals := make(chan arrival, scanCredit)
 	var entries []byte
-	sub, err := att.Subscribe(att.ctx, wire.OffsetSpec{Type: wire.OffsetAt, Value: from}, map[string]string{"chunk_selector": "all"}, Sink{
+	sub, err := a.Subscribe(a.ctx, wire.OffsetSpec{Type: wire.OffsetAt, Value: from}, map[string]string{"chunk_selector": "all"}, Sink{
 		Want:  func(c wire.Chunk) bool { return !c.User },
 		Chunk: func(_ wire.Chunk, buf *bufpool.Buffer) { entries = buf.B },
 		Trailer: func(c wire.Chunk, tracking []byte) {
@@ -65,7 +65,7 @@ func (att *Attachment) scan(from, to int64, visit func(Tracked) bool) error {
 			select {
 			case arrivals <- arrival{c, tracking}:
 			default:
-				att.Fail(errs.Errorf(wire.ErrCorrupt, "the broker sent more chunks of stream %q than were asked for", att.stream))
+				a.Fail(errs.Errorf(wire.ErrCorrupt, "the broker sent more chunks of stream %q than were asked for", a.stream))
 			}
 		},
 	})
@@ -79,18 +79,18 @@ func (att *Attachment) scan(from, to int64, visit func(Tracked) bool) error {
 			sub.Credit(credit)
 		}
 		select {
-		case a := <-arrivals:
-			sequences, err := wire.Sequences(a.tracking, a.Snapshot)
+		case got := <-arrivals:
+			sequences, err := wire.Sequences(got.tracking, got.Snapshot)
 			if err != nil {
 				return err
 			}
-			if from = a.End(); !visit(Tracked{a.Chunk, sequences}) {
+			if from = got.End(); !visit(Tracked{got.Chunk, sequences}) {
 				return nil
 			}
-		case <-time.After(att.cfg.Timeout):
-			return errs.Errorf(errs.ErrUnavailable, "stream %q did not deliver offset %d within %v", att.stream, from, att.cfg.Timeout)
-		case <-att.ctx.Done():
-			return context.Cause(att.ctx)
+		case <-time.After(a.cfg.Timeout):
+			return errs.Errorf(errs.ErrUnavailable, "stream %q did not deliver offset %d within %v", a.stream, from, a.cfg.Timeout)
+		case <-a.ctx.Done():
+			return context.Cause(a.ctx)
 		}
 	}
 }
