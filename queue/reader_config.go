@@ -51,7 +51,7 @@ const (
 	// reader keeps it between tries instead of handing it back.
 	Requeue BadMessagePolicy = "requeue"
 	// Skip acknowledges the message, and counts it in [ReaderStats.Dropped].
-	Skip BadMessagePolicy = "drop"
+	Skip BadMessagePolicy = "skip"
 )
 
 // An IDProperty is the property that identifies a message.

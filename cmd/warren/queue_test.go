@@ -166,7 +166,7 @@ func TestQueueIngestBadMessages(t *testing.T) {
 		t.Error(said)
 	}
 	c.WaitReady("q", 2)
-	sh.fails(exitDone, "1 bad message", "", sh.ingestArgs("sources: {queue: q, schema: n tinyint, on_bad_message: drop}")...)
+	sh.fails(exitDone, "1 bad message", "", sh.ingestArgs("sources: {queue: q, schema: n tinyint, on_bad_message: skip}")...)
 	sh.fails(exitFailed, `no queue 'missing'`, "", sh.ingestArgs("sources: {queue: missing}")...)
 }
 

@@ -184,7 +184,7 @@ func (n *Node) decodeStruct(v reflect.Value) error {
 	keys := keysOf(v.Type())
 	setBy := map[string]string{}
 	for _, item := range n.items {
-		f, ok := keys.fields[fold(item.Key)]
+		f, ok := keys.fields[fold(item.name())]
 		if !ok {
 			return item.Errorf("unknown or unsupported key; %s", suggest(item.Key, keys.names))
 		}

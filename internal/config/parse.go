@@ -41,13 +41,14 @@ const (
 // A Node is one value of a document.
 type Node struct {
 	// Key is the value's key, if it is in a mapping.
-	Key    string
-	line   int
-	parent *Node // nil for the root
-	index  int   // in its parent, if that is a list
-	kind   kind
-	text   string
-	items  []*Node
+	Key     string
+	renamed string // the key that a migration has given it
+	line    int
+	parent  *Node // nil for the root
+	index   int   // in its parent, if that is a list
+	kind    kind
+	text    string
+	items   []*Node
 }
 
 // An Error is a fault in one value of a document.

@@ -18,11 +18,11 @@ import (
 
 // ConnectionKeys are the keys of a config file that say how to connect over AMQP.
 type ConnectionKeys struct {
-	URL      []string `json:"url" alias:"uri"`
+	URL      []string `json:"url"`
 	Host     string   `json:"host"`
 	Port     int      `json:"port"`
-	VHost    string   `json:"virtual_host" alias:"vhost"`
-	User     string   `json:"user" alias:"username"`
+	VHost    string   `json:"virtual_host"`
+	User     string   `json:"user"`
 	Password string   `json:"password"`
 
 	TLS          bool   `json:"tls"`

@@ -2,6 +2,7 @@ package queues
 
 import (
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -19,7 +20,7 @@ func parseQueueFile(t *testing.T, text string) (*app, queueFile) {
 	a := &app{&cli.App{Getenv: func(string) string { return "" }}}
 	n, err := config.Parse([]byte(text), nil)
 	if err == nil {
-		err = n.Decode(&file)
+		err = file.decode(n)
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -109,15 +110,68 @@ func TestQueueIngestKeysReachTheirOptions(t *testing.T) {
 	})
 }
 
-func TestSkipAndDropNameOnePolicy(t *testing.T) {
-	for _, name := range []string{"skip", "SKIP", "drop"} {
-		a, file := parseQueueFile(t, `{url: "amqp://127.0.0.1:1", sources: [{queue: q, on_bad_message: `+name+`}]}`)
-		var in ingestion
-		if err := a.configureIngestion(&in, file); err != nil {
-			t.Fatal(err)
+func TestAFileInFormat1MeansWhatItDid(t *testing.T) {
+	const then = `
+URI: amqp://h
+vhost: v
+User-Name: u
+sink: {uri: "rabbitmq-stream://h", stream: s}
+sources:
+  - &first
+    queue: drop
+    prefetch_count: 5
+    on_bad_message: DROP
+    consumer_arguments: {uri: a, prefetch_count: 1}
+    declare: &declare
+      queue: {max_length_bytes: 9}
+      exchange: {name: x}
+      binding: [{exchange: x, key: a}, {exchange: y, key: [b, c]}]
+  - {<<: *first, on_bad_message: stop}
+publish: {exchange: x, declare: *declare}`
+	const now = `
+url: amqp://h
+virtual_host: v
+user: u
+sink: {url: "rabbitmq-stream://h", super_stream: s}
+sources:
+  - &first
+    queue: drop
+    prefetch: 5
+    on_bad_message: skip
+    consumer_arguments: {uri: a, prefetch_count: 1}
+    declare: &declare
+      queue: {max_bytes: 9}
+      exchanges: {name: x}
+      bindings: [{exchange: x, keys: a}, {exchange: y, keys: [b, c]}]
+  - {<<: *first, on_bad_message: stop}
+publish: {exchange: x, declare: *declare}`
+	var want queueFile
+	n, err := config.Parse([]byte(now), nil)
+	if err == nil {
+		err = n.Decode(&want) // It needs no migration.
+	}
+	if err != nil || want.Sources[0].OnBadMessage != queue.Skip {
+		t.Fatalf("%+v, %v", want, err)
+	}
+	for _, text := range []string{then, now} {
+		if _, got := parseQueueFile(t, text); !reflect.DeepEqual(got, want) {
+			t.Errorf("%s\ngave %+v, want %+v", text, got, want)
 		}
-		if policy := in.reader.Sources[0].OnBadMessage; policy != queue.Skip {
-			t.Errorf("%s gave the policy %q", name, policy)
+	}
+}
+
+func TestErrorsInFormat1NameTheKeyAsItIsWritten(t *testing.T) {
+	for text, want := range map[string]string{
+		"sources: {prefetch_count: many}": "line 1: sources.prefetch_count: it must be",
+		"uri: a\nurl: b":                  "line 2: url: uri sets the same thing",
+		"publish: {uri: a}":               "line 1: publish.uri: unknown",
+	} {
+		n, err := config.Parse([]byte(text), nil)
+		if err == nil {
+			err = new(queueFile).decode(n)
+		}
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gave %v, want %q", text, err, want)
 		}
 	}
 }

@@ -14,8 +14,8 @@ import (
 type declareKeys struct {
 	Mode      queue.DeclareMode `json:"mode" enum:"none,declare,missing,passive"`
 	Queue     queueKeys         `json:"queue"`
-	Exchanges []exchangeKeys    `json:"exchanges" alias:"exchange"`
-	Bindings  []bindingKeys     `json:"bindings" alias:"binding"`
+	Exchanges []exchangeKeys    `json:"exchanges"`
+	Bindings  []bindingKeys     `json:"bindings"`
 }
 
 type queueKeys struct {
@@ -28,7 +28,7 @@ type queueKeys struct {
 	MessageTTL           time.Duration  `json:"message_ttl"`
 	Expires              time.Duration  `json:"expires"`
 	MaxLength            int64          `json:"max_length"`
-	MaxBytes             int64          `json:"max_bytes" alias:"max_length_bytes"`
+	MaxBytes             int64          `json:"max_bytes"`
 	Overflow             queue.Overflow `json:"overflow" enum:"drop-head,reject-publish,reject-publish-dlx"`
 	MaxPriority          int            `json:"max_priority"`
 	DeliveryLimit        int            `json:"delivery_limit"`
@@ -48,7 +48,7 @@ type exchangeKeys struct {
 
 type bindingKeys struct {
 	Exchange  string      `json:"exchange"`
-	Keys      []string    `json:"keys" alias:"key"`
+	Keys      []string    `json:"keys"`
 	Arguments queue.Table `json:"arguments"`
 }
 

@@ -40,14 +40,14 @@ type sourceKeys struct {
 	Declare *declareKeys `json:"declare"`
 	formatKeys
 
-	Prefetch       int         `json:"prefetch" alias:"prefetch_count"`
+	Prefetch       int         `json:"prefetch"`
 	GlobalPrefetch bool        `json:"global_prefetch"`
 	Priority       int         `json:"consumer_priority"`
 	Exclusive      bool        `json:"exclusive_consumer"`
 	ConsumerTag    string      `json:"consumer_tag"`
 	Arguments      queue.Table `json:"consumer_arguments"`
 
-	OnBadMessage queue.BadMessagePolicy `json:"on_bad_message" enum:"stop,dead-letter,requeue,skip,drop"`
+	OnBadMessage queue.BadMessagePolicy `json:"on_bad_message" enum:"stop,dead-letter,requeue,skip"`
 	RequeueDelay config.Seconds         `json:"requeue_delay"`
 }
 
@@ -88,7 +88,7 @@ or sent to the file's sink, and only then acknowledged.
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			err := a.ReadConfig(path, func(n *config.Node) error {
 				var file queueFile
-				if err := n.Decode(&file); err != nil {
+				if err := file.decode(n); err != nil {
 					return err
 				}
 				file.IdleTimeout = cmp.Or(config.Seconds(idle), file.IdleTimeout)
@@ -128,9 +128,6 @@ func (a *app) configureIngestion(in *ingestion, file queueFile) (err error) {
 			return fmt.Errorf("sources[%d]: %w", i, err)
 		}
 		in.formats = append(in.formats, f)
-		if s.OnBadMessage == "skip" { // The policy's value is its other name, "drop".
-			s.OnBadMessage = queue.Skip
-		}
 		in.reader.Sources = append(in.reader.Sources, queue.Source{
 			Queue: s.Queue, Table: cmp.Or(s.Table, f.table), Declare: s.Declare.topology(s.Queue),
 			Prefetch: s.Prefetch, GlobalPrefetch: s.GlobalPrefetch, Priority: s.Priority, Exclusive: s.Exclusive,

@@ -69,7 +69,7 @@ It exits 0 only when all are confirmed and have reached a queue.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var file queueFile
 			if path != "" {
-				if err := a.ReadConfig(path, func(n *config.Node) error { return n.Decode(&file) }); err != nil {
+				if err := a.ReadConfig(path, file.decode); err != nil {
 					return err
 				}
 			}

@@ -16,10 +16,3 @@ func Command(shared *cli.App) *cobra.Command {
 		"  warren queue publish users.jsonl --queue users --declare\n  warren queue ingest --config ingest.yaml",
 		a.queuePublishCommand(), a.Monitored(a.queueIngestCommand()))
 }
-
-// queueFile is the config file of warren queue. One file can serve both commands.
-type queueFile struct {
-	cli.ConnectionKeys
-	ingestKeys
-	Publish publishKeys `json:"publish"`
-}

@@ -16,8 +16,8 @@ import (
 
 // sinkKeys are a config file's sink section.
 type sinkKeys struct {
-	URL         []string `json:"url" alias:"uri"`
-	SuperStream string   `json:"super_stream" alias:"stream"`
+	URL         []string `json:"url"`
+	SuperStream string   `json:"super_stream"`
 	KeyField    string   `json:"key_field"`
 	KeyHeader   string   `json:"key_header"`
 	KeyProperty string   `json:"key_property"`
