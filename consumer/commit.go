@@ -120,15 +120,21 @@ func (t *term) commitAutomatically() error {
 	return err
 }
 
+// commitAsked is commit for the user. It would wait for ever if a processor asked for it, and
+// nothing tells that caller from any other.
+func (t *term) commitAsked(ctx context.Context, offset int64) error {
+	if t.processing != nil {
+		return errs.Invalid("you cannot commit under RunProcessor, since a commit waits for the processor: set CommitEvery or CommitInterval, and the consumer commits")
+	}
+	return t.commit(ctx, offset)
+}
+
 // commit stores offset, unless one as high is stored. An idle group so writes
 // nothing, which matters because each store takes up an offset of the stream.
 func (t *term) commit(ctx context.Context, offset int64) error {
 	offset = t.dispatcher.Extend(offset)
 	if offset <= t.committed.Load() {
 		return nil
-	}
-	if ctx.Value(inProcessor{}) != nil {
-		return errs.Invalid("a processor cannot commit, since a commit waits for it: return from the call, and the consumer commits")
 	}
 	ctx, cancel := conn.Either(t.held, ctx) // The store needs the values of its token, whoever asks.
 	defer cancel()

@@ -148,7 +148,7 @@ func (c *Consumer) Commit(ctx context.Context) error {
 	var commits sync.WaitGroup
 	for i, p := range partitions {
 		if t := p.owned(); t != nil {
-			commits.Go(func() { results[i] = t.commit(ctx, t.dispatcher.Handled()) })
+			commits.Go(func() { results[i] = t.commitAsked(ctx, t.dispatcher.Handled()) })
 		}
 	}
 	commits.Wait()
@@ -175,7 +175,7 @@ func (c *Consumer) CommitOffset(ctx context.Context, partition string, offset in
 	if read := t.dispatcher.Read(); offset > read {
 		return errs.Invalid("offset %d of partition %q has not been read yet (the last is %d), and committing it would skip messages", offset, partition, read)
 	}
-	return t.commit(ctx, offset)
+	return t.commitAsked(ctx, offset)
 }
 
 // PartitionStatus is a consumer's state on one partition.

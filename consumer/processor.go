@@ -13,7 +13,7 @@ import (
 // Processor does the work of one term, which is one stretch of owning a partition. Its
 // methods never run beside each other, so it needs no lock for state of its own.
 type Processor interface {
-	// Handle is a [Handler]. It must not commit.
+	// Handle is a [Handler].
 	Handle(ctx context.Context, d *superstream.Delivery) error
 	// Flush is called before an offset is stored, when the messages up to it are handled and no
 	// later one is. Its error is treated as that of [Config.BeforeCommit].
@@ -28,7 +28,8 @@ type Processor interface {
 type Opener func(ctx context.Context, e superstream.PartitionEvent) (Processor, error)
 
 // RunProcessor is Run for work that has state in each partition. It opens a processor whenever
-// it gets a partition, and closes that when it gives the partition up.
+// it gets a partition, and closes that when it gives the partition up. The consumer alone
+// commits, so [Consumer.Commit] and [Consumer.CommitOffset] return an error.
 func (c *Consumer) RunProcessor(ctx context.Context, open Opener) error {
 	switch {
 	case open == nil:
@@ -41,14 +42,12 @@ func (c *Consumer) RunProcessor(ctx context.Context, open Opener) error {
 
 // processing keeps the calls of a term's processor apart.
 type processing struct {
-	gate      chan struct{} // is held through a call
-	processor Processor     // nil until it is open
-	handled   int64         // the last message that Handle has finished; guarded by gate
-	finished  atomic.Bool   // one of the dispatcher and the term's close has
+	gate      chan struct{}  // is held through a call
+	processor Processor      // nil until it is open
+	watcher   access.Watcher // the processor, if it is one
+	handled   int64          // the last message that Handle has finished; guarded by gate
+	finished  atomic.Bool    // one of the dispatcher and the term's close has
 }
-
-// inProcessor marks the context of a call that a commit would wait for.
-type inProcessor struct{}
 
 func newProcessing() *processing { return &processing{gate: make(chan struct{}, 1), handled: -1} }
 
@@ -79,6 +78,7 @@ func (p *processing) open(ctx context.Context, open Opener, e superstream.Partit
 	}
 	if err == nil {
 		p.processor = processor
+		p.watcher, _ = processor.(access.Watcher)
 	}
 	return err
 }
@@ -103,7 +103,7 @@ func (p *processing) flush(ctx context.Context, offset int64) (int64, error) {
 		return offset, nil
 	}
 	offset = max(offset, p.handled)
-	return offset, p.processor.Flush(context.WithValue(ctx, inProcessor{}, true), offset)
+	return offset, p.processor.Flush(ctx, offset)
 }
 
 // finish is called when the dispatcher has returned, and when the term has closed. The second
@@ -115,7 +115,7 @@ func (p *processing) finish(ctx context.Context) error {
 	p.gate <- struct{}{} // A flush that is under way has a context that has ended.
 	defer p.leave()
 	processor := p.processor
-	if p.processor = nil; processor == nil {
+	if p.processor, p.watcher = nil, nil; processor == nil {
 		return nil
 	}
 	return errs.Guard(func() error { processor.Close(ctx); return nil })
@@ -123,21 +123,21 @@ func (p *processing) finish(ctx context.Context) error {
 
 // Epoch implements access.Watcher for a processor that does.
 func (p *processing) Epoch(offset int64, epoch uint64) {
-	if w, ok := p.processor.(access.Watcher); ok {
-		w.Epoch(offset, epoch)
+	if p.watcher != nil {
+		p.watcher.Epoch(offset, epoch)
 	}
 }
 
 // Unnoted implements access.Watcher likewise.
 func (p *processing) Unnoted() {
-	if w, ok := p.processor.(access.Watcher); ok {
-		w.Unnoted()
+	if p.watcher != nil {
+		p.watcher.Unnoted()
 	}
 }
 
 // Barrier implements access.Watcher likewise.
 func (p *processing) Barrier(offset int64, barrier []byte) {
-	if w, ok := p.processor.(access.Watcher); ok {
-		w.Barrier(offset, barrier)
+	if p.watcher != nil {
+		p.watcher.Barrier(offset, barrier)
 	}
 }

@@ -105,7 +105,8 @@ func TestWhatWouldWaitForItsOwnProcessorIsRefused(t *testing.T) {
 		e.Declare("s", 0)
 		e.Fill("s", 0, 2)
 		c := e.Consumer(consumer.Config{Stream: "s", Group: "g"})
-		b := buffering{t: e.T, log: new(streamtest.Log), closes: new(testutil.List[error]), during: c.Commit}
+		b := buffering{t: e.T, log: new(streamtest.Log), closes: new(testutil.List[error])}
+		b.during = func(context.Context) error { return c.Commit(e.Ctx) } // Any context will do.
 		streamtest.Fails(e.T, b.run(e.Ctx, c), superstream.ErrConfig, "cannot commit")
 		for _, cfg := range []consumer.Config{{Stream: "s", Group: "g", ManualCommit: true}, {Stream: "s", Concurrency: 2}} {
 			streamtest.Fails(e.T, b.run(e.Ctx, e.Consumer(cfg)), superstream.ErrConfig)

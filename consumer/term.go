@@ -109,21 +109,13 @@ func (t *term) open(begun bool, previous *term) error {
 		Watcher: watcher,
 		Reuse:   t.inPlace || cfg.ReuseBuffers && cfg.Concurrency <= 1 && !h.Defers(), Spanning: h.Batch != nil && !t.inPlace,
 	}, from)
-	t.dispatcher = dispatch.New(t.calling(), t.intake, dispatch.Config{
+	t.dispatcher = dispatch.New(t.handling, t.intake, dispatch.Config{
 		Partition: t.p.name, Handler: h, Policy: t.policy(t.p), Source: t.feed.Reader(), Gate: &t.p.gate, Quota: t.quota,
 		After: from.Next - 1, BatchSize: cfg.BatchSize, Concurrency: cfg.Concurrency, KeyOf: cfg.keyOf, Window: window,
 		CommitEvery: cfg.CommitEvery, Commit: t.commitAutomatically, OnGap: t.reportGap, AwaitBarrier: t.awaitBarrier, Enter: t.enter, OnHandled: t.handledHook(),
 		OnFailed: func(err error) { t.p.post(termFailed{t, err}) },
 	})
 	return nil
-}
-
-// calling is the context of the handler, or of the processor.
-func (t *term) calling() context.Context {
-	if t.processing == nil {
-		return t.handling
-	}
-	return context.WithValue(t.handling, inProcessor{}, true)
 }
 
 // resume fences the partition in the store, and moves from to where the group has got to.
@@ -255,7 +247,7 @@ func (t *term) begin() (err error) {
 		err = t.cfg.OnAssigned(t.handling, t.progress())
 	}
 	if err == nil && t.processing != nil {
-		err = t.processing.open(t.calling(), t.opener, t.progress())
+		err = t.processing.open(t.handling, t.opener, t.progress())
 	}
 	if err == nil && t.unnoted {
 		t.processing.Unnoted()
