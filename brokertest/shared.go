@@ -154,7 +154,7 @@ type sharedTicket struct {
 	kind   string
 	since  time.Time // its turn began; zero while it waits
 	users  int
-	epoch  int // counts acquisitions, so that a stale timer does nothing
+	taken  int // counts acquisitions, so that a stale timer does nothing
 }
 
 var processTicket sharedTicket
@@ -172,7 +172,7 @@ func (l *sharedTicket) acquire(spec keeper.Spec) (_ *waitlist.Ticket, err error)
 		l.kind, l.since = spec.Kind(), time.Time{}
 	}
 	l.users++
-	l.epoch++
+	l.taken++
 	return l.ticket, nil
 }
 
@@ -190,11 +190,11 @@ func (l *sharedTicket) release() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.users--
-	epoch := l.epoch
+	taken := l.taken
 	time.AfterFunc(ticketGrace, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if l.users == 0 && l.epoch == epoch {
+		if l.users == 0 && l.taken == taken {
 			l.drop()
 		}
 	})

@@ -33,7 +33,7 @@ type Config struct {
 	Disconnected func(addr string, role Role, err error)
 	Recovering   func(stream string, role Role, err error)
 
-	epoch time.Time // when the pool was made
+	began time.Time // when the pool was made
 }
 
 // Role is what a connection is for. Roles never share a connection: a disk alarm

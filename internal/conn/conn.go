@@ -68,7 +68,7 @@ type Conn struct {
 }
 
 // clock is monotonic time in nanoseconds.
-func (c *Conn) clock() int64 { return int64(time.Since(c.cfg.epoch)) }
+func (c *Conn) clock() int64 { return int64(time.Since(c.cfg.began)) }
 
 // slots hands out the protocol's one-byte ids in rotation, so that a frame
 // meant for a former holder is unlikely to meet a new one.
@@ -99,7 +99,7 @@ func (s *slots[T]) free(id uint8) {
 func (c *Conn) Version() string { return c.version }
 
 // Heard is when bytes last came from the broker.
-func (c *Conn) Heard() time.Time { return c.cfg.epoch.Add(time.Duration(c.heard.Load())) }
+func (c *Conn) Heard() time.Time { return c.cfg.began.Add(time.Duration(c.heard.Load())) }
 
 // RoundTrip is the shortest time in which the broker has answered a request.
 func (c *Conn) RoundTrip() time.Duration { return time.Duration(c.roundTrip.Load()) }

@@ -20,7 +20,16 @@ import (
 // hope of reaching one node. With 5 nodes picked at random, all miss once in 7,500.
 const balancerTries = 40
 
-const farewellTime = 500 * time.Millisecond
+const (
+	closeHookTime = 500 * time.Millisecond
+	maxCloseHooks = 1024
+)
+
+// closeHook is what [Pool.BeforeClose] was given.
+type closeHook struct {
+	key string
+	run func(context.Context)
+}
 
 // Pool holds all of a cluster handle's connections and goroutines.
 type Pool struct {
@@ -43,7 +52,7 @@ type Pool struct {
 	known      map[string]wire.Placement // by stream
 
 	redialling map[string]bool // the addresses that hurry is dialling
-	farewells  map[string]func(context.Context)
+	closeHooks []closeHook     // oldest first
 }
 
 // target is a kind of connection to one place.
@@ -62,10 +71,10 @@ type dial struct {
 
 // Connect returns a pool that has logged in through one of the seeds, unless it is lazy.
 func Connect(ctx context.Context, cfg Config) (*Pool, error) {
-	cfg.epoch = time.Now()
+	cfg.began = time.Now()
 	p := &Pool{
 		cfg: cfg, conns: map[target][]*Conn{}, dials: map[target]*dial{}, redialling: map[string]bool{},
-		known: map[string]wire.Placement{}, farewells: map[string]func(context.Context){},
+		known: map[string]wire.Placement{},
 	}
 	p.tokens = tokenCache{lock: semaphore.NewWeighted(1), backoff: retry.Backoff{First: minRenewal, Max: maxRenewal}}
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
@@ -106,26 +115,29 @@ func (p *Pool) goLocked(f func()) bool {
 	return true
 }
 
-// BeforeClose has Close call f while the connections still work, for at most farewellTime.
-// Of the functions that are given one key, it calls the last.
+// BeforeClose has Close call f while the connections still work, for at most closeHookTime.
+// Of the functions that are given one key, it calls the last, and only for the latest
+// maxCloseHooks keys. So nothing may depend on the call.
 func (p *Pool) BeforeClose(key string, f func(context.Context)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.farewells[key] = f
+	hooks := slices.DeleteFunc(p.closeHooks, func(h closeHook) bool { return h.key == key })
+	hooks = slices.Delete(hooks, 0, max(len(hooks)+1-maxCloseHooks, 0))
+	p.closeHooks = append(hooks, closeHook{key, f})
 }
 
 // Close ends every connection and goroutine, and waits for them.
 func (p *Pool) Close() {
-	ctx, cancel := context.WithTimeout(p.ctx, farewellTime)
+	ctx, cancel := context.WithTimeout(p.ctx, closeHookTime)
 	defer cancel()
-	var farewells sync.WaitGroup
+	var hooks sync.WaitGroup
 	p.mu.Lock()
-	for _, f := range p.farewells {
-		farewells.Go(func() { f(ctx) })
+	for _, h := range p.closeHooks {
+		hooks.Go(func() { h.run(ctx) })
 	}
-	clear(p.farewells)
+	p.closeHooks = nil
 	p.mu.Unlock()
-	farewells.Wait()
+	hooks.Wait()
 
 	p.mu.Lock()
 	p.cancel(errPoolClosed)

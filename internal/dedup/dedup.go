@@ -45,18 +45,31 @@ func query(a *conn.Attachment, name string, next uint64) (Position, error) {
 	if err != nil {
 		return Position{}, err
 	}
+	if reported >= next {
+		switch whole, err := settle(a, name, reported); {
+		case err != nil:
+			return Position{}, err
+		case whole:
+			return Position{Reported: reported, Stored: reported, Name: name}, nil
+		}
+	}
 	return resolve(a, name, reported, next)
 }
 
-// resolve gives the position that follows from an id which the broker has had for a name.
+// resolve gives the position that follows from an id which the broker has had for a name. The
+// holes up to it must be noted.
 func resolve(a *conn.Attachment, name string, reported, next uint64) (Position, error) {
 	at := Position{Reported: reported, Name: name}
 	if reported < next {
 		return at, nil
 	}
-	start, err := written(a, name, reported)
-	if at.Stored = start; err != nil || start == reported {
+	start, found, err := note.Hole{Publisher: name, End: reported}.Start(a)
+	if err != nil {
 		return at, err
+	}
+	if !found || start == reported {
+		at.Stored = reported
+		return at, nil
 	}
 	// The hole may start with another, if a sub-entry went across that one's end and was lost too.
 	before, err := resolve(a, name, start, next)
@@ -68,44 +81,38 @@ func resolve(a *conn.Attachment, name string, reported, next uint64) (Position, 
 	return at, err
 }
 
-// written gives the id itself, or where the hole starts that it is the end of.
-func written(a *conn.Attachment, name string, reported uint64) (uint64, error) {
+// settle waits until most replicas have what the broker has reported, and says whether the last
+// chunk shows that id to be written. If not, it notes the holes that the log has.
+func settle(a *conn.Attachment, name string, reported uint64) (whole bool, err error) {
 	ctx, stream := a.Context(), a.Stream()
 	stats, err := a.Stats(ctx, stream)
 	if err != nil {
-		return 0, err
+		return false, err
 	}
 	if err := a.AwaitCommit(ctx); err != nil {
-		return 0, errs.Errorf(errs.ErrUnavailable, "what is stored under %q has not reached most of the stream's replicas: %w", name, err)
+		return false, errs.Errorf(errs.ErrUnavailable, "what is stored under %q has not reached most of the stream's replicas: %w", name, err)
 	}
 	if again, err := a.Sequence(ctx, name, stream); err != nil || again < reported {
-		return 0, cmp.Or(err, errs.Errorf(errs.ErrUnavailable, "stream %q has a new leader", stream))
+		return false, cmp.Or(err, errs.Errorf(errs.ErrUnavailable, "stream %q has a new leader", stream))
 	}
 	last, err := a.ChunkAt(stats.Last)
 	if err != nil {
-		return 0, err
+		return false, err
 	}
 	if id, _ := idOf(name, last); last.User && id == reported {
-		return reported, nil
+		return true, nil
 	}
 	// A snapshot at the end may be that of a batch which the leader is writing just now, and
 	// has finished by the time that it answered the second query.
 	if last.Snapshot {
 		if stats, err = a.Stats(ctx, stream); err == nil && stats.Last > last.First {
-			return written(a, name, reported)
+			return settle(a, name, reported)
 		}
 		if err != nil {
-			return 0, err
+			return false, err
 		}
 	}
-	if err := noteHoles(a, stats.First, last); err != nil {
-		return 0, err
-	}
-	start, found, err := note.Hole{Publisher: name, End: reported}.Start(a)
-	if found {
-		return start, err
-	}
-	return reported, err
+	return false, noteHoles(a, stats.First, last)
 }
 
 func idOf(name string, chunk conn.Tracked) (id uint64, found bool) {

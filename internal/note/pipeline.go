@@ -1,6 +1,11 @@
 package note
 
-import "github.com/warren/warren/internal/conn"
+import (
+	"context"
+	"math/rand/v2"
+
+	"github.com/warren/warren/internal/conn"
+)
 
 // Salt is the name of the number that a group's pipeline names its producers after.
 func Salt(group string) string { return Name("epoch", group) }
@@ -9,6 +14,15 @@ func Salt(group string) string { return Name("epoch", group) }
 // gives the one that stands.
 func KeepSalt(a *conn.Attachment, group string, hash uint64) (int64, error) {
 	return Once(a, Salt(group), Kept|int64(hash>>2))
+}
+
+// RenewSalt gives a group a new [Salt], if it has one.
+func RenewSalt(ctx context.Context, a *conn.Attachment, group string) error {
+	_, found, err := a.QueryOffset(ctx, Salt(group), a.Stream())
+	if err != nil || !found {
+		return err
+	}
+	return Put(a, Salt(group), Kept|rand.Int64N(Kept))
 }
 
 // Input is a message's place in a pipeline's source.

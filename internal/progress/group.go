@@ -2,7 +2,6 @@ package progress
 
 import (
 	"context"
-	"math/rand/v2"
 
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/note"
@@ -67,10 +66,12 @@ func (g Group) placeInStore(ctx context.Context, partition string) (place Place,
 
 // Reset makes offset the last that the group has handled in a partition.
 func (g Group) Reset(ctx context.Context, partition string, offset int64) error {
-	if err := g.renewSalt(ctx, partition); err != nil {
+	// Under its former producer names, a pipeline's destinations would drop the replay.
+	err := g.Pool.AtLeader(ctx, partition, conn.Consuming, func(a *conn.Attachment) error { return note.RenewSalt(ctx, a, g.Name) })
+	if err != nil {
 		return err
 	}
-	err := g.WithStore(ctx, partition, func(s Store) error {
+	err = g.WithStore(ctx, partition, func(s Store) error {
 		if err := s.Save(ctx, g.Name, partition, offset); err != nil || g.Store == nil {
 			return err
 		}
@@ -82,17 +83,5 @@ func (g Group) Reset(ctx context.Context, partition string, offset int64) error 
 	}
 	return g.Pool.AtLeader(ctx, partition, conn.Consuming, func(a *conn.Attachment) error {
 		return Place{InStore: true, Stored: true, Offset: offset}.Put(a.Context(), a, g.Name)
-	})
-}
-
-// renewSalt gives a group's pipeline, if it has one, new producer names. Under the old
-// ones, its destinations would drop the replay.
-func (g Group) renewSalt(ctx context.Context, partition string) error {
-	return g.Pool.AtLeader(ctx, partition, conn.Consuming, func(a *conn.Attachment) error {
-		_, found, err := a.QueryOffset(ctx, note.Salt(g.Name), partition)
-		if err != nil || !found {
-			return err
-		}
-		return note.Put(a, note.Salt(g.Name), note.Kept|rand.Int64N(note.Kept))
 	})
 }
