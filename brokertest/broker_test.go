@@ -294,9 +294,10 @@ func TestStandaloneNodesEndWithTheirKilledOwner(t *testing.T) {
 	}
 }
 
-// The private broker before this test has ended the shared node, so these race
-// to start it.
+// A version that is asked for has a shared node of its own, so these race to start it even
+// if another package has kept the usual one up.
 func TestSharedStartsOnceForManyCallers(t *testing.T) {
+	t.Setenv("WARREN_TEST_VERSION", versionInUse(t))
 	var addrs [4]string
 	var callers sync.WaitGroup
 	for i := range addrs {
@@ -308,4 +309,9 @@ func TestSharedStartsOnceForManyCallers(t *testing.T) {
 	if len(slices.Compact(addrs[:])) != 1 {
 		t.Errorf("the callers got %q", addrs)
 	}
+}
+
+func versionInUse(t *testing.T) (version string) {
+	t.Run("version", func(t *testing.T) { version = brokertest.Shared(t).Version() })
+	return version
 }

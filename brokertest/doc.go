@@ -16,13 +16,14 @@
 //
 // WARREN_TEST_VERSION asks for one version, such as 3.13.7.
 //
-// Only one broker set, the shared one or a private one, runs at a time for each
-// user of the machine. Callers wait their turn in order of arrival, so a test
+// Only one broker set, the shared one or a private one, is in use at a time for
+// each user of the machine. Callers wait their turn in order of arrival, so a test
 // must not ask for a second set while it or its parent holds one, and must call
 // t.Parallel before it asks for any. Both mistakes are reported.
 //
 // Nodes belong to a keeper process, which is the test binary started again. It
 // ends them and removes their data when their users are gone, also after a
 // panic or kill -9. The shared node stays for 3 seconds more, or for
-// WARREN_TEST_LINGER (such as 10m), unless a private broker is wanted.
+// WARREN_TEST_LINGER (such as 10m), unless a private broker is wanted. While
+// tests are waiting for it, it stays through a private broker's time too.
 package brokertest

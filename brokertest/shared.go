@@ -141,7 +141,7 @@ func (b *Broker) fromEnvironment(ctx context.Context) error {
 
 const (
 	// A process keeps its ticket for ticketGrace after a test, so that a run of
-	// tests on the shared node is not interleaved with restarts of it. It goes
+	// tests on the shared node is not interleaved with private brokers. It goes
 	// to the back of the queue between tests once it has had ticketLasts.
 	ticketGrace = 300 * time.Millisecond
 	ticketLasts = 90 * time.Second

@@ -93,7 +93,7 @@ func New(tb testing.TB, cfg Config) *Broker {
 	return b
 }
 
-// Start starts a private broker, once no other is running. The context bounds
+// Start starts a private broker, once no other is in use. The context bounds
 // the start only. The caller must close the broker.
 func Start(ctx context.Context, cfg Config) (*Broker, error) {
 	b := &Broker{vhost: "/"}

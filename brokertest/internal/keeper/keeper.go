@@ -10,6 +10,7 @@ import (
 	"net/rpc"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -83,7 +84,7 @@ type keeper struct {
 	// Boot sets these before any order can arrive.
 	spec      Spec
 	set       Set
-	lock      *flock.Flock
+	locks     []*flock.Flock
 	driver    Driver
 	published bool
 }
@@ -131,8 +132,8 @@ func serve() error {
 	if k.set.Dir != "" {
 		err = errors.Join(err, os.RemoveAll(k.set.Dir))
 	}
-	if k.lock != nil {
-		_ = k.lock.Close()
+	for _, lock := range k.locks {
+		_ = lock.Close()
 	}
 	return err
 }
@@ -156,25 +157,20 @@ func (k *keeper) Do(o Order, out *string) (err error) {
 
 func (k *keeper) boot(ctx context.Context, spec Spec) (set Set, err error) {
 	k.spec = spec
-	var up bool
-	if waitErr := waitlist.Poll(ctx, func() bool {
-		// Another process's keeper may be booting the same shared broker.
-		set, up = spec.Home.Running(spec.Kind())
-		if up {
-			return true
+	if spec.Shared {
+		// Another process's keeper may be booting the same broker.
+		if lock, err := k.lock(ctx, sharedLock, func() (up bool) {
+			set, up = spec.Home.Running(spec.Kind())
+			return up
+		}); lock == nil {
+			return set, err
 		}
-		k.lock, err = waitlist.TryLock(spec.Home.path(runLock))
-		return !errors.Is(err, waitlist.ErrLocked)
-	}); waitErr != nil {
-		return Set{}, waitErr
+		_ = os.Remove(spec.Home.path(stateFile))
 	}
-	if up {
-		return set, nil
-	}
+	running, err := k.lock(ctx, runLock, func() bool { return false })
 	if err != nil {
 		return Set{}, err
 	}
-	_ = os.Remove(spec.Home.path(stateFile))
 
 	if k.driver, err = chooseDriver(ctx, spec); err != nil {
 		return Set{}, err
@@ -206,9 +202,25 @@ func (k *keeper) boot(ctx context.Context, spec Spec) (set Set, err error) {
 		return Set{}, err
 	}
 	if spec.Shared {
-		err = k.publish()
+		err = errors.Join(k.publish(), running.Close())
 	}
 	return k.set, err
+}
+
+// lock waits for a lock, which lasts as long as the keeper. It gives nil once needless is true.
+func (k *keeper) lock(ctx context.Context, name string, needless func() bool) (lock *flock.Flock, err error) {
+	if waitErr := waitlist.Poll(ctx, func() bool {
+		if lock, err = nil, nil; !needless() {
+			lock, err = waitlist.TryLock(k.spec.Home.path(name))
+		}
+		return !errors.Is(err, waitlist.ErrLocked)
+	}); waitErr != nil {
+		return nil, waitErr
+	}
+	if lock != nil {
+		k.locks = append(k.locks, lock)
+	}
+	return lock, err
 }
 
 // lay makes the directory, certificates, ports and settings.
@@ -289,7 +301,8 @@ func (k *keeper) publish() error {
 }
 
 // linger returns when the shared broker is to end: it has been unused for the
-// linger time, someone waits for a different broker, or the node has died.
+// linger time, someone waits for a different broker, or the node has died. It stays,
+// idle, through a private broker's time if anyone is waiting to use it afterwards.
 func (k *keeper) linger(ctx context.Context) {
 	withdraw := func() error { return os.Remove(k.spec.Home.path(stateFile)) }
 	used := time.Now()
@@ -307,7 +320,8 @@ func (k *keeper) linger(ctx context.Context) {
 		// Withdrawing while the queue is frozen means that a later ticket
 		// holder cannot find the broker that is about to end.
 		err := k.spec.Home.Queue().Inspect(func(live []waitlist.Entry) error {
-			if len(live) > 0 && live[0].Kind == k.set.Kind {
+			wanted := slices.ContainsFunc(live, func(e waitlist.Entry) bool { return e.Kind == k.set.Kind })
+			if wanted && (live[0].Kind == k.set.Kind || live[0].Kind == waitlist.Private) {
 				used = time.Now()
 				return nil
 			}

@@ -31,7 +31,7 @@ const (
 
 	// format versions the shared broker's state file and settings: processes
 	// built with different formats take turns and do not share.
-	format = 1
+	format = 2
 )
 
 // Spec says what to run.
@@ -100,7 +100,7 @@ func (h Home) Running(kind string) (Set, bool) {
 		return Set{}, false
 	}
 	// A keeper that was killed leaves the file behind, but not the lock.
-	if free, err := waitlist.TryLock(h.path(runLock)); err == nil {
+	if free, err := waitlist.TryLock(h.path(sharedLock)); err == nil {
 		_ = os.Remove(h.path(stateFile))
 		_ = free.Close()
 		return Set{}, false
@@ -109,6 +109,8 @@ func (h Home) Running(kind string) (Set, bool) {
 }
 
 const (
-	stateFile = "shared.json"
-	runLock   = "run.lock" // held by the one keeper that has nodes
+	// stateFile is named for the format, since a keeper of format 1 removes its own on any start.
+	stateFile  = "shared-2.json"
+	sharedLock = "shared.lock" // held by the keeper of the shared node
+	runLock    = "run.lock"    // held by a keeper of private nodes, or one that is starting the shared node
 )
