@@ -53,6 +53,9 @@ func (s subject) restart(stream string) {
 	s.must(err)
 }
 
+// groupTimeout takes the place of the minute for which a group waits for a lost node.
+const groupTimeout = 10 * time.Second
+
 // The facts about three nodes are checked in one run, since a real cluster is slow to start.
 func TestConformanceUnderFaults(t *testing.T) {
 	run := func(s subject) {
@@ -61,9 +64,13 @@ func TestConformanceUnderFaults(t *testing.T) {
 		}
 	}
 	t.Run("fake", func(t *testing.T) {
-		synctest.Test(t, func(t *testing.T) { run(subject{t: t, fake: fakecluster.New(t, fakecluster.Config{Nodes: 3})}) })
+		synctest.Test(t, func(t *testing.T) {
+			run(subject{t: t, fake: fakecluster.New(t, fakecluster.Config{Nodes: 3, DisconnectedTimeout: groupTimeout})})
+		})
 	})
-	t.Run("real", func(t *testing.T) { run(subject{t: t, real: brokertest.New(t, brokertest.Config{Nodes: 3})}) })
+	t.Run("real", func(t *testing.T) {
+		run(subject{t: t, real: brokertest.New(t, brokertest.Config{Nodes: 3, GroupTimeout: groupTimeout})})
+	})
 }
 
 // fresh makes stream "s" anew, led by node 0, with one message that all replicas have.
@@ -150,14 +157,15 @@ func frozenLeader(s subject) {
 	same(other, "offset", other.ok(queryOffset("g", "s")).Uint64(), 3)
 }
 
-// A lost node's streams get new leaders, and its active member keeps its place until
-// the node is back.
+// A lost node's streams get new leaders, and its active member keeps its place for a time.
+// RabbitMQ 4.2.5 waits out the group's timeout even if a killed node is back sooner.
 func lostNode(s subject) {
 	owner, standby := fresh(s), s.dial(1, 0)
 	member := subscribe(0, "s", next, 0, properties{"single-active-consumer": "true", "name": "h"})
 	owner.ok(member)
 	owner.answer(owner.told(0, true))
 	standby.ok(member)
+	killed := time.Now()
 	s.do(kill, 0)
 	standby.await(wire.MetadataUpdate)
 	testutil.Eventually(s.t, "a new leader", func() bool {
@@ -166,7 +174,8 @@ func lostNode(s subject) {
 	same(standby, "the confirmed sequence", standby.sequence("p"), 1)
 	for standby.read(time.Second) == nil {
 	}
-	standby.none(wire.ConsumerUpdate)
+	standby.exchange(wire.Request(wire.Metadata).Texts(nil))
+	same(standby, "activated before the timeout", len(standby.unread[wire.ConsumerUpdate]) > 0 && time.Since(killed) < groupTimeout, false)
 	s.do(start, 0)
 	standby.told(0, true)
 }

@@ -35,30 +35,6 @@ func TestACutConnectionRepeatsNothingForAnAccountThatCannotRead(t *testing.T) {
 	e.Stored("s").Exactly(t, 0, 100)
 }
 
-func TestARestartThatIsNoticedLateLosesNothingForAnAccountThatCannotRead(t *testing.T) {
-	e := streamtest.On(t, brokertest.New(t, brokertest.Config{}))
-	e.Must(topology.Declare(e.Ctx, e.Cluster, topology.Spec{Name: "s", Plain: true, SegmentBytes: 10_000}))
-	user, err := e.Broker.AddUser(e.Ctx, brokertest.Permissions{Write: ".*"})
-	e.Must(err)
-	proxy, err := brokertest.NewProxy(e.Broker.Node(0).DirectAddr())
-	e.Must(err)
-	defer proxy.Close()
-	p := e.With(superstream.Config{URLs: []string{proxy.URL(user.URL)}, MapAddress: func(string) string { return proxy.Addr() }, Timeout: time.Minute}).
-		Producer(producer.Config{Stream: "s"})
-	e.Must(p.SendWait(e.Ctx, message{Body: make([]byte, 10_000)}))
-
-	proxy.Hold(brokertest.ToClient)
-	e.Must(p.Send(e.Ctx, streamtest.Numbered(0)))
-	testutil.Eventually(t, "the batch to be written", func() bool { return e.Stored("s").Len() == 2 })
-	written := time.Now()
-	e.LoseBatchAtRoll("s")
-	testutil.Eventually(t, "a silence as long as a node's start", func() bool { return time.Since(written) > 2*time.Second })
-	proxy.Cut()
-	proxy.Release(brokertest.ToClient)
-	e.Must(p.Close(e.Ctx))
-	testutil.Equal(t, e.Stored("s").Numbers(), -1, 0)
-}
-
 // killAtRoll has the leader die in the first batch that send causes, and starts it again.
 func killAtRoll(e *streamtest.Env, send func()) {
 	leader := e.Fake.Leader("s")

@@ -74,19 +74,25 @@ func TestDoctor(t *testing.T) {
 	}
 }
 
-func TestDoctorFindsAnUnreachableAdvertisedAddress(t *testing.T) {
-	b := brokertest.New(t, brokertest.Config{Proxied: true})
+// TestPrivateBroker has the cases that need a node with settings of its own.
+func TestPrivateBroker(t *testing.T) {
+	b := brokertest.New(t, brokertest.Config{Proxied: true, Conf: []string{"management_agent.disable_metrics_collector = true"}})
+	t.Run("without statistics it shows what can be known", func(t *testing.T) { withoutStatistics(t, b) })
+	t.Run("doctor finds an unreachable advertised address", func(t *testing.T) { unreachableAddress(t, b) })
+}
+
+func unreachableAddress(t *testing.T, b *brokertest.Broker) {
 	sh := newShell(t, b)
-	sh.ok("", "topology", "create", "s", "--plain")
+	sh.ok("", "topology", "create", "plain", "--plain")
 	direct, _ := url.Parse(b.URL())
 	direct.Host = b.Node(0).DirectAddr()
 	b.Node(0).Proxy().Refuse(true)
 
-	got, output := sh.diagnose(exitFailed, "s", "--url", direct.String())
+	got, output := sh.diagnose(exitFailed, "plain", "--url", direct.String())
 	if strings.Join(got, ",") != "connect ok,version ok,stream ok,leader ok,address fail,access skip" || !strings.Contains(output, "stream.advertised_host") {
 		t.Errorf("got:\n%s", output)
 	}
-	got, output = sh.diagnose(exitDone, "s", "--url", direct.String(), "--load-balancer")
+	got, output = sh.diagnose(exitDone, "plain", "--url", direct.String(), "--load-balancer")
 	if !slices.Contains(got, "write ok") {
 		t.Errorf("behind a balancer:\n%s", output)
 	}

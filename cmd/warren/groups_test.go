@@ -146,9 +146,8 @@ func TestMembersThatTheBrokerHidesAreUnknown(t *testing.T) {
 	sh.says(exitDone, "doctor s", "warn groups", "tag monitoring")
 }
 
-func TestABrokerWithoutStatisticsShowsWhatCanBeKnown(t *testing.T) {
-	t.Parallel()
-	e := streamtest.On(t, brokertest.New(t, brokertest.Config{Conf: []string{"management_agent.disable_metrics_collector = true"}}))
+func withoutStatistics(t *testing.T, b *brokertest.Broker) {
+	e := streamtest.On(t, b)
 	sh := newShell(t, e.Broker)
 	sh.env["WARREN_MANAGEMENT_URL"] = e.Broker.ManagementURL()
 	e.Declare("s", 1)

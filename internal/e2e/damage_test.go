@@ -27,13 +27,14 @@ import (
 // whose segments one padded message fills.
 func damagedLogs(t *testing.T, b *brokertest.Broker) {
 	for stream, run := range map[string]func(*streamtest.Env, string){
-		"producer":    func(e *streamtest.Env, s string) { resendsLostBatch(e, producer.Config{Stream: s}) },
-		"sub-entries": func(e *streamtest.Env, s string) { resendsLostBatch(e, producer.Config{Stream: s, SubEntrySize: 10}) },
-		"named":       rerunStoresLostBatch,
-		"write-only":  writeOnlyRepeats,
-		"outbox":      outboxRelaysLostBatch,
-		"destination": pipelineReplaysLostBatch,
-		"source":      sourceLosesItsEnd,
+		"producer":     func(e *streamtest.Env, s string) { resendsLostBatch(e, producer.Config{Stream: s}) },
+		"sub-entries":  func(e *streamtest.Env, s string) { resendsLostBatch(e, producer.Config{Stream: s, SubEntrySize: 10}) },
+		"named":        rerunStoresLostBatch,
+		"write-only":   writeOnlyRepeats,
+		"noticed-late": writeOnlyNoticesLate,
+		"outbox":       outboxRelaysLostBatch,
+		"destination":  pipelineReplaysLostBatch,
+		"source":       sourceLosesItsEnd,
 	} {
 		t.Run(stream, func(t *testing.T) {
 			t.Parallel()
@@ -126,6 +127,29 @@ func writeOnlyRepeats(e *streamtest.Env, stream string) {
 	if got := slices.Compact(slices.Sorted(slices.Values(e.Stored(stream).Numbers()))); len(got) != 200 {
 		e.T.Errorf("%d of 200 confirmed messages are stored", len(got))
 	}
+}
+
+// The producer hears of the restart only when its connection is cut, long after.
+func writeOnlyNoticesLate(e *streamtest.Env, stream string) {
+	user, err := e.Broker.AddUser(e.Ctx, brokertest.Permissions{Write: ".*"})
+	e.Must(err)
+	proxy, err := brokertest.NewProxy(e.Broker.Node(0).DirectAddr())
+	e.Must(err)
+	defer proxy.Close()
+	p := e.With(superstream.Config{URLs: []string{proxy.URL(user.URL)}, MapAddress: func(string) string { return proxy.Addr() }, Timeout: time.Minute}).
+		Producer(producer.Config{Stream: stream})
+	e.Must(p.SendWait(e.Ctx, padded(0)))
+
+	proxy.Hold(brokertest.ToClient)
+	e.Must(p.Send(e.Ctx, streamtest.Numbered(1)))
+	testutil.Eventually(e.T, "the batch to be written", func() bool { return e.Stored(stream).Len() == 2 })
+	written := time.Now()
+	e.LoseBatchAtRoll(stream)
+	testutil.Eventually(e.T, "a silence as long as a node's start", func() bool { return time.Since(written) > 2*time.Second })
+	proxy.Cut()
+	proxy.Release(brokertest.ToClient)
+	e.Must(p.Close(e.Ctx))
+	testutil.Equal(e.T, e.Stored(stream).Numbers(), 0, 1)
 }
 
 func outboxRelaysLostBatch(e *streamtest.Env, stream string) {
