@@ -55,7 +55,7 @@ func TestWrongReadersAreRefused(t *testing.T) {
 		"MaxPriority is 256":                                 {Declare: declaring(queue.Queue{MaxPriority: 256})},
 		"needs a Mode":                                       {Declare: queue.Topology{Queues: []queue.Queue{{Type: queue.Quorum}}}},
 		"Prefetch is 65536":                                  {Prefetch: 65536},
-		`OnBadMessage is "skip"`:                             {OnBadMessage: "skip"},
+		`OnBadMessage is "drop"`:                             {OnBadMessage: "drop"},
 		"no type for a Go chan":                              {Arguments: queue.Table{"a": make(chan int)}},
 	} {
 		s.Queue = "q"
