@@ -174,6 +174,28 @@ func TestDeadlocksAreReported(t *testing.T) {
 	})
 }
 
+// A version that is asked for has a shared node of its own, so these race to start it even
+// if another package has kept the usual one up.
+func TestSharedStartsOnceForManyCallers(t *testing.T) {
+	t.Setenv("WARREN_TEST_VERSION", versionInUse(t))
+	var addrs [4]string
+	var callers sync.WaitGroup
+	for i := range addrs {
+		callers.Go(func() {
+			t.Run("caller", func(t *testing.T) { addrs[i] = brokertest.Shared(t).Node(0).Addr() })
+		})
+	}
+	callers.Wait()
+	if len(slices.Compact(addrs[:])) != 1 {
+		t.Errorf("the callers got %q", addrs)
+	}
+}
+
+func versionInUse(t *testing.T) (version string) {
+	t.Run("version", func(t *testing.T) { version = brokertest.Shared(t).Version() })
+	return version
+}
+
 func TestBadConfig(t *testing.T) {
 	for want, cfg := range map[string]brokertest.Config{
 		"Config.Nodes":   {Nodes: 8},
@@ -292,26 +314,4 @@ func TestStandaloneNodesEndWithTheirKilledOwner(t *testing.T) {
 			t.Errorf("%s is still up", url)
 		}
 	}
-}
-
-// A version that is asked for has a shared node of its own, so these race to start it even
-// if another package has kept the usual one up.
-func TestSharedStartsOnceForManyCallers(t *testing.T) {
-	t.Setenv("WARREN_TEST_VERSION", versionInUse(t))
-	var addrs [4]string
-	var callers sync.WaitGroup
-	for i := range addrs {
-		callers.Go(func() {
-			t.Run("caller", func(t *testing.T) { addrs[i] = brokertest.Shared(t).Node(0).Addr() })
-		})
-	}
-	callers.Wait()
-	if len(slices.Compact(addrs[:])) != 1 {
-		t.Errorf("the callers got %q", addrs)
-	}
-}
-
-func versionInUse(t *testing.T) (version string) {
-	t.Run("version", func(t *testing.T) { version = brokertest.Shared(t).Version() })
-	return version
 }
