@@ -165,6 +165,7 @@ func (s *Seat) checked(e Poll, r Observation) {
 	s.nextAt = s.sent.Now.Add(checkEvery)
 	switch {
 	case claimed && r.Claim.purpose() == take, !mine && !rightful:
+		s.observation = r // This claim is older than the seat's stepping down, so it shows no successor.
 		s.supersede()
 		return
 	case claimed || !mine: // Another's heartbeat is a former holder's late word.

@@ -384,6 +384,22 @@ func TestAClaimantThatIsDeactivatedAsksForATurnIfNobodyFollows(t *testing.T) {
 	}
 }
 
+// The broker may choose the seat again untold, and the other then keeps the partition without the lock.
+func TestAnOwnerThatWasReplacedBeforeItSteppedDownAsksForATurn(t *testing.T) {
+	w, s := owned(t, 2)
+	s[0].cut = true
+	s[1].step(sac.Event{Kind: sac.LeaderMoved})
+	w.run(15*time.Second, nil)
+	w.observation.Last = 10
+	w.takesOver(s[1], 7*time.Second, 12*time.Second)
+	s[0].update(false)
+	s[0].cut = false
+	w.run(4*time.Second, nil)
+	if !slices.Contains(s[0].log, "reorder") {
+		t.Errorf("it did only %v", s[0].log)
+	}
+}
+
 func TestASeatThatJoinedAgainAsksForItsPlaceOnceThereIsAnOwner(t *testing.T) {
 	w, s := newWorld(t, 1, 1)
 	w.observation.Last = 5
