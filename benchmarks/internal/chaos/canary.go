@@ -6,14 +6,14 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warren/warren/benchmarks/internal/fault"
-	"github.com/warren/warren/benchmarks/internal/ledger"
 	"github.com/warren/warren/benchmarks/internal/raw"
 	"github.com/warren/warren/benchmarks/internal/rig"
+	"github.com/warren/warren/internal/rig/ledger"
+	"github.com/warren/warren/internal/rig/workload"
 )
 
 const (
-	probeInterval = fault.BurstInterval
+	probeInterval = workload.BurstInterval
 	// probeTimeout is how long the probe stays with a link that does not answer.
 	probeTimeout = 400 * time.Millisecond
 )
@@ -76,7 +76,7 @@ func (p *canary) visit(ctx context.Context, addr string) {
 			return
 		}
 	}
-	body := fault.NumberedBody(fault.MarkProbe, 0)
+	body := workload.Body(workload.Probe, ledger.Message{})
 	if c.DeclarePublisher(0, p.stream) != nil || c.PublishOne(0, body) != nil {
 		return
 	}

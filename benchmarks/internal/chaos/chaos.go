@@ -16,21 +16,25 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warren/warren/benchmarks/internal/fault"
-	"github.com/warren/warren/benchmarks/internal/ledger"
 	"github.com/warren/warren/benchmarks/internal/report"
 	"github.com/warren/warren/benchmarks/internal/rig"
 	"github.com/warren/warren/brokertest"
+	"github.com/warren/warren/internal/rig/ledger"
+	"github.com/warren/warren/internal/rig/workload"
 )
 
 // calm is the time from when the clients have resumed to the next fault.
 const calm = time.Second
+
+// plainWorkload is the one that the official client can run too.
+const plainWorkload = "group"
 
 // crashed marks a fault after which the broker's own coordinator was found dead, so
 // that its times are reported apart.
 const crashed = " with a coordinator crash"
 
 // chaos runs the clients side by side, each on a super stream of its own, under
-// the same faults. Its fields are the flags.
+// the same faults. Its fields are the flags, and its trials.
 type chaos struct {
 	seed             uint64
 	faults, messages int
@@ -38,6 +42,9 @@ type chaos struct {
 	settle           time.Duration
 	out              string
 	routes           bool
+	spec             workload.Spec
+
+	trials []*trial
 }
 
 // Report is the form of chaos.json.
@@ -81,14 +88,23 @@ crash loop and PostgreSQL crashes. It fails if one of them hangs or breaks its p
 					c.clients = []string{rig.NameWarren}
 				}
 			}
+			if c.spec.Name != plainWorkload {
+				if !cmd.Flags().Changed("clients") {
+					c.clients = []string{rig.NameWarren}
+				}
+				c.routes = c.routes && cmd.Flags().Changed("routes")
+			}
 			return c.main(cmd.Context(), cmd.OutOrStdout(), cmd.ErrOrStderr())
 		},
 	}
 	flags := cmd.Flags()
-	flags.Uint64Var(&c.seed, "seed", 1, "decides the order of the faults, and which partition's leader each hits")
+	flags.Uint64Var(&c.seed, "seed", 1, "decides the order of the faults, the partition whose leader or owner each hits, and the workload's variant")
 	flags.IntVar(&c.faults, "faults", 10, "number of faults; each takes about 20 seconds")
 	flags.IntVar(&c.messages, "messages", 1_000_000, "the first client sends at least this many, spread over the run")
-	flags.StringSliceVar(&c.kinds, "kinds", nil, "kinds of fault; cut:3 makes cuts three times as frequent (default "+fault.Names()+")")
+	flags.StringSliceVar(&c.kinds, "kinds", nil, "kinds of fault, of "+fault.Names(c.workloadKinds()...)+"; cut:3 makes cuts three times as frequent (default "+fault.Names()+")")
+	flags.StringVar(&c.spec.Name, "workload", plainWorkload, "what runs: "+workload.Names()+"; all but group run on Warren alone, without the routes")
+	flags.StringVar(&c.spec.Handler, "handler", workload.PureHandler, "the pipeline's handler: "+workload.HandlerNames())
+	flags.Int64Var(&c.spec.Retain, "retain", 0, "how many bytes each partition of the pipeline keeps (default all)")
 	flags.StringSliceVar(&c.clients, "clients", []string{rig.NameWarren, rig.NamePeer}, "the clients")
 	flags.DurationVar(&c.settle, "settle", 15*time.Second, "how long the next fault waits for the clients to resume")
 	flags.StringVar(&c.out, "out", "", "directory for chaos.json, and for Warren's log of its recoveries")
@@ -104,8 +120,8 @@ func (c *chaos) main(ctx context.Context, stdout, progress io.Writer) error {
 	if len(c.clients) == 0 || slices.ContainsFunc(c.clients, func(name string) bool { return name != rig.NameWarren && name != rig.NamePeer }) {
 		return errors.New("--clients must be warren, peer or both")
 	}
-	faults, err := fault.Schedule(c.seed, c.faults, fault.Partitions, c.kinds)
-	if err = errors.Join(err, rig.MakeOut(c.out)); err != nil {
+	faults, err := fault.Schedule(c.seed, c.faults, fault.Partitions, c.kinds, c.workloadKinds()...)
+	if err = errors.Join(err, c.checkWorkload(faults), rig.MakeOut(c.out)); err != nil {
 		return err
 	}
 	r, err := c.run(ctx, faults, progress)
@@ -115,6 +131,9 @@ func (c *chaos) main(ctx context.Context, stdout, progress io.Writer) error {
 	r.Command = fmt.Sprintf("go run ./benchmarks chaos --seed %d --faults %d --messages %d --settle %v --clients %s", c.seed, c.faults, c.messages, c.settle, strings.Join(c.clients, ","))
 	if len(c.kinds) > 0 {
 		r.Command += " --kinds " + strings.Join(c.kinds, ",")
+	}
+	if c.spec.Name != plainWorkload {
+		r.Command += fmt.Sprintf(" --workload %s --handler %s --retain %d", c.spec.Name, c.spec.Handler, c.spec.Retain)
 	}
 	if !c.routes {
 		r.Command += " --routes=false"
@@ -134,6 +153,23 @@ func (c *chaos) main(ctx context.Context, stdout, progress io.Writer) error {
 		}
 	}
 	return err
+}
+
+func (c *chaos) checkWorkload(faults []fault.Fault) error {
+	c.spec.Seed = c.seed
+	w, err := workload.New(c.spec)
+	has := func(kind string) bool {
+		return slices.ContainsFunc(faults, func(f fault.Fault) bool { return f.Name == kind })
+	}
+	switch {
+	case err != nil:
+		return err
+	case c.spec.Name != plainWorkload && slices.Contains(c.clients, rig.NamePeer):
+		return errors.New("the peer can run only --workload group")
+	case has(growSource) && w.Steady, has(growOutput) && !w.Rules.Pipeline:
+		return errors.New("the fault grow needs --workload growth or pipeline, and grow-output needs pipeline")
+	}
+	return nil
 }
 
 func (c *chaos) run(ctx context.Context, faults []fault.Fault, progress io.Writer) (r Report, err error) {
@@ -162,15 +198,14 @@ func (c *chaos) run(ctx context.Context, faults []fault.Fault, progress io.Write
 		}
 	}
 
-	var trials []*trial
 	defer func() {
-		for _, t := range trials {
+		for _, t := range c.trials {
 			err = errors.Join(err, t.Strike(ctx))
 		}
 	}()
 	for _, name := range c.clients {
-		t := &trial{Stage: &rig.Stage{Broker: b, Job: rig.Job{Contender: name, Name: name, URLs: b.URLs(), Rate: rate, Log: rig.LogIn(c.out, "chaos.log")}}}
-		trials = append(trials, t)
+		t := &trial{Stage: &rig.Stage{Broker: b, Job: rig.Job{Contender: name, Name: name, URLs: b.URLs(), Rate: rate, Workload: c.spec, Log: rig.LogIn(c.out, "chaos.log")}}}
+		c.trials = append(c.trials, t)
 		began := time.Now()
 		if err := t.start(ctx); err != nil {
 			return r, err
@@ -181,9 +216,9 @@ func (c *chaos) run(ctx context.Context, faults []fault.Fault, progress io.Write
 	}
 
 	var inflicted []ledger.Fault
-	live := trials
+	live := c.trials
 	for i, f := range faults {
-		leader, err := fault.LeaderOf(ctx, trials[0].Stage, f.Partition)
+		leader, err := fault.LeaderOf(ctx, c.trials[0].Stage, f.Partition)
 		if err != nil {
 			return r, err
 		}
@@ -210,25 +245,28 @@ func (c *chaos) run(ctx context.Context, faults []fault.Fault, progress io.Write
 			return r, err
 		}
 		// Waiting for a client that an earlier fault has stuck would be in vain.
-		live = slices.DeleteFunc(slices.Clone(trials), stuck)
-		for _, t := range trials {
+		live = slices.DeleteFunc(slices.Clone(c.trials), stuck)
+		for _, t := range c.trials {
 			if stuck(t) {
 				fmt.Fprintf(progress, "; %s is not publishing on %v, nor handling on %v", t.Contender, t.without(ledger.Confirmed, mended), t.without(ledger.Handled, mended))
 			}
 		}
 		fmt.Fprintln(progress)
+		if err := c.trials[0].restartSenders(ctx); err != nil {
+			return r, err
+		}
 		if err := routed.afterFault(ctx, f.Name); err != nil {
 			return r, err
 		}
 	}
 	rig.Until(ctx, expected, func() bool {
-		return trials[0].sentSoFar() >= c.messages || !trials[0].flowing(time.Now().Add(-c.settle))
+		return c.trials[0].sentSoFar() >= c.messages || !c.trials[0].flowing(time.Now().Add(-c.settle))
 	})
 
 	fmt.Fprintln(progress, "draining and checking")
-	r.Clients = make([]Outcome, len(trials))
+	r.Clients = make([]Outcome, len(c.trials))
 	var group errgroup.Group
-	for i, t := range trials {
+	for i, t := range c.trials {
 		group.Go(func() error {
 			verdict, err := t.conclude(ctx, inflicted)
 			r.Clients[i] = Outcome{t.Contender, verdict, t.failures()}

@@ -12,9 +12,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/warren/warren/benchmarks/internal/fault"
-	"github.com/warren/warren/benchmarks/internal/ledger"
 	"github.com/warren/warren/benchmarks/internal/rig"
 	"github.com/warren/warren/brokertest"
+	"github.com/warren/warren/internal/rig/ledger"
+	"github.com/warren/warren/internal/rig/workload"
 )
 
 // defaults undoes the settings in which test brokers differ from RabbitMQ's own.
@@ -110,7 +111,7 @@ func (g *groups) verdict() error {
 }
 
 func (g *groups) stage() *rig.Stage {
-	return &rig.Stage{Broker: g.broker, Job: rig.Job{Contender: rig.NameWarren, Name: rig.UniqueName(), URLs: g.broker.URLs(), Rate: 3000, Log: g.log}}
+	return &rig.Stage{Broker: g.broker, Job: rig.Job{Contender: rig.NameWarren, Name: rig.UniqueName(), URLs: g.broker.URLs(), Rate: 3000, Workload: workload.Spec{Name: plainWorkload}, Log: g.log}}
 }
 
 // during runs a producer, a group and a reader through what happen does to them.
@@ -229,11 +230,10 @@ func (g *groups) killOwner(ctx context.Context, kind string, withNode bool, limi
 		return err
 	})
 	if err == nil {
-		// A member takes the last 50 ms of its journal with it, so a few may seem unhandled.
 		sinceCommit := 2 * g.stage().Rate
-		g.report(longest <= limit && o.Lost+o.Overlaps+o.Ownerless == 0 && o.HandledTwice < sinceCommit && o.Skipped < sinceCommit/20,
-			"%s: its partitions went on after %.2f s (limit %v); %d lost, %d handled twice, %d overlaps, %d missing from its journal",
-			kind, longest.Seconds(), limit, o.Lost, o.HandledTwice, o.Overlaps, o.Skipped)
+		g.report(longest <= limit && o.Lost+o.Skipped+o.Overlaps+o.Ownerless == 0 && o.HandledTwice < sinceCommit,
+			"%s: its partitions went on after %.2f s (limit %v); %d lost, %d handled twice, %d overlaps",
+			kind, longest.Seconds(), limit, o.Lost+o.Skipped, o.HandledTwice, o.Overlaps)
 	}
 	return err
 }

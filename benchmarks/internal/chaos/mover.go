@@ -10,9 +10,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/warren/warren/benchmarks/internal/fault"
 	"github.com/warren/warren/benchmarks/internal/rig"
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/rig/workload"
 	"github.com/warren/warren/pgoffsets"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/queue"
@@ -116,18 +116,11 @@ func ingestOnce(ctx context.Context, j rig.Job, p *pacer) error {
 
 func storeInPostgres(ctx context.Context, j rig.Job, p *pacer) error {
 	// Without synchronous commits, a crash takes back transactions that had succeeded.
-	pool, err := pgxpool.New(ctx, j.Database+" synchronous_commit=off")
+	offsets, closePool, err := openOffsets(ctx, j.Database+" synchronous_commit=off")
 	if err != nil {
 		return err
 	}
-	defer pool.Close()
-	offsets, err := pgoffsets.New(pool, pgoffsets.Config{})
-	if err != nil {
-		return err
-	}
-	if err := offsets.CreateTable(ctx); err != nil {
-		return err
-	}
+	defer closePool()
 	cfg := consumer.Config{Stream: source(j), Group: "ledger", Store: offsets, StopAtEnd: p.rate == 0, BatchSize: 10}
 	return j.WithCluster(ctx, func(cluster *superstream.Cluster) error {
 		c, err := consumer.New(cluster, cfg)
@@ -138,10 +131,24 @@ func storeInPostgres(ctx context.Context, j rig.Job, p *pacer) error {
 			p.take(len(batch))
 			var inserts pgx.Batch
 			for _, d := range batch {
-				_, number := fault.ParseNumberedBody(d.Body)
-				inserts.Queue("INSERT INTO "+destination(j)+" (number) VALUES ($1)", number)
+				_, m := workload.Parse(d.Body)
+				inserts.Queue("INSERT INTO "+destination(j)+" (number) VALUES ($1)", m.Number)
 			}
 			return tx.SendBatch(ctx, &inserts).Close()
 		}))
 	})
+}
+
+func openOffsets(ctx context.Context, database string) (offsets *pgoffsets.Store, closePool func(), err error) {
+	pool, err := pgxpool.New(ctx, database)
+	if err != nil {
+		return nil, nil, err
+	}
+	if offsets, err = pgoffsets.New(pool, pgoffsets.Config{}); err == nil {
+		err = offsets.CreateTable(ctx)
+	}
+	if err != nil {
+		pool.Close()
+	}
+	return offsets, pool.Close, err
 }

@@ -13,9 +13,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warren/warren/benchmarks/internal/fault"
-	"github.com/warren/warren/benchmarks/internal/ledger"
 	"github.com/warren/warren/benchmarks/internal/rig"
 	"github.com/warren/warren/brokertest"
+	"github.com/warren/warren/internal/rig/ledger"
 )
 
 const (

@@ -11,9 +11,10 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/warren/warren/benchmarks/internal/fault"
 	"github.com/warren/warren/benchmarks/internal/rig"
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/rig/ledger"
+	"github.com/warren/warren/internal/rig/workload"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/queue"
 	"github.com/warren/warren/superstream"
@@ -102,7 +103,7 @@ func (s store) fill(ctx context.Context, j rig.Job, n int) error {
 	key := func(number int) string { return fmt.Sprint("key-", number%routeKeys) }
 	if s == superStream {
 		return j.Fill(ctx, producer.Config{Stream: source(j)}, n, func(i int) superstream.Message {
-			return superstream.Message{Key: key(i), Body: fault.NumberedBody(fault.MarkNumbered, uint32(i))}
+			return superstream.Message{Key: key(i), Body: workload.Body(workload.Numbered, ledger.Message{Number: uint32(i)})}
 		})
 	}
 	p, err := queue.NewPublisher(ctx, queue.PublisherConfig{Connection: queueConnection(j), RoutingKey: source(j), ConfirmTimeout: hangLimit})
@@ -111,7 +112,7 @@ func (s store) fill(ctx context.Context, j rig.Job, n int) error {
 	}
 	for i := 0; i < n && err == nil; i++ {
 		properties := queue.Properties{MessageID: strconv.Itoa(i), CorrelationID: key(i)}
-		err = p.SendAsync(ctx, queue.Message{Body: fault.NumberedBody(fault.MarkNumbered, uint32(i)), Properties: properties}, nil)
+		err = p.SendAsync(ctx, queue.Message{Body: workload.Body(workload.Numbered, ledger.Message{Number: uint32(i)}), Properties: properties}, nil)
 	}
 	return errors.Join(err, p.Close(ctx))
 }
@@ -122,8 +123,8 @@ func (s store) read(ctx context.Context, j rig.Job) (numbers []uint32, err error
 	add := func(body []byte) {
 		mu.Lock()
 		defer mu.Unlock()
-		_, number := fault.ParseNumberedBody(body)
-		numbers = append(numbers, number)
+		_, m := workload.Parse(body)
+		numbers = append(numbers, m.Number)
 	}
 	switch s {
 	case superStream:

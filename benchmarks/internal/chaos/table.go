@@ -8,8 +8,8 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/warren/warren/benchmarks/internal/ledger"
 	"github.com/warren/warren/benchmarks/internal/rig"
+	"github.com/warren/warren/internal/rig/ledger"
 )
 
 const (
@@ -36,7 +36,7 @@ func (r Report) table(w io.Writer) error {
 	}
 	fmt.Fprintf(t, "\n%s\n", ResumeLegend)
 	for _, o := range r.Clients {
-		for _, exit := range o.Exits {
+		for _, exit := range slices.Concat(o.Exits, o.Findings) {
 			first, _, _ := strings.Cut(exit, "\n")
 			fmt.Fprintf(t, "%s %s\n", o.Client, first)
 		}
@@ -79,9 +79,12 @@ func (r Report) Rows() (rows [][]string) {
 	count("lost after a confirm", func(o Outcome) int { return o.LostConfirmed })
 	count("reported as failed", func(o Outcome) int { return o.Failed })
 	count("stored twice", func(o Outcome) int { return o.StoredTwice })
+	count("never sent", func(o Outcome) int { return o.Foreign })
+	count("outputs of several runs", func(o Outcome) int { return o.Mixed })
 	count("out of order", func(o Outcome) int { return o.OutOfOrder })
 	count("stored, never handled", func(o Outcome) int { return o.Skipped })
 	count("handled twice", func(o Outcome) int { return o.HandledTwice })
+	count("handled again, as allowed", func(o Outcome) int { return o.Excused })
 	count("overlapping owners", func(o Outcome) int { return o.Overlaps })
 	count("partitions left without an owner", func(o Outcome) int { return o.Ownerless })
 	count("processes that failed", func(o Outcome) int { return len(o.Exits) })

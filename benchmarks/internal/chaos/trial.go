@@ -9,23 +9,29 @@ import (
 	"time"
 
 	"github.com/warren/warren/benchmarks/internal/fault"
-	"github.com/warren/warren/benchmarks/internal/ledger"
 	"github.com/warren/warren/benchmarks/internal/raw"
 	"github.com/warren/warren/benchmarks/internal/rig"
+	"github.com/warren/warren/internal/rig/ledger"
+	"github.com/warren/warren/internal/rig/workload"
+	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
 )
 
-// trial is one client's part in a chaos run: a super stream, a producer, a
-// group's members, and a probe on each partition.
+// trial is one client's part in a chaos run: a workload's streams, senders and
+// members, and a probe on each partition.
 type trial struct {
 	*rig.Stage
-	producer *process
-	members  []*process
-	probes   sync.WaitGroup
-	unprobe  context.CancelFunc
+	workload   workload.Workload
+	partitions []int // of each stream, by now
+	senders    []*process
+	members    []*process // by number, with those that were killed
+	audit      func() ([]ledger.Message, error)
+	probes     sync.WaitGroup
+	unprobe    context.CancelFunc
 
 	mu     sync.Mutex
 	events []ledger.Event
-	latest [ledger.ProbeDown + 1][fault.Partitions]int64 // time of each kind's last event
+	latest [ledger.ProbeDown + 1][256]int64 // time of each kind's last event
 	sent   int
 	exits  []string // of workers that ended badly
 }
@@ -59,7 +65,7 @@ func (t *trial) record(e ledger.Event) {
 func (t *trial) without(kind ledger.Kind, since time.Time) (partitions []int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for i, at := range t.latest[kind] {
+	for i, at := range t.latest[kind][:fault.Partitions] {
 		if at < since.UnixNano() {
 			partitions = append(partitions, i)
 		}
@@ -80,13 +86,41 @@ func (t *trial) sentSoFar() int {
 	return t.sent
 }
 
+func (t *trial) fail(how string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.exits = append(t.exits, how)
+}
+
+func (t *trial) history() []ledger.Event {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Clip(t.events)
+}
+
+func (t *trial) join(ctx context.Context) error {
+	p, err := t.spawn(ctx, "member", len(t.members))
+	if err == nil {
+		t.members = append(t.members, p)
+	}
+	return err
+}
+
+// streamSpec describes one of the workload's streams. With small segments, a kill can land on a roll.
+func (t *trial) streamSpec(stream int) topology.Spec {
+	return topology.Spec{Name: t.workload.Streams[stream].Name, Partitions: t.partitions[stream], SegmentBytes: 200_000, MaxBytes: t.Workload.Retain}
+}
+
+// inspector is the harness itself as a process of the workload.
+func (t *trial) inspector() *workload.Process {
+	return &workload.Process{Config: superstream.Config{URLs: t.URLs}, Record: func(ledger.Event) {}}
+}
+
 func (t *trial) spawn(ctx context.Context, role string, member int) (*process, error) {
 	j := t.Job
 	j.Role, j.Member = role, member
 	p, err := startProcess(ctx, j, &eventWriter{t: t}, func(err error, _ bool) {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.exits = append(t.exits, fmt.Sprintf("%s %d: %v", role, member, err))
+		t.fail(fmt.Sprintf("%s %d: %v", role, member, err))
 	})
 	if err == nil {
 		t.Cleanup(func(context.Context) error { p.finish(0); return nil })
@@ -99,18 +133,28 @@ func (t *trial) start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	// With small segments, a kill can land on a roll.
-	if err := t.WithSeed(ctx, func(c *raw.Conn) error {
-		return c.Create(t.Name, fault.Partitions, "stream-max-segment-size-bytes", "200000")
-	}); err != nil {
+	t.Workload.Stream, t.Workload.Partitions, t.Workload.Rate, t.Workload.Began = t.Name, fault.Partitions, t.Rate, time.Now()
+	if t.workload, err = workload.New(t.Workload); err != nil {
 		return err
 	}
-	for member := range fault.Members {
-		p, err := t.spawn(ctx, "member", member)
-		if err != nil {
+	for i, stream := range t.workload.Streams {
+		t.partitions = append(t.partitions, stream.Partitions)
+		if err := t.WithCluster(ctx, func(c *superstream.Cluster) error { return topology.Declare(ctx, c, t.streamSpec(i)) }); err != nil {
 			return err
 		}
-		t.members = append(t.members, p)
+	}
+	if t.workload.InStore {
+		var stop func()
+		if t.Database, stop, err = rig.StartPostgres(ctx); err != nil {
+			return err
+		}
+		t.Cleanup(func(context.Context) error { stop(); return nil })
+	}
+	t.startAudit(ctx)
+	for range fault.Members {
+		if err := t.join(ctx); err != nil {
+			return err
+		}
 		// The peer can leave a partition unread when members join at once, and
 		// the run is to start from a healthy group.
 		if err := rig.Sleep(ctx, time.Second); err != nil {
@@ -122,9 +166,11 @@ func (t *trial) start(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	t.producer, err = t.spawn(ctx, "producer", 0)
-	if err != nil {
-		return err
+	t.Workload.Began, t.senders = time.Now(), make([]*process, len(t.workload.Senders))
+	for i := range t.senders {
+		if t.senders[i], err = t.spawn(ctx, "producer", i); err != nil {
+			return err
+		}
 	}
 	var nodes []string
 	for _, n := range t.Broker.Nodes() {
@@ -145,40 +191,81 @@ func (t *trial) start(ctx context.Context) (err error) {
 	return nil
 }
 
+// startAudit sets how to read what is stored. Where no stream grows, the raw client can.
+func (t *trial) startAudit(ctx context.Context) {
+	if t.workload.Steady {
+		t.audit = func() ([]ledger.Message, error) {
+			stored := make([][]ledger.Message, fault.Partitions)
+			_, err := t.ReadAll(ctx, fault.Partitions, func(partition int, c raw.Chunk) error {
+				return c.Messages(func(message []byte) { // the body comes last
+					if mark, m := workload.Parse(message[max(0, len(message)-workload.BodySize):]); mark == workload.Numbered {
+						stored[partition] = append(stored[partition], m)
+					}
+				})
+			})
+			return slices.Concat(stored...), err
+		}
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	running, end := context.WithCancel(ctx)
+	p := t.inspector()
+	read := sync.OnceValues(func() ([]ledger.Message, error) { return t.workload.Audit(ctx, running, p) })
+	go func() { _, _ = read() }() // The second call has the result.
+	t.audit = func() ([]ledger.Message, error) { end(); return read() }
+	t.Cleanup(func(context.Context) error { cancel(); return nil })
+}
+
 // conclude drains the client, reads what is stored, and judges.
 func (t *trial) conclude(ctx context.Context, faults []ledger.Fault) (ledger.Verdict, error) {
-	t.producer.finish(fault.DrainTime + 5*time.Second)
+	finishAll(t.senders, fault.DrainTime+5*time.Second)
 	t.unprobe()
 	t.probes.Wait()
+	if err := t.drain(ctx); err != nil {
+		return ledger.Verdict{}, err
+	}
+	// Members that leave hand over, and what that repeats is not a fault's doing.
+	events, rules := t.history(), t.workload.Rules
+	finishAll(t.members, 10*time.Second)
+	if t.workload.Steady {
+		rules.Closing = fault.Partitions
+	} else {
+		events = t.history()
+	}
+	stored, err := t.audit()
+	return ledger.Check(ledger.History{Events: events, Stored: stored, Faults: faults}, rules), errors.Join(err, context.Cause(ctx))
+}
 
+func finishAll(processes []*process, within time.Duration) {
+	var all sync.WaitGroup
+	for _, p := range processes {
+		all.Go(func() { p.finish(within) })
+	}
+	all.Wait()
+}
+
+// drain waits until the group has handled all that was sent.
+func (t *trial) drain(ctx context.Context) error {
+	if !t.workload.Steady {
+		var behind error
+		if !rig.Until(ctx, 2*fault.DrainTime, func() bool {
+			behind = t.workload.Behind(ctx, t.inspector(), t.history())
+			return behind == nil || rig.Sleep(ctx, time.Second) != nil
+		}) {
+			t.fail(fmt.Sprint("is stuck: ", behind))
+		}
+		return nil
+	}
 	// A member that handles the closing marker owns the partition, and has
 	// passed all before it.
 	closing := time.Now()
 	for i, stream := range raw.Partitions(t.Name, fault.Partitions) {
 		if err := t.sendClosing(ctx, i, stream); err != nil {
-			return ledger.Verdict{}, fmt.Errorf("close %s: %w", stream, err)
+			return fmt.Errorf("close %s: %w", stream, err)
 		}
 	}
 	rig.Until(ctx, fault.DrainTime, func() bool { return t.seen(closing, ledger.Closing) })
-	// Members that leave hand over, and what that repeats is not a fault's doing.
-	t.mu.Lock()
-	events := slices.Clip(t.events)
-	t.mu.Unlock()
-	var leaving sync.WaitGroup
-	for _, m := range t.members {
-		leaving.Go(func() { m.finish(10 * time.Second) })
-	}
-	leaving.Wait()
-
-	numbers := make([][]uint32, fault.Partitions)
-	_, err := t.ReadAll(ctx, fault.Partitions, func(partition int, c raw.Chunk) error {
-		return c.Messages(func(message []byte) { // the body comes last
-			if mark, number := fault.ParseNumberedBody(message[max(0, len(message)-fault.NumberedSize):]); mark == fault.MarkNumbered {
-				numbers[partition] = append(numbers[partition], number)
-			}
-		})
-	})
-	return ledger.Check(numbers, events, faults), errors.Join(err, context.Cause(ctx))
+	return nil
 }
 
 func (t *trial) sendClosing(ctx context.Context, partition int, stream string) error {
@@ -196,5 +283,5 @@ func (t *trial) sendClosing(ctx context.Context, partition int, stream string) e
 	if err := c.DeclarePublisher(0, stream); err != nil {
 		return err
 	}
-	return c.PublishOne(0, fault.NumberedBody(fault.MarkClosing, 0))
+	return c.PublishOne(0, workload.Body(workload.Closing, ledger.Message{}))
 }

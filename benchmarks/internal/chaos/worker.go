@@ -6,115 +6,134 @@ import (
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren/benchmarks/internal/fault"
-	"github.com/warren/warren/benchmarks/internal/ledger"
 	"github.com/warren/warren/benchmarks/internal/rig"
+	"github.com/warren/warren/internal/rig/ledger"
+	"github.com/warren/warren/internal/rig/workload"
+	"github.com/warren/warren/superstream"
 )
 
 func init() {
-	rig.Roles["producer"] = journaled(produceNumbers)
-	rig.Roles["reader"] = journaled(readNumbers)
-	rig.Roles["member"] = journaled(handleNumbers)
+	rig.Roles["producer"] = recorded(sendNumbers)
+	rig.Roles["reader"] = recorded(readNumbers)
+	rig.Roles["member"] = recorded(handleNumbers)
 }
 
-// journal writes a worker's events to the harness every 50 ms.
-type journal struct {
-	member uint16
-	mu     sync.Mutex
-	buf    []byte
+// recorder writes a worker's events to the harness.
+type recorder struct {
+	mu  sync.Mutex
+	buf []byte
 }
 
-func (w *journal) add(kind ledger.Kind, partition string, number uint32) {
-	e := ledger.Event{Kind: kind, Member: w.member, Number: number, At: time.Now().UnixNano()}
-	if partition != "" {
-		e.Partition = uint8(rig.PartitionIndex(partition))
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.buf = e.Append(w.buf)
+func (r *recorder) add(e ledger.Event) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.buf = e.Append(r.buf)
 }
 
-func (w *journal) flush() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	_, err := os.Stdout.Write(w.buf)
-	w.buf = w.buf[:0]
+func (r *recorder) flush() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	_, err := os.Stdout.Write(r.buf)
+	r.buf = r.buf[:0]
 	return err
 }
 
-func journaled(work func(context.Context, rig.Client, rig.Job, *journal) error) func(context.Context, rig.Job) error {
+// recorded makes a role whose events are written every 50 ms, or at once if it may be killed.
+func recorded(work func(context.Context, rig.Job, workload.Workload, *workload.Process) error) func(context.Context, rig.Job) error {
 	return func(ctx context.Context, j rig.Job) error {
-		c, err := rig.Connect(ctx, j)
+		w, err := workload.New(j.Workload)
 		if err != nil {
 			return err
 		}
-		defer c.Close()
-		w := &journal{member: uint16(j.Member)}
-		go func() { // until the process exits
-			for w.flush() == nil {
-				time.Sleep(50 * time.Millisecond)
+		var r recorder
+		p := &workload.Process{Member: j.Member, Record: r.add}
+		if p.Config, err = j.Config(); err != nil {
+			return err
+		}
+		if j.Role == "member" || j.Role == "producer" && w.Senders[j.Member].Replays {
+			p.Record = func(e ledger.Event) {
+				r.add(e)
+				_ = r.flush() // If the harness is gone, ctx ends.
 			}
-		}()
-		err = work(ctx, c, j, w)
-		return errors.Join(err, w.flush())
+		} else {
+			go func() { // until the process exits
+				for r.flush() == nil {
+					time.Sleep(50 * time.Millisecond)
+				}
+			}()
+		}
+		return errors.Join(work(ctx, j, w, p), r.flush())
 	}
 }
 
-// produceNumbers sends numbered messages until ctx ends, and then flushes.
-func produceNumbers(ctx context.Context, c rig.Client, j rig.Job, w *journal) error {
+// sendNumbers sends until ctx ends, and then flushes.
+func sendNumbers(ctx context.Context, j rig.Job, w workload.Workload, p *workload.Process) error {
+	draining, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	context.AfterFunc(ctx, func() { time.AfterFunc(fault.DrainTime, cancel) })
+	if j.Contender == rig.NameWarren {
+		return w.Senders[j.Member].Run(draining, ctx, p)
+	}
+	c, err := rig.Connect(ctx, j)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
 	s, err := c.Producer(ctx, j.Name, rig.Sending{Recovering: true})
 	if err != nil {
 		return err
 	}
-	keys := rig.MakeKeys()
-	rig.Pace(j.Rate, fault.InBursts, func(i int, _ time.Time) bool {
-		number := uint32(i + 1)
-		err = s.Send(ctx, keys[number%ledger.Keys], fault.NumberedBody(fault.MarkNumbered, number), func(partition string, err error) {
-			if err != nil {
-				w.add(ledger.Failed, "", number)
-			} else {
-				w.add(ledger.Confirmed, partition, number)
-			}
-		})
-		if err == nil {
-			w.add(ledger.Sent, "", number)
-		}
-		return err == nil && ctx.Err() == nil
+	err = w.Senders[j.Member].Feed(ctx, p, func(msg superstream.Message, done func(string, error)) error {
+		return s.Send(ctx, msg.Key, msg.Body, done)
 	})
 	if ctx.Err() == nil {
 		return err
 	}
-	drain, cancel := context.WithTimeout(context.WithoutCancel(ctx), fault.DrainTime)
-	defer cancel()
-	return s.Flush(drain)
+	return s.Flush(draining)
 }
 
 // handleNumbers is a member of the group until ctx ends.
-func handleNumbers(ctx context.Context, c rig.Client, j rig.Job, w *journal) error {
-	o := rig.Reading{Group: "ledger", Recovering: true, Assigned: func(partition string) { w.add(ledger.Assigned, partition, 0) }}
-	return c.Consume(ctx, j.Name, o, func(partition string, body []byte) {
-		switch mark, number := fault.ParseNumberedBody(body); mark {
-		case fault.MarkNumbered:
-			w.add(ledger.Handled, partition, number)
-		case fault.MarkClosing:
-			w.add(ledger.Closing, partition, 0)
+func handleNumbers(ctx context.Context, j rig.Job, w workload.Workload, p *workload.Process) error {
+	if j.Contender != rig.NameWarren {
+		o := rig.Reading{Group: "ledger", Assigned: func(partition string) { p.Note(partition, ledger.Event{Kind: ledger.Assigned}) }}
+		return consume(ctx, j, o, func(partition string, body []byte) { p.NoteCall(partition, body, ledger.Event{Kind: ledger.Handled}) })
+	}
+	if w.InStore {
+		offsets, closePool, err := openOffsets(ctx, j.Database)
+		if err != nil {
+			return err
 		}
-	})
+		defer closePool()
+		p.Store = offsets
+	}
+	return w.Member(ctx, p)
 }
 
 // readNumbers is a reader without a group, by which a group's pauses are judged. It
 // notes a partition at most once in 10 ms.
-func readNumbers(ctx context.Context, c rig.Client, j rig.Job, w *journal) error {
-	var noted [fault.Partitions]time.Time
-	return c.Consume(ctx, j.Name, rig.Reading{Recovering: true}, func(partition string, body []byte) {
-		last := &noted[rig.PartitionIndex(partition)]
-		if mark, _ := fault.ParseNumberedBody(body); mark == fault.MarkNumbered && time.Since(*last) > 10*time.Millisecond {
+func readNumbers(ctx context.Context, j rig.Job, _ workload.Workload, p *workload.Process) error {
+	var noted [256]time.Time
+	return consume(ctx, j, rig.Reading{}, func(partition string, body []byte) {
+		last := &noted[workload.Index(partition)]
+		if mark, _ := workload.Parse(body); mark == workload.Numbered && time.Since(*last) > 10*time.Millisecond {
 			*last = time.Now()
-			w.add(ledger.Read, partition, 0)
+			p.Note(partition, ledger.Event{Kind: ledger.Read})
 		}
 	})
+}
+
+func consume(ctx context.Context, j rig.Job, o rig.Reading, handle func(partition string, body []byte)) error {
+	c, err := rig.Connect(ctx, j)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	o.Recovering = true
+	return c.Consume(ctx, j.Name, o, handle)
 }
 
 // A process is a worker, as the harness sees it.
@@ -122,6 +141,8 @@ type process struct {
 	*rig.Worker
 	kill context.CancelFunc
 	done chan struct{}
+	// doomed says that its death is a fault, and no failure of its own.
+	doomed atomic.Bool
 }
 
 // startProcess starts a worker. If that ends badly, failed is told before done is closed.
@@ -132,10 +153,10 @@ func startProcess(ctx context.Context, j rig.Job, stdout io.Writer, failed func(
 		kill()
 		return nil, err
 	}
-	p := &process{w, kill, make(chan struct{})}
+	p := &process{Worker: w, kill: kill, done: make(chan struct{})}
 	go func() {
 		defer close(p.done)
-		if err := w.Wait(); err != nil {
+		if err := w.Wait(); err != nil && !p.doomed.Load() {
 			failed(err, ctx.Err() != nil)
 		}
 	}()
@@ -147,4 +168,15 @@ func (p *process) finish(within time.Duration) {
 	_ = p.Stdin.Close()
 	defer time.AfterFunc(within, p.kill).Stop()
 	<-p.done
+}
+
+// murder is kill -9.
+func (p *process) murder() {
+	select {
+	case <-p.done:
+	default:
+		p.doomed.Store(true)
+		p.kill()
+		<-p.done
+	}
 }

@@ -1,5 +1,4 @@
-// Package fault breaks and mends a cluster's nodes by a seeded schedule, and has
-// the numbered messages that are sent meanwhile.
+// Package fault breaks and mends a cluster's nodes by a seeded schedule.
 package fault
 
 import (
@@ -23,9 +22,11 @@ var Cluster = brokertest.Config{Nodes: 3, Proxied: true}
 
 // A Victim is what a fault hits. On a user's cluster it has only the proxy.
 type Victim struct {
-	Name    string
-	Proxies []*brokertest.Proxy
-	Node    *brokertest.Node
+	Name string
+	// Partition is the one that it leads.
+	Partition int
+	Proxies   []*brokertest.Proxy
+	Node      *brokertest.Node
 	// Revived, if set, counts the stream coordinators that were found dead after the fault.
 	Revived *int
 	broker  *brokertest.Broker
@@ -107,9 +108,10 @@ type Fault struct {
 }
 
 // Schedule draws n faults of the named kinds, or of all. Each round has every
-// name once, or N times for "name:N", in an order that the seed decides.
-func Schedule(seed uint64, n, partitions int, names []string) ([]Fault, error) {
-	kinds := slices.Clone(faultKinds)
+// name once, or N times for "name:N", in an order that the seed decides. The
+// caller's own kinds are drawn only by name.
+func Schedule(seed uint64, n, partitions int, names []string, own ...Kind) ([]Fault, error) {
+	kinds, known := slices.Clone(faultKinds), slices.Concat(faultKinds, own)
 	if len(names) > 0 {
 		kinds = nil
 	}
@@ -121,11 +123,11 @@ func Schedule(seed uint64, n, partitions int, names []string) ([]Fault, error) {
 		} else if err != nil || times < 1 || times > 1000 {
 			return nil, fmt.Errorf("--kinds has %q; after the colon put a count from 1 to 1000", text)
 		}
-		i := slices.IndexFunc(faultKinds, func(k Kind) bool { return k.Name == name })
+		i := slices.IndexFunc(known, func(k Kind) bool { return k.Name == name })
 		if i < 0 {
-			return nil, fmt.Errorf("--kinds has %q; the kinds are %s", name, Names())
+			return nil, fmt.Errorf("--kinds has %q; the kinds are %s", name, Names(own...))
 		}
-		kinds = append(kinds, slices.Repeat(faultKinds[i:i+1], times)...)
+		kinds = append(kinds, slices.Repeat(known[i:i+1], times)...)
 	}
 	random := rand.New(rand.NewPCG(seed, 0))
 	var faults []Fault
@@ -138,9 +140,9 @@ func Schedule(seed uint64, n, partitions int, names []string) ([]Fault, error) {
 }
 
 // Names lists the kinds, for a flag.
-func Names() string {
+func Names(own ...Kind) string {
 	var names []string
-	for _, k := range faultKinds {
+	for _, k := range slices.Concat(faultKinds, own) {
 		names = append(names, k.Name)
 	}
 	return strings.Join(names, ",")
@@ -159,11 +161,11 @@ func LeaderOf(ctx context.Context, s *rig.Stage, partition int) (Victim, error) 
 			return err
 		})
 		if proxy := s.Proxies[leaders[name]]; proxy != nil {
-			return Victim{Name: leaders[name], Proxies: []*brokertest.Proxy{proxy}}, nil
+			return Victim{Name: leaders[name], Partition: partition, Proxies: []*brokertest.Proxy{proxy}}, nil
 		}
 		if s.Broker != nil {
 			if n := s.Broker.NodeAt(leaders[name]); n != nil {
-				return Victim{Name: n.Name(), Proxies: []*brokertest.Proxy{n.Proxy()}, Node: n, broker: s.Broker}, nil
+				return Victim{Name: n.Name(), Partition: partition, Proxies: []*brokertest.Proxy{n.Proxy()}, Node: n, broker: s.Broker}, nil
 			}
 		}
 		if rig.Sleep(ctx, 100*time.Millisecond) != nil {

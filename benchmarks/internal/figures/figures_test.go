@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"github.com/warren/warren/benchmarks/internal/chaos"
-	"github.com/warren/warren/benchmarks/internal/ledger"
 	"github.com/warren/warren/benchmarks/internal/report"
 	"github.com/warren/warren/benchmarks/internal/rig"
 	"github.com/warren/warren/benchmarks/internal/rig/rigtest"
 	"github.com/warren/warren/benchmarks/internal/soak"
 	"github.com/warren/warren/benchmarks/internal/throughput"
+	"github.com/warren/warren/internal/rig/ledger"
 )
 
 func TestEverySuiteHasASection(t *testing.T) {

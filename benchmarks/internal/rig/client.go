@@ -44,7 +44,7 @@ type Sending struct {
 type Reading struct {
 	Group      string
 	Recovering bool
-	Assigned   func(partition string) // optional
+	Assigned   func(partition string) // optional, and for the official client only
 }
 
 // A Sender may keep a body until its result is known.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/warren/warren/benchmarks/internal/raw"
 	"github.com/warren/warren/brokertest"
+	"github.com/warren/warren/internal/rig/workload"
 )
 
 // Job is what a worker process is told.
@@ -27,7 +28,7 @@ type Job struct {
 	URLs                   []string
 	AMQPURL, ManagementURL string
 	AMQPURLs               []string // of every node, for a route
-	Database               string   // PostgreSQL, for a route
+	Database               string   // PostgreSQL, for a route or a workload's store
 	CAFile                 string
 	Detours                map[string]string // the address to dial in place of a node's
 
@@ -38,6 +39,8 @@ type Job struct {
 	// by: see scaled.
 	Duration time.Duration
 	Scale    float64
+
+	Workload workload.Spec // for the roles of chaos
 
 	Stored  stored // what a consumer will find
 	Rate    int    // messages a second, where the work is paced

@@ -26,3 +26,11 @@ func Nap(d time.Duration) {
 
 // StartPostgres starts a throwaway server.
 var StartPostgres = pgtest.Start
+
+// Pause stops the worker as SIGSTOP does, or lets it go on.
+func (w *Worker) Pause(paused bool) error {
+	if paused {
+		return w.cmd.Process.Signal(unix.SIGSTOP)
+	}
+	return w.cmd.Process.Signal(unix.SIGCONT)
+}

@@ -16,3 +16,6 @@ func Nap(d time.Duration) { time.Sleep(d) }
 func StartPostgres(context.Context) (url string, stop func(), err error) {
 	return "", nil, errors.New("PostgreSQL cannot be started on Windows: pass --routes=false")
 }
+
+// Pause is not available on Windows.
+func (w *Worker) Pause(bool) error { return errors.New("a process cannot be paused on Windows") }

@@ -17,17 +17,23 @@ type Warren struct {
 	reuse   bool
 }
 
-// ConnectWarren lets adjust, if it is not nil, change the configuration.
-func ConnectWarren(ctx context.Context, j Job, adjust func(*superstream.Config)) (Warren, error) {
+// Config is how Warren reaches the job's cluster.
+func (j Job) Config() (superstream.Config, error) {
 	config, err := j.tlsConfig()
-	if err != nil {
-		return Warren{}, err
-	}
 	cfg := superstream.Config{URLs: j.URLs, TLS: config, Logger: j.Logger()}
 	if len(j.Detours) > 0 {
 		cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, cmp.Or(j.Detours[address], address))
 		}
+	}
+	return cfg, err
+}
+
+// ConnectWarren lets adjust, if it is not nil, change the configuration.
+func ConnectWarren(ctx context.Context, j Job, adjust func(*superstream.Config)) (Warren, error) {
+	cfg, err := j.Config()
+	if err != nil {
+		return Warren{}, err
 	}
 	if adjust != nil {
 		adjust(&cfg)
@@ -99,9 +105,6 @@ func (s warrenSender) Flush(ctx context.Context) error { return s.p.Flush(ctx) }
 // Consume implements [Client].
 func (w Warren) Consume(ctx context.Context, stream string, o Reading, handle func(string, []byte)) error {
 	cfg := consumer.Config{Stream: stream, Group: o.Group, ReuseBuffers: w.reuse}
-	if o.Assigned != nil {
-		cfg.OnAssigned = func(_ context.Context, e superstream.PartitionEvent) error { o.Assigned(e.Partition); return nil }
-	}
 	c, err := consumer.New(w.Cluster, cfg)
 	if err != nil {
 		return err

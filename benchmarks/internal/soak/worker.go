@@ -14,12 +14,15 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warren/warren/benchmarks/internal/fault"
-	"github.com/warren/warren/benchmarks/internal/ledger"
 	"github.com/warren/warren/benchmarks/internal/rig"
+	"github.com/warren/warren/internal/rig/ledger"
+	"github.com/warren/warren/internal/rig/workload"
 	"github.com/warren/warren/internal/testutil"
 )
 
 func init() { rig.Roles["soak"] = soakWorker }
+
+func inBursts(wait time.Duration) { time.Sleep(max(wait, workload.BurstInterval)) }
 
 // soakWorker is a producer and a group's members, each with connections of its
 // own, in one process that reports its vitals.
@@ -29,16 +32,17 @@ func soakWorker(ctx context.Context, j rig.Job) error {
 	defer stopConsuming()
 	var (
 		mu      sync.Mutex
-		highest [ledger.Keys]uint32 // handled so far, for each key
-		handled atomic.Int64        // without repeats
+		highest [workload.Keys]uint32 // handled so far, for each key
+		handled atomic.Int64          // without repeats
 		gap     atomic.Bool
 	)
 	handle := func(_ string, body []byte) {
-		_, number := fault.ParseNumberedBody(body)
+		_, m := workload.Parse(body)
+		number := m.Number
 		mu.Lock()
 		defer mu.Unlock()
-		if last := &highest[number%ledger.Keys]; number > *last {
-			gap.CompareAndSwap(false, number-*last > ledger.Keys)
+		if last := &highest[number%workload.Keys]; number > *last {
+			gap.CompareAndSwap(false, number-*last > workload.Keys)
 			*last = number
 			handled.Add(1)
 		}
@@ -68,9 +72,9 @@ func soakWorker(ctx context.Context, j rig.Job) error {
 			sent int
 			err  error
 		)
-		rig.Pace(j.Rate, fault.InBursts, func(int, time.Time) bool {
+		rig.Pace(j.Rate, inBursts, func(int, time.Time) bool {
 			sent++
-			err = s.Send(ctx, keys[sent%ledger.Keys], fault.NumberedBody(fault.MarkNumbered, uint32(sent)), nil)
+			err = s.Send(ctx, keys[sent%workload.Keys], workload.Body(workload.Numbered, ledger.Message{Number: uint32(sent)}), nil)
 			return err == nil && time.Since(began) < j.Duration
 		})
 		if err = errors.Join(err, s.Flush(ctx)); err != nil {

@@ -1,5 +1,6 @@
 // Package sim runs the real producer and consumer on a fake cluster, in virtual time,
-// through a random schedule of faults. A [Workload] says what runs and what must hold.
+// through a random schedule of faults. Package workload says what runs, and package ledger
+// judges it.
 //
 // A seed fixes the schedule and the cluster's delays. It does not fix the order in
 // which Go runs goroutines, so a rare failure may take several runs to come back.
@@ -10,7 +11,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -19,33 +19,25 @@ import (
 	"time"
 
 	"github.com/warren/warren/fakecluster"
+	"github.com/warren/warren/internal/rig/ledger"
+	"github.com/warren/warren/internal/rig/workload"
 )
 
-// Workload is what a schedule happens to. Each run has a new one.
-type Workload interface {
-	// Start declares the streams, and starts the input with [World.Go].
-	Start(ctx context.Context, w *World) error
-	// Member runs one member until ctx ends, which is when it leaves or dies.
-	Member(ctx context.Context, p *Process) error
-	// Settle is called once every fault is undone, while the members still run. It ends
-	// the input and waits for the work to be done.
-	Settle(ctx context.Context)
-	// Check is called when all processes have ended.
-	Check(ctx context.Context)
-}
-
-// World is one run. Its methods are safe for concurrent use.
-type World struct {
+// world is one run.
+type world struct {
 	Schedule
-	Fake *fakecluster.Cluster
+	spec     workload.Spec
+	workload workload.Workload
+	fake     *fakecluster.Cluster
+	database database
 
-	began     time.Time
-	burst     func() // has the input send at once
-	processes sync.WaitGroup
-	members   []*Process
-	trace     trace
+	bursts             chan struct{} // have the input send at once
+	processes, senders sync.WaitGroup
+	members            []*process
+	trace              trace
 
 	mu       sync.Mutex
+	events   []ledger.Event
 	failures []string
 }
 
@@ -53,33 +45,71 @@ type World struct {
 const rollTime = 100 * time.Millisecond
 
 // smallSegments reports whether the run's streams start a segment with every batch.
-func (w *World) smallSegments() bool { return w.Seed%3 == 0 }
+func (w *world) smallSegments() bool { return w.Seed%3 == 0 }
 
 // maxFailures is how many of a run's failures are reported.
 const maxFailures = 5
 
-// Run plays a schedule. If the workload finds fault, it fails the test with the seed,
-// the schedule and a trace.
-func Run(t *testing.T, schedule Schedule, workload Workload) {
+// Run plays a schedule to the workload that spec names, and fills in the rest of spec. It
+// returns what went wrong, with the schedule and a trace.
+func Run(t *testing.T, schedule Schedule, spec workload.Spec) (err error) {
 	synctest.Test(t, func(t *testing.T) {
-		w := &World{Schedule: schedule, began: time.Now(), burst: func() {}}
-		w.Fake = fakecluster.New(t, fakecluster.Config{Nodes: Nodes, Seed: schedule.Seed})
-		w.play(t.Context(), workload)
+		spec.Seed, spec.Stream, spec.Partitions, spec.Began = schedule.Seed, "s", schedule.Partitions, time.Now()
+		w := &world{Schedule: schedule, spec: spec, bursts: make(chan struct{}, 1), database: database{offsets: map[[2]string]int64{}}}
+		if w.workload, err = workload.New(spec); err != nil {
+			return
+		}
+		w.fake = fakecluster.New(t, fakecluster.Config{Nodes: Nodes, Seed: schedule.Seed})
+		w.run(t.Context())
 		if len(w.failures) > 0 {
-			t.Errorf("%s\n\n%v\n%v", strings.Join(w.failures, "\n"), schedule, &w.trace)
+			err = fmt.Errorf("%s\n\n%v\n%v", strings.Join(w.failures, "\n"), schedule, &w.trace)
 		}
 	})
+	return err
 }
 
-func (w *World) play(ctx context.Context, workload Workload) {
+func (w *world) run(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, w.End()+10*time.Minute)
 	defer cancel()
 	running, stop := context.WithCancel(ctx)
 	defer stop()
-	if err := workload.Start(running, w); err != nil {
-		w.Failf("start: %v", err)
-		return
+	sending, finish := context.WithCancel(running)
+	defer finish()
+	for _, stream := range w.workload.Streams {
+		if err := w.declare(ctx, stream); err != nil {
+			w.failf("declare: %v", err)
+			return
+		}
 	}
+	for _, sender := range w.workload.Senders {
+		w.senders.Go(func() { w.send(running, sending, sender) })
+	}
+	var stored []ledger.Message
+	over, audit := context.WithCancel(ctx)
+	defer audit()
+	var auditor sync.WaitGroup
+	auditor.Go(func() {
+		var err error
+		if stored, err = w.workload.Audit(ctx, over, &w.process("auditor").Process); err != nil {
+			w.failf("audit: %v", err)
+		}
+	})
+	synctest.Wait() // The senders are connected.
+	for i, stream := range w.workload.Streams {
+		w.grow(running, w.random(uint64(1+i)), stream.Name, stream.Partitions, stream.Growths)
+	}
+	w.play(running)
+	w.settle(running, finish)
+	w.tracef("== stop")
+	stop()
+	w.processes.Wait()
+	audit()
+	auditor.Wait()
+	w.check(stored)
+}
+
+// play does and undoes the schedule's steps, each at its time.
+func (w *world) play(ctx context.Context) {
 	type change struct {
 		at   time.Duration
 		step Step
@@ -94,28 +124,26 @@ func (w *World) play(ctx context.Context, workload Workload) {
 	}
 	slices.SortStableFunc(changes, func(a, b change) int { return cmp.Compare(a.at, b.at) })
 	for _, c := range changes {
-		time.Sleep(c.at - w.Now())
+		time.Sleep(c.at - w.now())
 		if c.on {
-			w.Tracef("== %s %d", c.step.Action, c.step.Target)
-			w.do(running, c.step, workload)
+			w.tracef("== %s %d", c.step.Action, c.step.Target)
+			w.do(ctx, c.step)
 		} else {
-			w.Tracef("== end of %s %d", c.step.Action, c.step.Target)
+			w.tracef("== end of %s %d", c.step.Action, c.step.Target)
 			w.undo(c.step)
 		}
 	}
-	workload.Settle(running)
-	w.Tracef("== stop")
-	stop()
-	w.processes.Wait()
-	workload.Check(ctx)
 }
 
-func (w *World) do(ctx context.Context, s Step, workload Workload) {
-	switch nodes := w.Fake.Nodes(); s.Action {
+func (w *world) do(ctx context.Context, s Step) {
+	switch nodes := w.fake.Nodes(); s.Action {
 	case Kill:
 		if w.smallSegments() {
 			nodes[s.Target].KillAtRoll()
-			w.burst()
+			select {
+			case w.bursts <- struct{}{}:
+			default:
+			}
 			time.AfterFunc(min(rollTime, (s.Until-s.At)/2), nodes[s.Target].Kill)
 		} else {
 			nodes[s.Target].Kill()
@@ -129,22 +157,21 @@ func (w *World) do(ctx context.Context, s Step, workload Workload) {
 	case Lag:
 		nodes[s.Target].SetReplicationLag(s.By)
 	case Alarm:
-		w.Fake.SetDiskAlarm(true)
+		w.fake.SetDiskAlarm(true)
 	case Join:
-		p := w.Process(fmt.Sprint("member ", s.Target))
-		p.Member, w.members = s.Target, append(w.members, p)
-		w.Go(ctx, p, workload.Member)
+		w.join(ctx, s.Target)
 	case Leave:
 		w.members[s.Target].stop()
 	case Die:
 		w.members[s.Target].die()
+		w.strike(ledger.Died, s.Target, s.At)
 	case Pause:
 		w.members[s.Target].pause()
 	}
 }
 
-func (w *World) undo(s Step) {
-	switch nodes := w.Fake.Nodes(); s.Action {
+func (w *world) undo(s Step) {
+	switch nodes := w.fake.Nodes(); s.Action {
 	case Kill:
 		nodes[s.Target].Start()
 	case Freeze:
@@ -154,40 +181,37 @@ func (w *World) undo(s Step) {
 	case Lag:
 		nodes[s.Target].SetReplicationLag(0)
 	case Alarm:
-		w.Fake.SetDiskAlarm(false)
+		w.fake.SetDiskAlarm(false)
 	case Pause:
+		w.strike(ledger.Paused, s.Target, s.At)
 		w.members[s.Target].resume()
 	case Cut, Join, Leave, Die:
 	}
 }
 
-// Process returns a process that the schedule does nothing to.
-func (w *World) Process(name string) *Process {
-	return &Process{Name: name, Member: -1, world: w, sockets: map[net.Conn]struct{}{}}
+// record adds an event to the history.
+func (w *world) record(e ledger.Event) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.events = append(w.events, e)
 }
 
-// Go runs a process's program. Its error fails the run, unless the process has died.
-func (w *World) Go(ctx context.Context, p *Process, program func(context.Context, *Process) error) {
-	ctx, p.stop = context.WithCancel(ctx)
-	w.processes.Go(func() {
-		err := program(ctx, p)
-		if err != nil && !p.Dead() {
-			w.Failf("%s has failed: %v", p.Name, err)
-		}
-	})
+// strike records what has happened to a member since a time of the run.
+func (w *world) strike(kind ledger.Kind, member int, since time.Duration) {
+	w.record(ledger.Event{Kind: kind, Member: uint16(member), From: w.spec.Began.Add(since).UnixNano(), At: time.Now().UnixNano()})
 }
 
-// Now is the time since the run began.
-func (w *World) Now() time.Duration { return time.Since(w.began) }
+// now is the time since the run began.
+func (w *world) now() time.Duration { return time.Since(w.spec.Began) }
 
-// Random returns one of the seed's sources, for one goroutine's use.
-func (w *World) Random(number uint64) *rand.Rand { return rand.New(rand.NewPCG(w.Seed, 2+number)) }
+// random returns one of the seed's sources, for one goroutine's use.
+func (w *world) random(number uint64) *rand.Rand { return rand.New(rand.NewPCG(w.Seed, 2+number)) }
 
-// Tracef adds to what a failure prints. Its arguments must not change afterwards.
-func (w *World) Tracef(format string, args ...any) { w.trace.add(line{w.Now(), format, args}) }
+// tracef adds to what a failure prints. Its arguments must not change afterwards.
+func (w *world) tracef(format string, args ...any) { w.trace.add(line{w.now(), format, args}) }
 
-// Failf fails the run, which goes on.
-func (w *World) Failf(format string, args ...any) {
+// failf fails the run, which goes on.
+func (w *world) failf(format string, args ...any) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.failures) < maxFailures {
@@ -195,10 +219,10 @@ func (w *World) Failf(format string, args ...any) {
 	}
 }
 
-// Await waits until done reports true, and says whether that was by a time of the run.
-func (w *World) Await(by time.Duration, done func() bool) bool {
+// await waits until done reports true, and says whether that was by a time of the run.
+func (w *world) await(by time.Duration, done func() bool) bool {
 	for !done() {
-		if w.Now() >= by {
+		if w.now() >= by {
 			return false
 		}
 		time.Sleep(100 * time.Millisecond)

@@ -10,33 +10,38 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/warren/warren/internal/rig/pause"
 	"github.com/warren/warren/internal/rig/sim"
+	"github.com/warren/warren/internal/rig/workload"
 	"github.com/warren/warren/internal/testutil"
 )
 
 var (
-	seedsFlag = flag.Uint64("seeds", 0, "how many seeds to run (default 100, or 5 with -race or -short)")
-	firstFlag = flag.Uint64("first", 1, "the first seed")
+	seedsFlag   = flag.Uint64("seeds", 0, "how many seeds to run (default 100, or 5 with -race or -short)")
+	firstFlag   = flag.Uint64("first", 1, "the first seed")
+	withFlag    = flag.String("with", "", "run only the seeds whose schedule has this action, such as 'pause member'")
+	handlerFlag = flag.String("handler", workload.PureHandler, "the pipeline's handler: "+workload.HandlerNames())
+	retainFlag  = flag.Int64("retain", 0, "how many bytes each partition of the pipeline keeps (default all)")
 )
 
 func TestMain(m *testing.M) {
+	pause.Main("../workload")
 	debug.SetGCPercent(1000) // A run keeps little and discards much.
 	testutil.Main(m)
 }
 
 func seeds() uint64 {
-	info, _ := debug.ReadBuildInfo()
 	switch {
 	case *seedsFlag > 0:
 		return *seedsFlag
-	case testing.Short() || info != nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}):
+	case testing.Short() || pause.Racing():
 		return 5
 	}
 	return 100
 }
 
 // sweep runs a workload through the seeds, on every core.
-func sweep(t *testing.T, workload func(seed uint64) sim.Workload) {
+func sweep(t *testing.T, spec workload.Spec) {
 	var (
 		taken   atomic.Uint64
 		workers sync.WaitGroup
@@ -45,29 +50,35 @@ func sweep(t *testing.T, workload func(seed uint64) sim.Workload) {
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			for n := taken.Add(1); n <= count; n = taken.Add(1) {
-				seed := *firstFlag + n - 1
-				t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) { sim.Run(t, sim.Generate(seed), workload(seed)) })
+				schedule := sim.Generate(*firstFlag + n - 1)
+				if *withFlag == "" || slices.ContainsFunc(schedule.Steps, func(s sim.Step) bool { return s.Action == sim.Action(*withFlag) }) {
+					t.Run(fmt.Sprint("seed=", schedule.Seed), func(t *testing.T) { run(t, schedule, spec) })
+				}
 			}
 		})
 	}
 	workers.Wait()
 }
 
-func TestGroup(t *testing.T) { sweep(t, func(uint64) sim.Workload { return new(sim.Group) }) }
+func run(t *testing.T, schedule sim.Schedule, spec workload.Spec) {
+	if err := sim.Run(t, schedule, spec); err != nil {
+		t.Error(err)
+	}
+}
 
-func TestPipeline(t *testing.T) { sweep(t, func(uint64) sim.Workload { return new(sim.Pipeline) }) }
+func TestGroup(t *testing.T) { sweep(t, workload.Spec{Name: "group"}) }
 
-func TestGrowth(t *testing.T) { sweep(t, func(uint64) sim.Workload { return new(sim.Growth) }) }
+func TestWays(t *testing.T) { sweep(t, workload.Spec{Name: "ways"}) }
 
-func TestWays(t *testing.T) {
-	sweep(t, func(seed uint64) sim.Workload {
-		return &sim.Group{Way: sim.Way(seed % 4), InStore: seed%4 == 0 || seed/4%2 == 0}
-	})
+func TestGrowth(t *testing.T) { sweep(t, workload.Spec{Name: "growth"}) }
+
+func TestPipeline(t *testing.T) {
+	sweep(t, workload.Spec{Name: "pipeline", Handler: *handlerFlag, Retain: *retainFlag})
 }
 
 // In some of this schedule's runs, another standby's challenge comes while the member waits for a successor.
 func TestAMemberThatIsChosenAgainUntoldTakesATurn(t *testing.T) {
 	for range seeds() / 5 {
-		sim.Run(t, sim.Generate(158), new(sim.Group))
+		run(t, sim.Generate(158), workload.Spec{Name: "group"})
 	}
 }

@@ -20,11 +20,11 @@ type database struct {
 // store is one process's way to the database. It implements consumer.Store.
 type store struct {
 	*database
-	process *Process
+	process *process
 }
 
 func (s store) request(ctx context.Context, do func()) error {
-	if err := s.process.Proceed(); err != nil {
+	if err := s.process.proceed(); err != nil {
 		return err
 	}
 	if !retry.Sleep(ctx, storeDelay) {
@@ -34,7 +34,7 @@ func (s store) request(ctx context.Context, do func()) error {
 	do()
 	s.mu.Unlock()
 	retry.Sleep(ctx, storeDelay)
-	return s.process.Proceed()
+	return s.process.proceed()
 }
 
 func (s store) Load(ctx context.Context, group, partition string) (offset int64, ok bool, err error) {

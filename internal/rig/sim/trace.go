@@ -42,11 +42,11 @@ func (t *trace) String() string {
 	return text.String()
 }
 
-// tracer puts a living process's warnings into the trace.
-type tracer struct{ p *Process }
+// tracer puts a living process's log into the trace.
+type tracer struct{ p *process }
 
 func (t tracer) Enabled(_ context.Context, level slog.Level) bool {
-	return level >= slog.LevelWarn && !t.p.Dead()
+	return level >= slog.LevelInfo && !t.p.isDead()
 }
 
 func (t tracer) WithAttrs([]slog.Attr) slog.Handler { return t }
@@ -57,6 +57,6 @@ func (t tracer) Handle(_ context.Context, r slog.Record) error {
 	for attr := range r.Attrs {
 		attrs = append(attrs, attr)
 	}
-	t.p.world.Tracef("%s: %s %v", t.p.Name, r.Message, attrs)
+	t.p.world.tracef("%s: %s %v", t.p.name, r.Message, attrs)
 	return nil
 }

@@ -12,20 +12,13 @@ type Tally struct {
 // Count tallies stored numbers against those below sent. A number's key is its
 // remainder by keys.
 func Count(stored []uint32, sent, keys int) Tally {
-	t := Tally{Sent: sent, Lost: sent}
-	seen, latest := make([]bool, sent), make([]uint32, keys)
-	for _, n := range stored {
-		if int(n) >= sent || seen[n] {
-			t.Repeated++
-			continue
-		}
-		seen[n] = true
-		t.Lost--
-		key := int(n) % keys
-		if n < latest[key] {
-			t.OutOfOrder++
-		}
-		latest[key] = max(latest[key], n)
+	var h History
+	for n := range uint32(sent) {
+		h.Events = append(h.Events, Event{Kind: Sent, Number: n})
 	}
-	return t
+	for _, n := range stored {
+		h.Stored = append(h.Stored, Message{Number: n})
+	}
+	v := Check(h, Rules{Keys: keys})
+	return Tally{Sent: v.Sent, Lost: v.Lost, Repeated: v.StoredTwice + v.Foreign, OutOfOrder: v.OutOfOrder}
 }

@@ -1,0 +1,49 @@
+package workload
+
+import "math/rand/v2"
+
+// output is one message that a pipeline's handler sends.
+type output struct {
+	key   uint16
+	value uint32
+}
+
+// outputKeys is small, so that many outputs have an order to keep.
+const outputKeys = 4
+
+// PureHandler names the only handler that is a function of its input alone.
+const PureHandler = "pure"
+
+// handlers each decide what one run sends for an input: at most 255 outputs. A member that
+// takes the place of one that was killed has another number.
+var handlers = map[string]func(input uint32, member int) []output{
+	PureHandler: func(input uint32, _ int) []output { return inTurn(input, input%3) },
+	"random-keys": func(input uint32, _ int) []output {
+		return []output{{key: rand.N[uint16](outputKeys), value: input}, {key: rand.N[uint16](outputKeys), value: input}}
+	},
+	"random-bodies": func(input uint32, _ int) []output {
+		return []output{{uint16(input % outputKeys), rand.Uint32()}, {uint16((input + 1) % outputKeys), rand.Uint32()}}
+	},
+	"random-count": func(input uint32, _ int) []output { return inTurn(input, rand.Uint32N(4)) },
+	"map-order": func(input uint32, _ int) (all []output) {
+		for key, value := range map[uint16]uint32{0: input, 1: input, 2: input} {
+			all = append(all, output{key, value})
+		}
+		return all
+	},
+	"changing": func(input uint32, member int) []output {
+		version := uint32(member)
+		return inTurn(input+version, (input+version/2)%3)
+	},
+}
+
+// HandlerNames lists the pipeline's handlers.
+func HandlerNames() string { return list(handlers) }
+
+// inTurn gives count outputs whose keys follow each other.
+func inTurn(first, count uint32) (all []output) {
+	for i := range count {
+		all = append(all, output{key: uint16((first + i) % outputKeys)})
+	}
+	return all
+}

@@ -1,0 +1,124 @@
+// Package workload has the programs that run under faults: producers, groups and pipelines.
+// The simulation runs them on a fake cluster and the chaos harness on a real one, and
+// package ledger judges what they record.
+package workload
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/warren/warren/internal/retry"
+	"github.com/warren/warren/internal/rig/ledger"
+)
+
+// Spec is all that the processes of one run must agree on.
+type Spec struct {
+	// Name is one of [Names], and Seed chooses among its variants.
+	Name string
+	Seed uint64
+	// Handler is a pipeline's, and one of [HandlerNames].
+	Handler string
+
+	Stream     string
+	Partitions int
+	// Retain, if set, is how many bytes each partition of a pipeline keeps.
+	Retain int64
+	// Rate is in messages a second. With none, a few messages with a few keys come now and
+	// then, and handlers take their time, so that faults meet them.
+	Rate int
+	// Began is when the first message is due.
+	Began time.Time
+}
+
+// Workload is what a rig is to run.
+type Workload struct {
+	// Streams start with the one that the senders write, and end with the one to audit.
+	Streams []Stream
+	Senders []Sender
+	// Member runs one member of the group until ctx ends.
+	Member func(ctx context.Context, p *Process) error
+	Rules  ledger.Rules
+	// Steady says that no stream may grow, and that the group is held to all its promises.
+	Steady bool
+	// InStore says that members need [Process.Store].
+	InStore bool
+	// Rewinds says that a member which loses a partition goes back to its last commit, even
+	// if it is the next owner too.
+	Rewinds bool
+
+	spec Spec
+}
+
+// Stream is a super stream to declare.
+type Stream struct {
+	Name       string
+	Partitions int
+	// Growths is how often it is to grow, in a rig that has no list of its own.
+	Growths int
+}
+
+const groupName = "g"
+
+var workloads = map[string]func(Spec) Workload{
+	"group":    func(s Spec) Workload { return group(s, byHandler, false) },
+	"ways":     func(s Spec) Workload { return group(s, way(s.Seed%4), s.Seed%4 == 0 || s.Seed/4%2 == 0) },
+	"growth":   growth,
+	"pipeline": rekeying,
+}
+
+// Names lists the workloads.
+func Names() string { return list(workloads) }
+
+func list[T any](m map[string]T) string { return strings.Join(slices.Sorted(maps.Keys(m)), ", ") }
+
+// New makes the workload that a spec describes.
+func New(s Spec) (Workload, error) {
+	switch {
+	case workloads[s.Name] == nil:
+		return Workload{}, fmt.Errorf("there is no workload %q: choose one of %s", s.Name, Names())
+	case s.Name == "pipeline" && handlers[s.Handler] == nil:
+		return Workload{}, fmt.Errorf("there is no handler %q: choose one of %s", s.Handler, HandlerNames())
+	case s.Retain < 0 || s.Retain > 0 && s.Name != "pipeline":
+		return Workload{}, fmt.Errorf("%s cannot retain %d bytes: only the pipeline can, and only a number above zero", s.Name, s.Retain)
+	}
+	w := workloads[s.Name](s)
+	w.spec, w.Rules.Began, w.Rules.MayRepeat = s, s.Began, !w.Steady
+	return w, nil
+}
+
+// Behind says what the group has yet to do, once the senders have ended, or is nil.
+func (w Workload) Behind(ctx context.Context, p *Process, events []ledger.Event) error {
+	if w.Rules.Pipeline {
+		return w.spec.lagging(ctx, p)
+	}
+	if n := ledger.Unhandled(events, w.Rules); n > 0 {
+		return fmt.Errorf("%d messages are not handled", n)
+	}
+	return nil
+}
+
+// Keys is how many keys messages have at a rate.
+const Keys = 1000
+
+func (s Spec) keys(few int) int {
+	if s.Rate > 0 {
+		return Keys
+	}
+	return few
+}
+
+// work takes time, unless there is a rate to keep up with. It reports whether it got to the end.
+func (s Spec) work(ctx context.Context, d time.Duration) bool {
+	return s.Rate > 0 || retry.Sleep(ctx, d)
+}
+
+// Index is the number that ends a partition's name.
+func Index(partition string) uint8 {
+	n, _ := strconv.Atoi(partition[strings.LastIndexByte(partition, '-')+1:])
+	return uint8(n)
+}
