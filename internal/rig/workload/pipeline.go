@@ -51,8 +51,12 @@ func (s Spec) rekey(ctx context.Context, p *Process, d *superstream.Delivery, ou
 	fmt.Fprint(hash, outputs)
 	run := ledger.NewRun(hash.Sum64(), uint8(len(outputs)))
 	p.Note(d.Partition, ledger.Event{Kind: ledger.Handled, Number: input.Number, Value: int64(run)})
+	work := 5 * time.Millisecond
+	if input.Number%5 == 0 { // Long enough for a fault to come between two outputs.
+		work *= 30
+	}
 	for i, o := range outputs {
-		s.work(ctx, 5*time.Millisecond)
+		s.work(ctx, work)
 		m := ledger.Message{Number: input.Number, Key: o.key, Index: uint8(i), Run: run}
 		if err := out.Send(ctx, superstream.Message{Key: outputKey(m), Body: Body(Numbered, m)}); err != nil {
 			return err
