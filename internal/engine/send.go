@@ -38,8 +38,9 @@ func (p *Producer) TrySend(ctx context.Context, msg *superstream.Message, callba
 
 // sending is what differs between the ways to send.
 type sending struct {
-	wait   bool    // for room in the buffer
-	ticket *ticket // if set, is told where the message went
+	wait    bool    // for room in the buffer
+	ticket  *ticket // if set, is told where the message went
+	encoded []byte  // if set, stands for the message's body and properties
 }
 
 // ticket is where to find a message, in order to withdraw it.
@@ -96,33 +97,48 @@ func (p *Producer) send(ctx context.Context, msg *superstream.Message, o outcome
 }
 
 // intercept takes msg by value, so that it moves to the heap only when there is middleware.
-func (p *Producer) intercept(ctx context.Context, msg superstream.Message, o outcome, how sending) (err error) {
+func (p *Producer) intercept(ctx context.Context, msg superstream.Message, o outcome, how sending) error {
+	observer, err := p.applyMiddleware(ctx, &msg)
+	if err == nil {
+		err = p.accept(ctx, &msg, p.observed(o, observer), how)
+	}
+	if err != nil {
+		p.Abandon(observer, err, false)
+	}
+	return err
+}
+
+// applyMiddleware gives an observer for the middleware that has run, even if the last has failed.
+func (p *Producer) applyMiddleware(ctx context.Context, msg *superstream.Message) (_ Observer, err error) {
 	var afters []func(Result)
 	for _, middleware := range p.cfg.Middleware {
 		var after func(Result)
-		if after, err = middleware(ctx, &msg); after != nil {
+		if after, err = middleware(ctx, msg); after != nil {
 			afters = append(afters, after)
 		}
 		if err != nil {
 			break
 		}
 	}
-	slices.Reverse(afters)
-	observed := outcome{notify: func(r Result) {
-		for _, after := range afters {
+	if afters == nil {
+		return nil, err
+	}
+	return func(r Result) {
+		for _, after := range slices.Backward(afters) {
 			p.callbacks.add(after, r)
 		}
+	}, err
+}
+
+// observed adds an observer, unless it is nil, to an outcome.
+func (p *Producer) observed(o outcome, observer Observer) outcome {
+	if observer == nil {
+		return o
+	}
+	return outcome{notify: func(r Result) {
+		observer(r)
 		p.report(o, r)
 	}}
-	if err == nil {
-		err = p.accept(ctx, &msg, observed, how)
-	}
-	if err != nil {
-		for _, after := range afters {
-			p.callbacks.add(after, Result{Err: p.sendErrors.wrap(failure{Err: err})})
-		}
-	}
-	return err
 }
 
 func (p *Producer) accept(ctx context.Context, msg *superstream.Message, o outcome, how sending) error {
@@ -161,19 +177,23 @@ func (p *Producer) place(ctx context.Context, t *layout, msg *superstream.Messag
 	}
 	properties := msg.Properties
 	if h := t.injector; h != nil && (msg.Keyed() || !p.hashes || p.outlet != nil) && slices.ContainsFunc(indexes, func(i int) bool { return h.Owes(i, msg.FilterValue) }) {
-		properties, o = p.announce(h, slices.Clone(indexes), msg.FilterValue, properties, o)
+		if how.encoded != nil {
+			if err := p.decode(msg, how.encoded); err != nil {
+				return err
+			}
+			how.encoded = nil
+		}
+		properties, o = p.announce(h, slices.Clone(indexes), msg.FilterValue, msg.Properties, o)
 	}
 	m := outgoing{layout: t}
 	p.describe(&m, msg)
-	if properties != nil && m.size <= p.frameMax {
+	if how.encoded != nil {
+		m.encoded, m.size = how.encoded, len(how.encoded)
+	} else if properties != nil && m.size <= p.frameMax {
 		scratch := bufpool.Get(m.size + 256)
 		defer scratch.Put()
-		var encoder amqp10.Encoder
-		if scratch.B, err = encoder.Append(scratch.B, m.labels, (*amqp10.Properties)(properties), m.body); err != nil {
-			return errs.Errorf(ErrInvalidMessage, "the message's properties cannot be sent: %w", err)
-		}
-		if encoder.Hazard != "" && !p.warned.Swap(true) {
-			p.pool.Log().Warn("AMQP 0-9-1 consumers of this stream will fail on a message", "stream", p.cfg.Stream, "cause", encoder.Hazard)
+		if scratch.B, err = p.encode(scratch.B, &m, properties); err != nil {
+			return err
 		}
 		m.encoded, m.size = scratch.B, len(scratch.B)
 	}
@@ -189,6 +209,19 @@ func (p *Producer) place(ctx context.Context, t *layout, msg *superstream.Messag
 		*how.ticket = ticket{t.lanes[indexes[0]], m.id}
 	}
 	return err
+}
+
+// encode appends a message that has properties.
+func (p *Producer) encode(dst []byte, m *outgoing, properties *superstream.Properties) ([]byte, error) {
+	var encoder amqp10.Encoder
+	dst, err := encoder.Append(dst, m.labels, (*amqp10.Properties)(properties), m.body)
+	if err != nil {
+		return dst, errs.Errorf(ErrInvalidMessage, "the message's properties cannot be sent: %w", err)
+	}
+	if encoder.Hazard != "" && !p.warned.Swap(true) {
+		p.pool.Log().Warn("AMQP 0-9-1 consumers of this stream will fail on a message", "stream", p.cfg.Stream, "cause", encoder.Hazard)
+	}
+	return dst, nil
 }
 
 // describe fills in m as if msg had no properties.
@@ -231,7 +264,12 @@ func (p *Producer) route(ctx context.Context, msg *superstream.Message, t *layou
 	if p.hashes && msg.Key != "" { // What the strategy would do, without copying the message for it.
 		return partition.Only(partition.Index(msg.Key, t.count)), nil
 	}
-	indexes, err := p.cfg.Routing(ctx, *msg, t)
+	return routeBy(ctx, p.cfg.Routing, msg, t, len(t.lanes))
+}
+
+// routeBy checks that a strategy chooses among so many partitions.
+func routeBy(ctx context.Context, routing partition.Strategy, msg *superstream.Message, t partition.Layout, partitions int) ([]int, error) {
+	indexes, err := routing(ctx, *msg, t)
 	if err != nil {
 		return nil, err
 	}
@@ -239,15 +277,15 @@ func (p *Producer) route(ctx context.Context, msg *superstream.Message, t *layou
 		return nil, fmt.Errorf("%w: the routing strategy chose no partition", partition.ErrUnroutable)
 	}
 	for _, i := range indexes {
-		if i < 0 || i >= len(t.lanes) {
-			return nil, fmt.Errorf("%w: the routing strategy chose partition %d of %d", partition.ErrUnroutable, i, len(t.lanes))
+		if i < 0 || i >= partitions {
+			return nil, fmt.Errorf("%w: the routing strategy chose partition %d of %d", partition.ErrUnroutable, i, partitions)
 		}
 	}
 	return indexes, nil
 }
 
-// reserve takes the room for some copies of a message.
-func (p *Producer) reserve(ctx context.Context, m *outgoing, copies int, wait bool) error {
+// checkSize fails if some copies of a message could never be sent.
+func (p *Producer) checkSize(m *outgoing, copies int) error {
 	cost := int64(m.cost()) * int64(copies)
 	switch limit := p.frameMax - wire.PublishHeaderSize - wire.EntryHeaderSize - 2 - len(m.labels.Filter); {
 	case m.size > limit:
@@ -255,17 +293,34 @@ func (p *Producer) reserve(ctx context.Context, m *outgoing, copies int, wait bo
 	case cost > int64(p.cfg.BufferBytes):
 		return errs.Errorf(ErrTooLarge, "the message is too large: it needs %d bytes of a buffer of %d: raise BufferBytes", cost, p.cfg.BufferBytes)
 	}
-	backlogged := p.callbacks.backlog.Load() > maxBacklog
+	return nil
+}
+
+// awaitCallbacks holds a sender while too many results wait for them.
+func (p *Producer) awaitCallbacks(ctx context.Context) error {
+	if p.callbacks.backlog.Load() <= maxBacklog {
+		return nil
+	}
+	if err := p.callbacks.wait(ctx); err != nil {
+		return fmt.Errorf("wait for slow callbacks: %w", err)
+	}
+	return nil
+}
+
+// reserve takes the room for some copies of a message.
+func (p *Producer) reserve(ctx context.Context, m *outgoing, copies int, wait bool) error {
+	if err := p.checkSize(m, copies); err != nil {
+		return err
+	}
+	cost := int64(m.cost()) * int64(copies)
 	if !wait {
-		if backlogged || !p.room.TryTake(cost) {
+		if p.callbacks.backlog.Load() > maxBacklog || !p.room.TryTake(cost) {
 			return ErrBufferFull
 		}
 		return nil
 	}
-	if backlogged {
-		if err := p.callbacks.wait(ctx); err != nil {
-			return fmt.Errorf("wait for slow callbacks: %w", err)
-		}
+	if err := p.awaitCallbacks(ctx); err != nil {
+		return err
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
