@@ -83,7 +83,8 @@ func (p *FailurePolicy) complete() error {
 }
 
 // policy is the failure policy as the dispatcher takes it.
-func (r *run) policy(p *partition) dispatch.Policy {
+func (t *term) policy() dispatch.Policy {
+	r, p := t.run, t.p
 	cfg := &r.cfg.OnFailure
 	policy := dispatch.Policy{
 		Retries: cfg.Retries, Backoff: retry.Backoff{First: cfg.Backoff, Max: cfg.MaxBackoff},
@@ -103,7 +104,7 @@ func (r *run) policy(p *partition) dispatch.Policy {
 	case Park:
 		policy.Park = r.park
 	case Skip, DeadLetter:
-		policy.Discard = r.discard
+		policy.Discard = t.discard
 	}
 	return policy
 }
@@ -142,9 +143,9 @@ func (r *run) openDeadLetters(cluster *superstream.Cluster, reading []string) (e
 	return nil
 }
 
-func (r *run) discard(ctx context.Context, d *superstream.Delivery, f *dispatch.Failure) error {
-	if r.deadLetters == nil {
-		r.report(ctx, "message skipped", f)
+func (t *term) discard(ctx context.Context, d *superstream.Delivery, f *dispatch.Failure) error {
+	if t.deadLetters == nil {
+		t.report(ctx, "message skipped", f)
 		return nil
 	}
 	whole := superstream.Message{Body: d.Raw} // For a message that is malformed.
@@ -152,21 +153,33 @@ func (r *run) discard(ctx context.Context, d *superstream.Delivery, f *dispatch.
 	if err != nil {
 		msg = whole
 	}
-	err = r.deadLetters.SendWait(ctx, r.deadLetter(msg, f))
+	err = t.sendDeadLetter(ctx, d, t.deadLetter(msg, f))
 	if errors.Is(err, producer.ErrInvalidMessage) {
-		err = r.deadLetters.SendWait(ctx, r.deadLetter(whole, f))
+		err = t.sendDeadLetter(ctx, d, t.deadLetter(whole, f))
 	}
 	if errors.Is(err, producer.ErrTooLarge) {
-		letter := r.deadLetter(superstream.Message{}, f)
+		letter := t.deadLetter(superstream.Message{}, f)
 		letter.Properties.Headers["x-failed-omitted"] = err.Error()
-		err = r.deadLetters.SendWait(ctx, letter)
+		err = t.sendDeadLetter(ctx, d, letter)
 	}
-	if err != nil {
+	switch {
+	case errors.Is(err, ErrOwnershipLost):
+		return err
+	case err != nil:
 		f.Err = fmt.Errorf("%w; and it could not be dead-lettered: %w", f.Err, err)
 		return f
 	}
-	r.report(ctx, "message dead-lettered", f)
+	t.report(ctx, "message dead-lettered", f)
 	return nil
+}
+
+func (t *term) sendDeadLetter(ctx context.Context, d *superstream.Delivery, letter superstream.Message) error {
+	if t.processing != nil {
+		if taken, err := t.processing.deadLetter(ctx, d, letter); taken {
+			return err
+		}
+	}
+	return t.deadLetters.SendWait(ctx, letter)
 }
 
 // deadLetter adds a failure's headers to a copy of msg.

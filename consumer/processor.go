@@ -96,6 +96,19 @@ func (p *processing) handle(ctx context.Context, d *superstream.Delivery) error 
 	return err
 }
 
+// deadLetter gives a dead letter to a processor that sends them itself.
+func (p *processing) deadLetter(ctx context.Context, d *superstream.Delivery, letter superstream.Message) (taken bool, err error) {
+	if err := p.enter(ctx); err != nil {
+		return true, err
+	}
+	defer p.leave()
+	sender, ok := p.processor.(access.DeadLetterSender)
+	if !ok {
+		return false, nil
+	}
+	return true, sender.SendDeadLetter(ctx, d, letter)
+}
+
 // flush follows enter, and leaves. It gives the offset to store, which takes in what was handled meanwhile.
 func (p *processing) flush(ctx context.Context, offset int64) (int64, error) {
 	defer p.leave()
@@ -128,10 +141,10 @@ func (p *processing) Epoch(offset int64, epoch uint64) {
 	}
 }
 
-// Unnoted implements access.Watcher likewise.
-func (p *processing) Unnoted() {
+// Begin implements access.Watcher likewise.
+func (p *processing) Begin(t access.Term) {
 	if p.watcher != nil {
-		p.watcher.Unnoted()
+		p.watcher.Begin(t)
 	}
 }
 

@@ -51,7 +51,7 @@ type term struct {
 	handling   context.Context // the handler's
 	cancel     context.CancelCauseFunc
 	processing *processing // nil unless the run has an opener
-	unnoted    bool        // as for access.Watcher
+	unnoted    bool        // as in access.Term
 	feed       *fetch.Feed
 	dispatcher *dispatch.Dispatcher
 	dispatched chan struct{} // closed when no handler is running or will
@@ -110,7 +110,7 @@ func (t *term) open(begun bool, previous *term) error {
 		Reuse:   t.inPlace || cfg.ReuseBuffers && cfg.Concurrency <= 1 && !h.Defers(), Spanning: h.Batch != nil && !t.inPlace,
 	}, from)
 	t.dispatcher = dispatch.New(t.handling, t.intake, dispatch.Config{
-		Partition: t.p.name, Handler: h, Policy: t.policy(t.p), Source: t.feed.Reader(), Gate: &t.p.gate, Quota: t.quota,
+		Partition: t.p.name, Handler: h, Policy: t.policy(), Source: t.feed.Reader(), Gate: &t.p.gate, Quota: t.quota,
 		After: from.Next - 1, BatchSize: cfg.BatchSize, Concurrency: cfg.Concurrency, KeyOf: cfg.keyOf, Window: window,
 		CommitEvery: cfg.CommitEvery, Commit: t.commitAutomatically, OnGap: t.reportGap, AwaitBarrier: t.awaitBarrier, Enter: t.enter, OnHandled: t.handledHook(),
 		OnFailed: func(err error) { t.p.post(termFailed{t, err}) },
@@ -249,8 +249,8 @@ func (t *term) begin() (err error) {
 	if err == nil && t.processing != nil {
 		err = t.processing.open(t.handling, t.opener, t.progress())
 	}
-	if err == nil && t.unnoted {
-		t.processing.Unnoted()
+	if err == nil && t.processing != nil {
+		t.processing.Begin(access.Term{Unnoted: t.unnoted, Fail: func(err error) { t.p.post(termFailed{t, err}) }})
 	}
 	return err
 }

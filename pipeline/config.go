@@ -6,6 +6,8 @@ import (
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/partition"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
 )
@@ -22,6 +24,10 @@ type Config struct {
 	ToCluster *superstream.Cluster
 	// Others are where [Output.SendTo] writes.
 	Others []Destination
+	// Pure does without the journals. It promises that, for the same input, the handler and any
+	// later version of it send the same keys to the same destinations in the same order. What a
+	// pure handler has sent before an error stays sent, and a dead letter can be stored twice.
+	Pure bool
 }
 
 // Destination is one more stream that a pipeline writes to.
@@ -32,6 +38,12 @@ type Destination struct {
 	To      producer.Config
 	Cluster *superstream.Cluster
 }
+
+// deadLetters starts the name of the destination that a journalled pipeline has for those.
+const deadLetters = "the dead letters in "
+
+// id stands for a destination in a journal.
+func (d *Destination) id() uint32 { return uint32(note.Hash(d.Name)) }
 
 func invalid(format string, args ...any) error {
 	return errs.Invalid("pipeline.Config"+format, args...)
@@ -46,6 +58,9 @@ func (cfg *Config) destinations(source *superstream.Cluster) ([]Destination, err
 		return nil, invalid(".From has Concurrency or ManualCommit, and a pipeline must send and commit in the source's order: remove it, and use more partitions to go faster")
 	}
 	all := append([]Destination{{To: cfg.To, Cluster: cfg.ToCluster}}, cfg.Others...)
+	if stream := cfg.From.OnFailure.DeadLetterStream; stream != "" && !cfg.Pure {
+		all = append(all, Destination{Name: deadLetters + stream, To: producer.Config{Stream: stream, Routing: partition.Hash()}})
+	}
 	for i := range all {
 		d := &all[i]
 		d.Name, d.Cluster = cmp.Or(d.Name, d.To.Stream), cmp.Or(d.Cluster, source)
@@ -57,7 +72,7 @@ func (cfg *Config) destinations(source *superstream.Cluster) ([]Destination, err
 			return nil, invalid(" has a Name or NoDeduplication for %q, and a pipeline names its producers itself: remove it", d.To.Stream)
 		case d.To.SubEntrySize != 0 || d.To.Compression != producer.NoCompression:
 			return nil, invalid(" has SubEntrySize or Compression for %q. The broker keeps or drops a sub-entry whole, so a replay could store messages twice: remove it", d.To.Stream)
-		case slices.ContainsFunc(all[:i], func(other Destination) bool { return other.Name == d.Name }):
+		case slices.ContainsFunc(all[:i], func(other Destination) bool { return other.id() == d.id() }):
 			return nil, invalid(" has two destinations named %q: give one of them a Name", d.Name)
 		}
 	}

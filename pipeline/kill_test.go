@@ -38,7 +38,7 @@ var member = testutil.NewRole("member", func(urls []string) error {
 		if handled.Add(1)%100 == 0 {
 			fmt.Println("at work")
 		}
-		return rekey(ctx, d, out)
+		return erratic(ctx, d, out)
 	})
 })
 
@@ -91,7 +91,7 @@ func TestEachOutputIsStoredOnceThroughKillsAndAFreeze(t *testing.T) {
 	}
 	n := stop()
 	awaitCommits(e)
-	e.Stored("out").Exactly(t, 0, n)
+	wantOneRunEach(e, "out", n)
 	t.Logf("%d messages through %d kills", n, kills)
 }
 

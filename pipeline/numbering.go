@@ -41,7 +41,7 @@ func (o *outlet) number(ctx context.Context, in note.Input) (n note.Numbering, s
 		}
 		if n.Begun && in.Epoch <= n.First.Epoch {
 			// A node that is restored from a backup counts its epochs again.
-			remains, err := o.stage.remains(ctx, n.First)
+			remains, err := o.sender.remains(ctx, n.First)
 			if stored = in.Epoch < n.First.Epoch && (remains || in.Millis <= n.First.Millis); stored || remains || err != nil {
 				return n, stored, err
 			}
@@ -60,10 +60,10 @@ func (o *outlet) number(ctx context.Context, in note.Input) (n note.Numbering, s
 		switch {
 		case !n.Begun && highest > 0:
 			n.DealtTo = highest | MaxOutputs
-		case o.stage.unnoted: // The higher sequences are that owner's, for these very inputs.
+		case o.sender.unnoted: // The higher sequences are that owner's, for these very inputs.
 		case highest > n.DealtTo && highest >= firstSequence(in.Offset+int64(n.Shift)):
 			n.Shift = highest>>indexBits - uint64(in.Offset)
-			access.Pool(o.Cluster).Log().Warn("the source has lost messages whose outputs are stored, and has new ones at their offsets", "partition", o.stage.partition, "offset", in.Offset)
+			access.Pool(o.Cluster).Log().Warn("the source has lost messages whose outputs are stored, and has new ones at their offsets", "partition", o.sender.partition, "offset", in.Offset)
 		}
 		n.First, n.Begun = in, true
 		return n, false, o.atFirstPartition(ctx, func(l *conn.Attachment) error { return note.PutNumbering(l, o.name, n, former) })
@@ -86,7 +86,7 @@ func (o *outlet) highestSequence(ctx context.Context) (highest uint64, err error
 }
 
 // remains reports whether an input is still in the source, unless retention has removed it.
-func (s *stage) remains(ctx context.Context, in note.Input) (remains bool, err error) {
+func (s *sender) remains(ctx context.Context, in note.Input) (remains bool, err error) {
 	if in.Offset < 0 {
 		return true, nil
 	}

@@ -20,40 +20,48 @@ const MaxOutputs = 1<<indexBits - 1
 // Output takes one input's outputs. It is valid until the handler returns, and is not safe
 // for concurrent use.
 type Output struct {
-	stage *stage
-	open  bool
-	err   error // the first
+	stage  *stage
+	draft  *draft // nil for a pure handler
+	open   bool
+	counts []int // for each outlet
+	err    error // the first
 }
 
-// Send copies msg into the buffer for [Config.To], waiting only while that is full. Its
-// Sequence is ignored. Messages without a key stay together, as their inputs were.
+// Send copies msg, which goes to [Config.To] if the handler returns nil. It waits only while a
+// buffer is full. Its Sequence is ignored. Messages without a key stay together, as their inputs were.
 //
 // An error fails the input, whatever the handler returns. If the message itself is at
 // fault, as when it is too large, the input is a [consumer.BadMessage].
 func (o *Output) Send(ctx context.Context, msg superstream.Message) error {
-	return o.send(ctx, o.stage.outlets[0], &msg)
+	return o.send(ctx, 0, &msg)
 }
 
 // SendTo is Send for the destination that has a name.
 func (o *Output) SendTo(ctx context.Context, name string, msg superstream.Message) error {
-	for _, to := range o.stage.outlets {
+	for i, to := range o.stage.outlets {
 		if to.Name == name {
-			return o.send(ctx, to, &msg)
+			return o.send(ctx, i, &msg)
 		}
 	}
 	return o.fail(errs.Invalid("the pipeline has no destination named %q: add it to pipeline.Config.Others", name))
 }
 
-func (o *Output) send(ctx context.Context, to *outlet, msg *superstream.Message) error {
+func (o *Output) send(ctx context.Context, outlet int, msg *superstream.Message) (err error) {
+	to := o.stage.outlets[outlet]
 	switch {
 	case !o.open:
 		return errs.Invalid("an output was sent after its handler had returned: send it from the handler")
 	case o.err != nil:
 		return o.err
-	case to.next&MaxOutputs == MaxOutputs:
+	case o.counts[outlet] == MaxOutputs:
 		return o.fail(errs.Errorf(producer.ErrInvalidMessage, "one input has over %d outputs for %q: send fewer", MaxOutputs, to.Name))
 	}
-	if err := to.send(ctx, msg); err != nil {
+	if o.draft == nil {
+		err = to.send(ctx, msg)
+	} else {
+		err = o.draft.add(ctx, to, o.counts[outlet], msg)
+	}
+	if o.counts[outlet]++; err != nil {
 		return o.fail(fmt.Errorf("destination %q: %w", to.Name, err))
 	}
 	return nil
@@ -68,6 +76,9 @@ func (o *Output) fail(err error) error {
 
 // refused reports whether an output is itself at fault.
 func refused(err error) bool {
+	if errors.Is(err, superstream.ErrConfig) {
+		return false
+	}
 	return errors.Is(err, producer.ErrTooLarge) || errors.Is(err, producer.ErrInvalidMessage) || errors.Is(err, partition.ErrUnroutable)
 }
 

@@ -1,10 +1,12 @@
 // Package pipeline reads one super stream and writes others, and stores each output
 // exactly once: through kills, hand-overs, lost nodes and a frozen former owner.
 //
-// Each source partition writes under a producer name of its own, and numbers an output
-// by its input's offset and its place among that input's outputs. The source is committed
-// only when all earlier outputs are stored. Every owner of a partition therefore sends a
-// gapless run of the same numbers, and the broker drops those that it has.
+// A handler's outputs go first to the source partition's journal, which is a stream that
+// Warren keeps for that. Whoever owns the partition sends them on from there, under a producer
+// name of the partition's own, and numbers each by its input's offset and its place among that
+// input's outputs. Every owner therefore sends a gapless run of the same messages with the same
+// numbers, and the broker drops those that it has. The source is committed only when all
+// earlier outputs are stored.
 package pipeline
 
 import (
@@ -25,11 +27,9 @@ import (
 // of its own, and a partition of the destination remembers only so many names.
 const MaxPartitions = 255
 
-// Handler turns one input into any number of outputs. Whenever it is given the same
-// input, it must send the same keys to the same destinations in the same order. Bodies
-// and properties may differ. Otherwise it is a [consumer.Handler], and its error goes to
-// the failure policy. What it sent before an error stays sent, and a retry does not
-// repeat it.
+// Handler turns one input into any number of outputs. It can be given an input again, and the
+// outputs of exactly one of those runs are stored. A run that returns an error sends nothing,
+// and the error goes to the failure policy, as that of a [consumer.Handler] does.
 type Handler func(ctx context.Context, d *superstream.Delivery, out *Output) error
 
 // Pipeline is one member of a group that moves messages from stream to stream. Its methods
@@ -38,8 +38,16 @@ type Pipeline struct {
 	cluster      *superstream.Cluster
 	from         consumer.Config
 	destinations []Destination
+	pure         bool
 	consumer     *consumer.Consumer
 	current      atomic.Pointer[run]
+}
+
+// processor is a stage, with or without a journal.
+type processor interface {
+	consumer.Processor
+	// trouble says why outputs cannot be stored for now, if they cannot.
+	trouble() error
 }
 
 // run is one call of Run.
@@ -50,9 +58,10 @@ type run struct {
 	handle  Handler
 	targets []*target
 	history growth.History // of the source
+	large   chan struct{}  // has a value while one handler's outputs are over their share of the buffer
 
 	mu     sync.Mutex
-	stages map[string]*stage // the latest of each source partition
+	stages map[string]processor // the latest of each source partition
 	err    error
 }
 
@@ -62,7 +71,7 @@ func New(cluster *superstream.Cluster, cfg Config) (*Pipeline, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Pipeline{cluster: cluster, from: cfg.From, destinations: destinations}
+	p := &Pipeline{cluster: cluster, from: cfg.From, destinations: destinations, pure: cfg.Pure}
 	if p.consumer, err = consumer.New(cluster, cfg.From); err != nil {
 		return nil, err
 	}
@@ -75,13 +84,18 @@ func (p *Pipeline) Run(ctx context.Context, handle Handler) error {
 	if handle == nil {
 		return errs.Invalid("the handler is nil")
 	}
-	r := &run{Pipeline: p, handle: handle, stages: map[string]*stage{}}
+	r := &run{Pipeline: p, handle: handle, stages: map[string]processor{}, large: make(chan struct{}, 1)}
 	r.ctx, r.stop = context.WithCancel(ctx)
 	defer r.stop()
 	if !p.current.CompareAndSwap(nil, r) {
 		return errors.New("the pipeline is running already: make another with New")
 	}
 	defer p.current.Store(nil)
+	defer func() {
+		for _, t := range r.targets {
+			t.close()
+		}
+	}()
 	if err := r.prepare(); err != nil {
 		if errors.Is(ctx.Err(), context.Canceled) && !p.from.StopAtEnd && p.from.MaxMessages == 0 {
 			return nil
@@ -91,7 +105,7 @@ func (p *Pipeline) Run(ctx context.Context, handle Handler) error {
 	err := p.consumer.RunProcessor(r.ctx, r.open)
 	for _, status := range p.consumer.Status() {
 		if s := r.stage(status.Partition); s != nil { // A handler that ignores its context keeps it open.
-			s.abandon()
+			s.Close(ended()) // The next owner sends again what is unconfirmed.
 		}
 	}
 	r.mu.Lock()
@@ -112,7 +126,7 @@ func (r *run) prepare() error {
 		return err
 	}
 	for _, d := range r.destinations {
-		t, err := newTarget(r.ctx, d, len(source.Partitions))
+		t, err := newTarget(r.ctx, d, len(source.Partitions), r.pure)
 		if err != nil {
 			return fmt.Errorf("destination %q: %w", d.Name, err)
 		}
@@ -139,7 +153,7 @@ func (r *run) fail(err error) {
 	r.stop()
 }
 
-func (r *run) stage(partition string) *stage {
+func (r *run) stage(partition string) processor {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.stages[partition]
@@ -147,17 +161,30 @@ func (r *run) stage(partition string) *stage {
 
 // open is the consumer's Opener.
 func (r *run) open(_ context.Context, e superstream.PartitionEvent) (consumer.Processor, error) {
-	if err := r.checkPartitions(len(r.consumer.Status())); err != nil {
+	partitions := len(r.consumer.Status())
+	if err := r.checkPartitions(partitions); err != nil {
 		return nil, err
+	}
+	s := newStage(r, e.Partition)
+	var opened processor = s
+	if !r.pure {
+		opened = newJournalled(s, partitions)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.stages[e.Partition] = newStage(r, e.Partition)
-	return r.stages[e.Partition], nil
+	r.stages[e.Partition] = opened
+	return opened, nil
+}
+
+// ended is the context for closing without a wait.
+func ended() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
 }
 
 // Status describes each partition of the source, as [consumer.Consumer.Status] does. A
-// partition that is waiting for a destination has the reason in Err.
+// partition that is waiting for a destination or its journal has the reason in Err.
 func (p *Pipeline) Status() []consumer.PartitionStatus {
 	status := p.consumer.Status()
 	if r := p.current.Load(); r != nil {
@@ -170,8 +197,8 @@ func (p *Pipeline) Status() []consumer.PartitionStatus {
 	return status
 }
 
-// Ready is [consumer.Consumer.Ready] for the source. It also fails while a partition of a
-// destination that is in use is recovering.
+// Ready is [consumer.Consumer.Ready] for the source. It also fails while a journal, or a
+// partition of a destination that is in use, is recovering.
 func (p *Pipeline) Ready() error {
 	if r := p.current.Load(); r != nil {
 		for _, s := range p.consumer.Status() {

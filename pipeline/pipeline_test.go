@@ -174,23 +174,32 @@ func TestAnAccountThatCannotReadTheDestinationIsRefused(t *testing.T) {
 }
 
 func TestTheFailurePolicy(t *testing.T) {
-	e := filled(streamtest.Shared(t), 300)
-	e.Declare("dead", 0)
-	cfg := toEnd()
-	cfg.From.OnFailure = consumer.FailurePolicy{Retries: 1, Backoff: time.Millisecond, Then: consumer.DeadLetter, DeadLetterStream: "dead"}
-	var failed atomic.Bool
-	e.Must(run(e, cfg, func(ctx context.Context, d *delivery, out *pipeline.Output) error {
-		err := rekey(ctx, d, out)
-		switch n := streamtest.Number(d); {
-		case n == 7 && !failed.Swap(true):
-			return io.ErrUnexpectedEOF // after its output
-		case n == 9:
-			_ = out.Send(ctx, superstream.Message{Body: make([]byte, 2<<20)})
-		}
-		return err
-	}))
-	e.Stored("out").Exactly(t, 0, 300)
-	testutil.Equal(t, e.Stored("dead").Numbers(), 9)
+	for _, pure := range []bool{false, true} {
+		t.Run(fmt.Sprint("pure=", pure), func(t *testing.T) {
+			e := filled(streamtest.Shared(t), 300)
+			e.Declare("dead", 0)
+			cfg := toEnd()
+			cfg.Pure = pure
+			cfg.From.OnFailure = consumer.FailurePolicy{Retries: 1, Backoff: time.Millisecond, Then: consumer.DeadLetter, DeadLetterStream: "dead"}
+			var failed atomic.Bool
+			e.Must(run(e, cfg, func(ctx context.Context, d *delivery, out *pipeline.Output) error {
+				err := rekey(ctx, d, out)
+				switch n := streamtest.Number(d); {
+				case n == 7 && !failed.Swap(true):
+					return io.ErrUnexpectedEOF // after its output
+				case n == 299:
+					_ = out.Send(ctx, superstream.Message{Body: make([]byte, 2<<20)})
+				}
+				return err
+			}))
+			if pure { // What it had sent stays sent.
+				e.Stored("out").Exactly(t, 0, 300)
+			} else {
+				e.Stored("out").Exactly(t, 0, 299)
+			}
+			testutil.Equal(t, e.Stored("dead").Numbers(), 299)
+		})
+	}
 }
 
 func TestADestinationThatIsDeletedStopsTheRunAndSkipsNothing(t *testing.T) {

@@ -20,31 +20,35 @@ func (o *outlet) keyless(sequence uint64, partitions int) []int {
 	if sequence <= o.dealtTo {
 		return nil
 	}
-	return placement.ByHash(&superstream.Message{}, o.stage.partition, partitions)
+	return placement.ByHash(&superstream.Message{}, o.sender.partition, partitions)
 }
 
-// turnOf is the turn of an output that is dealt out.
-func turnOf(sequence uint64) uint64 { return sequence>>indexBits + sequence%(1<<indexBits) }
+// positionOf is where an output that is dealt out comes in the round.
+func positionOf(sequence uint64) uint64 { return sequence>>indexBits + sequence%(1<<indexBits) }
 
 // byBindingKey is the default routing for a destination that has binding keys of its own.
 // An output that it cannot place ends the run, since no routing was chosen for it.
-func (o *outlet) byBindingKey() partition.Strategy {
-	hash := partition.Hash()
+func byBindingKey(source string) partition.Strategy {
 	return func(ctx context.Context, msg superstream.Message, layout partition.Layout) ([]int, error) {
-		if msg.Sequence <= o.dealtTo {
-			return hash(ctx, msg, layout)
-		}
-		indexes, err := placement.ByKey(ctx, &msg, o.stage.partition, layout)
+		indexes, err := placement.ByKey(ctx, &msg, source, layout)
 		if errors.Is(err, partition.ErrUnroutable) {
-			err = errs.Invalid("its partitions have binding keys, and an output of %q fits none (%v): give it one, or set the routing to hash", o.stage.partition, err)
+			err = errs.Invalid("its partitions have binding keys, and an output of %q fits none (%w): give it one, or set the routing to hash", source, err)
 		}
 		return indexes, err
 	}
 }
 
-// moves counts the source's switches that are before the stage's first input. Each may have
-// moved keys to it from another stage.
-func (s *stage) moves(ctx context.Context) (int, error) {
+// route is the target's routing, but for the outputs that were first sent without it.
+func (o *outlet) route(ctx context.Context, msg superstream.Message, layout partition.Layout) ([]int, error) {
+	if msg.Sequence <= o.dealtTo {
+		return partition.Hash()(ctx, msg, layout)
+	}
+	return o.routing(ctx, msg, layout)
+}
+
+// moves counts the source's switches that are before the sender's first input. Each may have
+// moved keys to it from another partition.
+func (s *sender) moves(ctx context.Context) (int, error) {
 	pool := access.Pool(s.cluster)
 	var grown bool
 	err := pool.AtLeader(ctx, s.partition, conn.Tracking, func(l *conn.Attachment) (err error) {

@@ -50,7 +50,7 @@ func (d *streamDestination) pipelineConfig(from consumer.Config, prefetch chan s
 		}
 		return arrived, nil
 	})
-	return pipeline.Config{From: from, To: to, ToCluster: d.cluster.Cluster}
+	return pipeline.Config{From: from, To: to, ToCluster: d.cluster.Cluster, Pure: true}
 }
 
 func (d *streamDestination) forward(ctx context.Context, in *superstream.Delivery, out *pipeline.Output) error {

@@ -19,6 +19,11 @@ func Hooks(c *superstream.Cluster) *superstream.Hooks {
 	return (*conn.Handle[superstream.Hooks])(c).Hooks()
 }
 
+// Unhooked returns a handle with the same connections, for Warren's own streams.
+func Unhooked(c *superstream.Cluster) *superstream.Cluster {
+	return (*superstream.Cluster)(conn.NewHandle(Pool(c), superstream.Hooks{}))
+}
+
 // ErrNoCluster is the error for a nil cluster handle.
 var ErrNoCluster = errors.New("the cluster is nil: get one from superstream.Connect")
 

@@ -1,13 +1,34 @@
 package access
 
+import (
+	"context"
+
+	"github.com/warren/warren/superstream"
+)
+
+// DeadLetterSender is a consumer's processor that stores its messages' dead letters itself, by
+// its next Flush. It is never called beside the processor's other methods.
+type DeadLetterSender interface {
+	SendDeadLetter(ctx context.Context, d *superstream.Delivery, letter superstream.Message) error
+}
+
 // Watcher is a consumer's processor that is told what its partition has beside messages. It is
 // told on the goroutine that handles them, somewhat ahead, and also of messages that are left out.
 type Watcher interface {
-	// Unnoted says, before any message, that the partition was last committed by a member that
-	// keeps no bookmark, and so none of a pipeline's numbering either.
-	Unnoted()
+	// Begin comes before any message.
+	Begin(Term)
 	// Epoch says where the messages of a new leader begin.
 	Epoch(offset int64, epoch uint64)
 	// Barrier says that a message carries a barrier. The bytes are valid during the call.
 	Barrier(offset int64, barrier []byte)
+}
+
+// Term is what a [Watcher] is told as it begins.
+type Term struct {
+	// Unnoted says that the partition was last committed by a member that keeps no bookmark, and
+	// so none of a pipeline's numbering either.
+	Unnoted bool
+	// Fail ends the term as a handler's error would, but past the failure policy. It is for work
+	// that fails between the processor's calls.
+	Fail func(error)
 }

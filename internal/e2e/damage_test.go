@@ -13,6 +13,7 @@ import (
 
 	"github.com/warren/warren/brokertest"
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/pgtest"
 	"github.com/warren/warren/internal/testutil/streamtest"
@@ -35,6 +36,7 @@ func damagedLogs(t *testing.T, b *brokertest.Broker) {
 		"outbox":       outboxRelaysLostBatch,
 		"destination":  pipelineReplaysLostBatch,
 		"source":       sourceLosesItsEnd,
+		"journal":      journalLosesItsEnd,
 	} {
 		t.Run(stream, func(t *testing.T) {
 			t.Parallel()
@@ -234,4 +236,20 @@ func sourceLosesItsEnd(e *streamtest.Env, stream string) {
 	pipe(e, stream, out, false)
 	pipe(e, stream, out, true)
 	e.Stored(out).Exactly(e.T, 0, 3500)
+}
+
+func journalLosesItsEnd(e *streamtest.Env, stream string) {
+	out, name := stream+".out", journal.Of{Partition: stream, Group: "g"}.Name()
+	e.Declare(out, 3)
+	e.Fill(stream, 0, 1000)
+	pipe(e, stream, out, true)
+	e.LoseEnd(name, e.Stored(name).All()[0].Offset)
+	e.Fill(stream, 1000, 2000)
+	p, err := pipeline.New(e.Cluster, pipeline.Config{From: consumer.Config{Stream: stream, Group: "g"}, To: producer.Config{Stream: out}})
+	e.Must(err)
+	streamtest.Fails(e.T, p.Run(e.Ctx, pipeline.Copy), pipeline.ErrJournalDamaged, "lost its end")
+	_, err = pipeline.DeleteJournals(e.Ctx, e.Cluster, stream, "g")
+	e.Must(err)
+	pipe(e, stream, out, true)
+	e.Stored(out).Exactly(e.T, 0, 2000)
 }

@@ -28,10 +28,13 @@ const MemberProperty = "warren-member"
 
 // Name is the name of a note about a group or a producer. A hash keeps it within the
 // broker's limit.
-func Name(kind, of string) string {
+func Name(kind, of string) string { return fmt.Sprintf("warren-%s-%016x", kind, Hash(of)) }
+
+// Hash is the hash in stored names.
+func Hash(of string) uint64 {
 	h := fnv.New64a()
 	h.Write([]byte(of))
-	return fmt.Sprintf("warren-%s-%016x", kind, h.Sum64())
+	return h.Sum64()
 }
 
 var names = regexp.MustCompile(`^(` + countName + `|` + identityName + `|warren-[a-z]+-[0-9a-f]{16}(-[0-9]+)?)$`)

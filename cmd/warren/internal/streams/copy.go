@@ -149,7 +149,7 @@ func rekey(keyer cli.Keyer) pipeline.Handler {
 
 func (a *app) transfer(ctx context.Context, t *transfer, defaultGroup string, handle pipeline.Handler) error {
 	from := &t.cfg.From
-	from.Group, from.ReuseBuffers = cmp.Or(from.Group, defaultGroup), true
+	from.Group, from.ReuseBuffers, t.cfg.Pure = cmp.Or(from.Group, defaultGroup), true, true
 	from.OnFailure.Report = func(context.Context, *consumer.HandlerError) { t.skipped.Add(1) }
 	return t.outcome(ctx, a.WithCluster(ctx, func(cluster *superstream.Cluster) error {
 		if err := t.prepare(ctx, cluster); err != nil {

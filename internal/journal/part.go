@@ -1,0 +1,96 @@
+package journal
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/warren/warren/internal/note"
+)
+
+// format is the first byte of a part.
+const format = 1
+
+// Head is how far a journal has got.
+type Head struct {
+	// Salt is the group's when the latest record was written, or 0 if there is none.
+	Salt int64
+	// Reached is the last input that the records account for, whether or not it had outputs.
+	Reached note.Input
+}
+
+// position is a place between two records.
+type position struct {
+	Next int64  // the offset in the journal's stream
+	ID   uint64 // of the part before it, or 0
+	Head
+}
+
+// header starts each part, in big-endian order. A piece of its record's entries follows.
+type header struct {
+	Format      uint8
+	First, Last bool // of its record
+	ID, Follows uint64
+	Head        // once its record is whole
+	// Checkpoint is a position before which all outputs are stored. That is true even if the
+	// part does not count, so a reader can start from the checkpoint of any part.
+	Checkpoint position
+}
+
+var (
+	errNoPart = errors.New("a message in it is not a pipeline's record")
+	errLater  = errors.New("it was written by a later version of Warren: upgrade this member")
+)
+
+func (h *header) appendTo(dst []byte) []byte {
+	dst, _ = binary.Append(dst, binary.BigEndian, h) // It fails only for a type without a fixed size.
+	return dst
+}
+
+func parsePart(body []byte) (h header, data []byte, err error) {
+	n, err := binary.Decode(body, binary.BigEndian, &h)
+	switch {
+	case err != nil || h.Format == 0 || h.Format >= '\t': // Text starts at a tab.
+		return h, nil, errNoPart
+	case h.Format != format:
+		return h, nil, fmt.Errorf("%w (format %d)", errLater, h.Format)
+	case h.Checkpoint.Next < 0:
+		return h, nil, errNoPart
+	}
+	return h, body[n:], nil
+}
+
+// chain decides which parts count. A part counts if it follows the last one that did, so every
+// reader comes to the same records, whoever wrote them and however often.
+type chain struct {
+	last    uint64   // the ID of the last part that counts
+	whole   position // after the last whole record
+	partial []byte   // the entries of a record that has begun
+}
+
+func chainAt(p position) chain { return chain{last: p.ID, whole: p} }
+
+// unfinished reports whether the last part that counts is not the last of its record.
+func (c *chain) unfinished() bool { return c.last != c.whole.ID }
+
+// add takes the part at an offset. If that is the last of a record, it gives the entries.
+func (c *chain) add(offset int64, h *header, data []byte) (counts bool, entries []byte, err error) {
+	switch {
+	case h.Follows != c.last:
+		return false, nil, nil
+	case h.First: // Its writer has given up on a record that another left unfinished.
+		c.partial = nil
+	case !c.unfinished() || len(c.partial)+len(data) > maxRecord:
+		return false, nil, errNoPart
+	}
+	c.last = h.ID
+	if !h.First || !h.Last {
+		c.partial = append(c.partial, data...)
+		data = c.partial
+	}
+	if !h.Last {
+		return true, nil, nil
+	}
+	c.partial, c.whole = nil, position{Next: offset + 1, ID: h.ID, Head: h.Head}
+	return true, data, nil
+}

@@ -1,0 +1,88 @@
+package journal
+
+import (
+	"errors"
+
+	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/superstream"
+)
+
+// survey is what a term finds before it reads records.
+type survey struct {
+	salt       int64
+	identity   int64
+	bound      bool
+	checkpoint position
+	end        int64 // the offset after the last part
+}
+
+// survey creates the journal if the salt has never had one, and checks that it is whole.
+func (j *Journal) survey() (s survey, err error) {
+	noted, err := j.notes()
+	if err != nil {
+		return s, err
+	}
+	s.salt, s.bound = noted.Salt, noted.Identity != 0
+	held, err := j.pool.Seek(j.ctx, j.name, wire.OffsetSpec{Type: wire.OffsetLast})
+	if errors.Is(err, superstream.ErrNotFound) && !s.bound {
+		if _, err = j.cfg.Create(j.ctx, j.cluster); err == nil {
+			held, err = j.pool.Seek(j.ctx, j.name, wire.OffsetSpec{Type: wire.OffsetLast})
+		}
+	}
+	if err == nil {
+		s.identity, err = note.Identity(j.ctx, j.pool, j.name)
+	}
+	if held.Found {
+		s.end = held.Chunk.End()
+	}
+	switch {
+	case err != nil:
+		return s, j.cfg.explain(err)
+	case s.bound && s.identity != noted.Identity:
+		return s, j.cfg.damaged(errReplaced)
+	case held.Found:
+		s.checkpoint, err = j.findCheckpoint(held.First, s.end)
+	}
+	switch {
+	case err != nil:
+		return s, err
+	case s.checkpoint.Next < held.First:
+		return s, j.cfg.damaged(errOutrun)
+	case s.end < noted.End:
+		return s, j.cfg.damaged(errShortened)
+	}
+	// A term that went by an older salt than a record's would cut the newer one's records off.
+	again, err := j.notes()
+	if err == nil && again.Salt != s.salt {
+		return j.survey()
+	}
+	return s, err
+}
+
+func (j *Journal) notes() (n note.Journal, err error) {
+	err = j.pool.AtLeader(j.ctx, j.cfg.Partition, conn.Tracking, func(a *conn.Attachment) (err error) {
+		n, err = note.ReadJournal(a, j.cfg.Group)
+		return err
+	})
+	return n, err
+}
+
+// findCheckpoint takes the last part's, unless that is too old. A former owner may have written
+// that part long after it was shut out, and then another has a later one.
+func (j *Journal) findCheckpoint(first, end int64) (latest position, err error) {
+	for _, start := range []consumer.Position{consumer.AtOffset(end - 1), consumer.First()} {
+		err = j.scan(consumer.Config{Start: start, StopAtEnd: true}, func(_ int64, h *header, _ []byte) error {
+			if h.Checkpoint.Next > latest.Next {
+				latest = h.Checkpoint
+			}
+			return nil
+		})
+		if err != nil || latest.Next >= first {
+			break
+		}
+	}
+	return latest, err
+}
