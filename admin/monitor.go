@@ -37,6 +37,8 @@ type MonitorConfig struct {
 	// Group limits it to one group, which need not exist. Without that or NoGroups it needs
 	// the management API, and finds the groups that are running or have stored offsets.
 	Group string
+	// Journals takes in pipelines' journals, which are otherwise left out unless Stream names one.
+	Journals bool
 	// NoGroups looks at the partitions only.
 	NoGroups bool
 	// Owners finds each group's members and each partition's owner. It needs the management
@@ -223,6 +225,7 @@ func (m *Monitor) listStreams(ctx context.Context) ([]topology.Stream, error) {
 	if err != nil {
 		return nil, err
 	}
+	listed = slices.DeleteFunc(listed, func(s Stream) bool { return s.Journal && !m.cfg.Journals })
 	var names []string
 	for _, s := range listed {
 		for _, p := range s.Partitions {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/topology"
 )
 
@@ -16,6 +17,8 @@ type Stream struct {
 	Name string
 	// Plain is true for a plain stream.
 	Plain bool
+	// Journal is true for a plain stream that a pipeline keeps for itself.
+	Journal bool
 	// Partitions are in the broker's order. A plain stream is its own one partition.
 	Partitions []Partition
 }
@@ -120,7 +123,7 @@ func (c *Client) Streams(ctx context.Context) ([]Stream, error) {
 	}
 	for name, p := range partitions {
 		if !bound[name] {
-			streams = append(streams, Stream{Name: name, Plain: true, Partitions: []Partition{p}})
+			streams = append(streams, Stream{Name: name, Plain: true, Journal: journal.Is(name), Partitions: []Partition{p}})
 		}
 	}
 	slices.SortStableFunc(streams, func(a, b Stream) int { return cmp.Compare(a.Name, b.Name) })
@@ -144,7 +147,7 @@ func (c *Client) streamAmong(ctx context.Context, name string) (Stream, map[stri
 	if err != nil {
 		return Stream{}, nil, err
 	}
-	s := Stream{Name: name, Plain: found.Plain}
+	s := Stream{Name: name, Plain: found.Plain, Journal: found.Plain && journal.Is(name)}
 	for _, partition := range found.Names() {
 		p, ok := partitions[partition]
 		if !ok {

@@ -39,7 +39,9 @@ func (a *app) addCompletions(commands []*cobra.Command) {
 func streamNames(ctx context.Context, client *admin.Client, _ []string) (names []string, err error) {
 	streams, err := client.Streams(ctx)
 	for _, s := range streams {
-		names = append(names, s.Name)
+		if !s.Journal {
+			names = append(names, s.Name)
+		}
 	}
 	return names, err
 }

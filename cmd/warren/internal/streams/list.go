@@ -47,7 +47,7 @@ func (s streamInfo) row() []string {
 }
 
 func (a *app) topologyList() *cobra.Command {
-	var asJSON bool
+	var asJSON, journals bool
 	cmd := &cobra.Command{
 		Use:     "list",
 		Short:   "List the super streams and plain streams, with their size and retention",
@@ -59,7 +59,7 @@ func (a *app) topologyList() *cobra.Command {
 				return err
 			}
 			return a.WithAdmin(cmd.Context(), func(_ *superstream.Cluster, client *admin.Client) error {
-				infos, err := listStreams(cmd.Context(), client)
+				infos, err := listStreams(cmd.Context(), client, journals)
 				if err != nil {
 					return err
 				}
@@ -68,15 +68,17 @@ func (a *app) topologyList() *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON object for each stream")
+	cmd.Flags().BoolVar(&journals, "journals", false, "list pipelines' journals too")
 	return cmd
 }
 
-func listStreams(ctx context.Context, client *admin.Client) ([]streamInfo, error) {
+func listStreams(ctx context.Context, client *admin.Client, journals bool) ([]streamInfo, error) {
 	streams, err := client.Streams(ctx)
 	if err != nil {
 		return nil, err
 	}
-	states, err := lookOnce(ctx, client, admin.MonitorConfig{NoGroups: true})
+	streams = slices.DeleteFunc(streams, func(s admin.Stream) bool { return s.Journal && !journals })
+	states, err := lookOnce(ctx, client, admin.MonitorConfig{NoGroups: true, Journals: journals})
 	if err != nil {
 		return nil, err
 	}

@@ -58,6 +58,7 @@ If the output is not a terminal, it prints a table at each interval.`,
 		},
 	}
 	flags := cmd.Flags()
+	flags.BoolVar(&t.cfg.Journals, "journals", false, "show pipelines' journals too")
 	flags.StringVar(&t.cfg.Group, "group", "", "show only this `GROUP`")
 	flags.Var((*cli.Span)(&t.interval), "interval", "time between looks")
 	flags.BoolVar(&t.asJSON, "json", false, "print a JSON object for each stream and each group, at each interval")

@@ -163,6 +163,10 @@ func (a *app) topologyDelete() *cobra.Command {
 				if force {
 					remove = topology.ForceDelete
 				}
+				stream, err := topology.Discover(cmd.Context(), cluster, args[0])
+				if err != nil {
+					return err
+				}
 				if err := remove(cmd.Context(), cluster, args[0]); errors.Is(err, topology.ErrDoubtful) {
 					return fmt.Errorf("%w, or give --force to delete it too", err)
 				} else if err != nil {
@@ -170,7 +174,7 @@ func (a *app) topologyDelete() *cobra.Command {
 				}
 				a.removePolicy(cmd.Context(), client, args[0])
 				a.Notef("%s is deleted", args[0])
-				return nil
+				return a.removeJournals(cmd.Context(), cluster, client, stream)
 			})
 		},
 	}

@@ -1,0 +1,69 @@
+package streams
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warren/warren/admin"
+	"github.com/warren/warren/cmd/warren/internal/cli"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/pipeline"
+	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
+)
+
+func (a *app) journalCommand() *cobra.Command {
+	return cli.Group("journal", "Create and delete a pipeline's journals", "  warren journal create orders routing",
+		a.journalChange(pipeline.CreateJournals, "created", &cobra.Command{
+			Use:   "create NAME GROUP",
+			Short: "Create the journals of the pipeline that reads NAME as GROUP",
+			Long: `Create the journals of the pipeline that reads NAME as GROUP, for an account that may not do so itself.
+It leaves those that exist. Run it again when NAME grows.`,
+			Example: "  warren journal create orders routing",
+		}),
+		a.journalChange(pipeline.DeleteJournals, "deleted", &cobra.Command{
+			Use:   "delete NAME GROUP",
+			Short: "Delete the journals of the pipeline that reads NAME as GROUP",
+			Long: `Delete the journals of the pipeline that reads NAME as GROUP. It refuses while the group has members.
+The group keeps its offsets. If it was not stopped cleanly, its next run stores the outputs since its last commit again.`,
+			Example: "  warren journal delete orders routing",
+		}))
+}
+
+// journalChange completes a command that prints the journals which it has changed.
+func (a *app) journalChange(change func(context.Context, *superstream.Cluster, string, string) ([]string, error), done string, cmd *cobra.Command) *cobra.Command {
+	cmd.Args = cli.Arguments("NAME", "GROUP")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return a.WithCluster(cmd.Context(), func(cluster *superstream.Cluster) error {
+			names, err := change(cmd.Context(), cluster, args[0], args[1])
+			for _, name := range names {
+				fmt.Fprintln(a.Output(), cli.Safe(name))
+			}
+			if err == nil {
+				a.Notef("%s %s", cli.Counted(int64(len(names)), "journal"), done)
+			}
+			return err
+		})
+	}
+	return cmd
+}
+
+// removeJournals deletes those of a stream that is gone. Only the management API can list them.
+func (a *app) removeJournals(ctx context.Context, cluster *superstream.Cluster, client *admin.Client, source topology.Stream) error {
+	if !a.HasManagement() {
+		return nil
+	}
+	streams, err := client.Streams(ctx)
+	for _, s := range streams {
+		if err == nil && slices.ContainsFunc(source.Partitions, func(p topology.Partition) bool { return journal.IsOf(s.Name, p.Name) }) {
+			err = topology.Delete(ctx, cluster, s.Name)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("delete its pipelines' journals, which topology list --journals shows: %w", err)
+	}
+	return nil
+}
