@@ -2,11 +2,14 @@ package throughput
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/warren/warren/benchmarks/internal/report"
 	"github.com/warren/warren/benchmarks/internal/rig"
@@ -18,7 +21,7 @@ import (
 )
 
 const (
-	namePublishing, nameRecipe = "plain-publishing", "one-in-flight"
+	namePure, namePublishing = "pure", "plain-publishing"
 	// pipelineBudget is the default buffers of a consumer and a producer.
 	pipelineBudget = heapBudget + 16<<20
 	// perSourcePartition allows for a partition's goroutines, its chunk beyond its share, and
@@ -30,15 +33,25 @@ const (
 type stage struct {
 	load
 	into int
+	pure bool
 }
 
 func init() {
-	s := stage{usual, 5}
-	s.keyed, s.messages = true, 1_000_000
+	s := stage{load: usual, into: 5}
+	s.keyed, s.messages = true, 2_000_000
+	pure := s
+	pure.pure = true
 	register(s.scenario("pipeline/3-into-5", "pipeline", contender{rig.NameWarren, connected(s.pipe)},
-		contender{namePublishing, connected(s.publishPlainly)}, contender{nameRecipe, connected(s.followRecipe)},
-	).aiming(timesRateOf(namePublishing, 0.7), timesRateOf(nameRecipe, 100)))
+		contender{namePure, connected(pure.pipe)}, contender{namePublishing, connected(s.publishPlainly)},
+	).aiming(timesRateOf(namePure, 0.8)))
 
+	live := &Scenario{
+		Name: "pipeline/rate=20000", Suites: []string{"pipeline"}, prepare: atRate(20_000), before: s.createBoth,
+		contenders: []contender{{rig.NameWarren, connected(s.pipeLive)}, {namePure, connected(pure.pipeLive)}},
+	}
+	register(live.aiming(addsToMedianOf(namePure, 5*time.Millisecond)))
+
+	s.messages = 1_000_000
 	s.partitions, s.into = 100, 100
 	wide := s.scenario("memory/pipeline=100-into-100", "memory", contender{rig.NameWarren, connected(s.pipeWithinBudget)})
 	wide.runs = 1
@@ -69,22 +82,34 @@ func (s stage) scenario(name, suite string, contenders ...contender) *Scenario {
 	}
 }
 
-// pipe is timed from the first input until the group has committed the last.
-func (s stage) pipe(ctx context.Context, w rig.Warren, j rig.Job, m *meter) error {
+// run re-keys the job's stream, and calls handling before each input.
+func (s stage) run(ctx context.Context, w rig.Warren, j rig.Job, stopAtEnd bool, handling func()) error {
 	p, err := pipeline.New(w.Cluster, pipeline.Config{
-		From: consumer.Config{Stream: j.Name, Group: outputOf(j), StopAtEnd: true},
+		From: consumer.Config{Stream: j.Name, Group: outputOf(j), StopAtEnd: stopAtEnd},
 		To:   producer.Config{Stream: outputOf(j)},
+		Pure: s.pure,
 	})
 	if err != nil {
 		return err
 	}
-	keys, start := rig.MakeKeys(), sync.OnceFunc(m.start)
-	err = p.Run(ctx, func(ctx context.Context, d *superstream.Delivery, out *pipeline.Output) error {
-		start()
+	keys := rig.MakeKeys()
+	return p.Run(ctx, func(ctx context.Context, d *superstream.Delivery, out *pipeline.Output) error {
+		handling()
 		return out.Send(ctx, superstream.Message{Key: keys[d.Offset&(rig.KeyCount-1)], Body: d.Body})
 	})
+}
+
+// pipe is timed from the first input until the group has committed the last. Journals are made
+// once in a pipeline's life, so that is not timed.
+func (s stage) pipe(ctx context.Context, w rig.Warren, j rig.Job, m *meter) error {
+	if !s.pure {
+		if _, err := pipeline.CreateJournals(ctx, w.Cluster, j.Name, outputOf(j)); err != nil {
+			return err
+		}
+	}
+	err := s.run(ctx, w, j, true, sync.OnceFunc(m.start))
 	m.stop(j.Stored.Total())
-	return err
+	return errors.Join(err, removeJournals(w, j))
 }
 
 func (s stage) publishPlainly(ctx context.Context, w rig.Warren, j rig.Job, m *meter) error {
@@ -92,34 +117,40 @@ func (s stage) publishPlainly(ctx context.Context, w rig.Warren, j rig.Job, m *m
 	return s.publish(ctx, w, j, m)
 }
 
-// followRecipe is RabbitMQ's way to store each output once in a super stream: one writer,
-// which waits for each confirm.
-func (s stage) followRecipe(ctx context.Context, w rig.Warren, j rig.Job, m *meter) error {
-	p, err := producer.New(ctx, w.Cluster, producer.Config{Stream: outputOf(j), Name: "recipe"})
+// createBoth gives a run an empty source and destination.
+func (s stage) createBoth(ctx context.Context, run *rig.Stage) error {
+	run.Rename()
+	source := run.Name
+	run.Name = outputOf(run.Job)
+	err := run.CreateStream(ctx, s.into)
+	run.Name = source
+	return errors.Join(err, run.CreateStream(ctx, s.partitions))
+}
+
+// pipeLive times each message from its sender, through the pipeline, to a reader of the destination.
+func (s stage) pipeLive(ctx context.Context, w rig.Warren, j rig.Job, m *meter) error {
+	sender, err := w.Producer(ctx, j.Name, rig.Sending{})
 	if err != nil {
 		return err
 	}
-	c, err := consumer.New(w.Cluster, consumer.Config{Stream: j.Name, StopAtEnd: true})
-	if err != nil {
-		return err
-	}
-	keys, sent := rig.MakeKeys(), int64(0)
-	for d, err := range c.Messages(ctx) {
-		if err != nil {
-			return err
-		}
-		if sent == 0 {
-			m.start()
-		} else if time.Since(m.began) > j.Duration {
-			break
-		}
-		sent++
-		if err := p.SendWait(ctx, superstream.Message{Key: keys[sent&(rig.KeyCount-1)], Body: d.Body, Sequence: uint64(sent)}); err != nil {
-			return err
-		}
-	}
-	m.stop(sent)
-	return p.Close(ctx)
+	keys := rig.MakeKeys()
+	return trip{
+		consume: func(ctx context.Context, handled func(time.Duration)) error {
+			both, ctx := errgroup.WithContext(ctx)
+			both.Go(func() error { return s.run(ctx, w, j, false, func() {}) })
+			both.Go(func() error {
+				return w.Consume(ctx, outputOf(j), rig.Reading{}, func(_ string, body []byte) { handled(time.Duration(binary.BigEndian.Uint64(body))) })
+			})
+			return errors.Join(both.Wait(), removeJournals(w, j))
+		},
+		greet: func(ctx context.Context, i int) error { return sender.Send(ctx, keys[i], make([]byte, 8), nil) },
+		send:  func(ctx context.Context, origin time.Time) error { return s.timed(ctx, sender, j, m, origin, false) },
+	}.run(ctx, j, m)
+}
+
+func removeJournals(w rig.Warren, j rig.Job) error {
+	_, err := pipeline.DeleteJournals(context.Background(), w.Cluster, j.Name, outputOf(j))
+	return err
 }
 
 // pipeWithinBudget is pipe, and samples the live heap and the sockets meanwhile.

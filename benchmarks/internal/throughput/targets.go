@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/warren/warren/benchmarks/internal/report"
 	"github.com/warren/warren/benchmarks/internal/rig"
@@ -56,6 +57,13 @@ func timesRateOf(other string, times float64) target {
 		reached := ratio(r, rig.NameWarren, other, report.Rate)
 		return reached, reached >= times
 	}, "%.2fx"}
+}
+
+func addsToMedianOf(other string, limit time.Duration) target {
+	return target{fmt.Sprintf("%s: p50 at most %v above the %s", rig.NameWarren, limit, other), func(r report.Result, _ []report.Result) (float64, bool) {
+		added := r.Median(rig.NameWarren, report.P50) - r.Median(other, report.P50)
+		return added / 1e6, added <= float64(limit)
+	}, "%.1f ms"}
 }
 
 func cpuAtMost(contender string, ns float64) target {
@@ -152,7 +160,7 @@ func init() {
 	pick := func(suite string, s *Scenario) {
 		picked[suite], s.Suites = append(picked[suite], s), append(s.Suites, suite)
 	}
-	for _, name := range []string{"publish/size=1000", "publish/size=10000", "confirm/rate=1000", "end-to-end/rate=20000", "keys/handler=5ms", "pipeline/3-into-5"} {
+	for _, name := range []string{"publish/size=1000", "publish/size=10000", "confirm/rate=1000", "end-to-end/rate=20000", "keys/handler=5ms", "pipeline/3-into-5", "pipeline/rate=20000"} {
 		pick(PageSuite, findScenario(name))
 	}
 	for _, row := range targetRows {
