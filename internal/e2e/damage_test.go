@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -193,35 +192,41 @@ func outboxRelaysLostBatch(e *streamtest.Env, stream string) {
 	e.Stored(stream).Exactly(e.T, 0, 500)
 }
 
-var errUncommitted = errors.New("uncommitted")
 
-// pipe copies all of a stream. Unless it is to commit, it ends as if it had been killed.
-func pipe(e *streamtest.Env, from, to string, commit bool) {
+func pad(ctx context.Context, d *superstream.Delivery, out *pipeline.Output) error {
+	return out.Send(ctx, padded(streamtest.Number(d)))
+}
+
+// pipe runs a pipeline to the end.
+func pipe(e *streamtest.Env, from, to string) {
 	e.T.Helper()
-	cfg := pipeline.Config{From: consumer.Config{Stream: from, Group: "g", StopAtEnd: true}, To: producer.Config{Stream: to}}
-	if !commit {
-		cfg.From.CommitInterval, cfg.From.BeforeCommit = -1, func(context.Context, string, int64) error { return errUncommitted }
-	}
-	p, err := pipeline.New(e.Cluster, cfg)
+	p, err := pipeline.New(e.Cluster, pipeline.Config{From: consumer.Config{Stream: from, Group: "g", StopAtEnd: true}, To: producer.Config{Stream: to}})
 	e.Must(err)
-	err = p.Run(e.Ctx, func(ctx context.Context, d *superstream.Delivery, out *pipeline.Output) error {
-		return out.Send(ctx, padded(streamtest.Number(d)))
-	})
-	if commit || !errors.Is(err, errUncommitted) {
-		e.Must(err)
-	}
+	e.Must(p.Run(e.Ctx, pad))
+}
+
+// pipeAndDie cuts a pipeline off once its destination has n messages, before it has flushed any.
+func pipeAndDie(e *streamtest.Env, from, to string, n int) {
+	e.T.Helper()
+	doomed := e.With(superstream.Config{}).Cluster
+	p, err := pipeline.New(doomed, pipeline.Config{From: consumer.Config{Stream: from, Group: "g", CommitInterval: -1}, To: producer.Config{Stream: to}})
+	e.Must(err)
+	task := testutil.Go(e.T, func(ctx context.Context) error { return p.Run(ctx, pad) })
+	testutil.Eventually(e.T, "the outputs", func() bool { return e.Stored(to).Len() == n })
+	doomed.Close()
+	streamtest.Fails(e.T, task.Wait(), superstream.ErrClosed)
 }
 
 func pipelineReplaysLostBatch(e *streamtest.Env, stream string) {
 	in := stream + ".in"
 	e.Declare(in, 0)
 	e.Fill(in, 0, 200)
-	pipe(e, in, stream, true)
+	pipe(e, in, stream)
 	e.Fill(in, 200, 500)
-	pipe(e, in, stream, false)
+	pipeAndDie(e, in, stream, 500)
 	e.LoseBatchAtRoll(stream)
 	e.Fill(in, 500, 1000)
-	pipe(e, in, stream, true)
+	pipe(e, in, stream)
 	e.Stored(stream).Exactly(e.T, 0, 1000)
 }
 
@@ -230,11 +235,11 @@ func sourceLosesItsEnd(e *streamtest.Env, stream string) {
 	e.Declare(out, 3)
 	e.Fill(stream, 0, 1000)
 	e.Fill(stream, 1000, 2000)
-	pipe(e, stream, out, true)
+	pipe(e, stream, out)
 	e.LoseEnd(stream, e.Stored(stream).All()[1000].Offset)
 	e.Fill(stream, 2000, 3500)
-	pipe(e, stream, out, false)
-	pipe(e, stream, out, true)
+	pipeAndDie(e, stream, out, 3500)
+	pipe(e, stream, out)
 	e.Stored(out).Exactly(e.T, 0, 3500)
 }
 
@@ -242,7 +247,7 @@ func journalLosesItsEnd(e *streamtest.Env, stream string) {
 	out, name := stream+".out", journal.Of{Partition: stream, Group: "g"}.Name()
 	e.Declare(out, 3)
 	e.Fill(stream, 0, 1000)
-	pipe(e, stream, out, true)
+	pipe(e, stream, out)
 	e.LoseEnd(name, e.Stored(name).All()[0].Offset)
 	e.Fill(stream, 1000, 2000)
 	p, err := pipeline.New(e.Cluster, pipeline.Config{From: consumer.Config{Stream: stream, Group: "g"}, To: producer.Config{Stream: out}})
@@ -250,6 +255,6 @@ func journalLosesItsEnd(e *streamtest.Env, stream string) {
 	streamtest.Fails(e.T, p.Run(e.Ctx, pipeline.Copy), pipeline.ErrJournalDamaged, "lost its end")
 	_, err = pipeline.DeleteJournals(e.Ctx, e.Cluster, stream, "g")
 	e.Must(err)
-	pipe(e, stream, out, true)
+	pipe(e, stream, out)
 	e.Stored(out).Exactly(e.T, 0, 2000)
 }
