@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/access"
@@ -105,16 +104,30 @@ func TestAGapUnderAFilterIsReported(t *testing.T) {
 		defer g.release()
 		e.Start(consumer.Config{Stream: "s", Filter: []string{"eu"}, BufferBytes: 4096, OnGap: func(_ context.Context, gap consumer.Gap) { gaps.Add(gap) }}, g.handle)
 		p, n := e.Producer(producer.Config{Stream: "s"}), 0
-		for pace := time.Tick(25 * time.Millisecond); n < 60; n++ {
+		send := func() {
 			msg := streamtest.Numbered(n)
 			msg.FilterValue, msg.Properties = "eu", &superstream.Properties{Subject: strings.Repeat("x", 4000)}
 			e.Must(p.SendWait(e.Ctx, msg))
-			<-pace
+			n++
 		}
+		send()
+		<-g.reached
+		testutil.Eventually(e.T, "retention to pass all that the reader can hold", func() bool {
+			send()
+			span, err := topology.Offsets(e.Ctx, e.Cluster, "s")
+			return err == nil && span.First > 60
+		})
 		g.release()
 		testutil.Eventually(e.T, "the last message", func() bool { return slices.Contains(g.Numbers(), n-1) })
-		if g.Len() == n || len(gaps.All()) != 1 {
-			e.T.Errorf("%d of %d messages came, with the gaps %v", g.Len(), n, gaps.All())
+		// Retention can pass the reader more than once.
+		var jumps int
+		for i, got := 1, g.Numbers(); i < len(got); i++ {
+			if got[i] != got[i-1]+1 {
+				jumps++
+			}
+		}
+		if jumps == 0 || len(gaps.All()) != jumps {
+			e.T.Errorf("of %d messages, %v came, with the gaps %v", n, g.Numbers(), gaps.All())
 		}
 	})
 }

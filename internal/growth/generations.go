@@ -53,9 +53,10 @@ func (w *Writer) Enter(generations []Generation, sequence uint64, partitions int
 	return r
 }
 
-// SettleGenerations reads the name's generations from the first partition, which the attachment is on, and stores
-// one for the count of partitions that there is now. The first starts at the first sequence.
-// It gives none if the next has more partitions. It asks for the usage when it must end a generation.
+// SettleGenerations reads the name's generations from the first partition, which the
+// attachment is on, and stores one for the count of partitions that there is now. The first
+// starts at the first sequence. It gives none if the next has more partitions. It asks for the
+// usage when it must end a generation.
 func (w *Writer) SettleGenerations(a *conn.Attachment, count int, usage func() []Usage) (generations []Generation, err error) {
 	first, err := note.KeepFirstCount(a, count)
 	if w.First = FirstCount(first); err != nil {

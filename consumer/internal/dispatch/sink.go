@@ -158,7 +158,7 @@ func (s *Sink) gather() parts {
 	return slices.DeleteFunc(append(leaving, staying...), func(p part) bool { return p.n == 0 })
 }
 
-// part is the first n messages that an inlet has when the part's turn comes. So
+// part is the first n messages that an inlet has when the part is written. So
 // whatever becomes of the parts before it, no message overtakes another.
 type part struct {
 	in *inlet
