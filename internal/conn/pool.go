@@ -121,9 +121,9 @@ func (p *Pool) goLocked(f func()) bool {
 func (p *Pool) BeforeClose(key string, f func(context.Context)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	hooks := slices.DeleteFunc(p.closeHooks, func(h closeHook) bool { return h.key == key })
-	hooks = slices.Delete(hooks, 0, max(len(hooks)+1-maxCloseHooks, 0))
-	p.closeHooks = append(hooks, closeHook{key, f})
+	p.closeHooks = slices.DeleteFunc(p.closeHooks, func(h closeHook) bool { return h.key == key })
+	p.closeHooks = slices.Delete(p.closeHooks, 0, max(len(p.closeHooks)+1-maxCloseHooks, 0))
+	p.closeHooks = append(p.closeHooks, closeHook{key, f})
 }
 
 // Close ends every connection and goroutine, and waits for them.
