@@ -192,7 +192,6 @@ func outboxRelaysLostBatch(e *streamtest.Env, stream string) {
 	e.Stored(stream).Exactly(e.T, 0, 500)
 }
 
-
 func pad(ctx context.Context, d *superstream.Delivery, out *pipeline.Output) error {
 	return out.Send(ctx, padded(streamtest.Number(d)))
 }

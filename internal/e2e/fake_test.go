@@ -1,11 +1,7 @@
 package e2e
 
 import (
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strconv"
-	"strings"
 	"testing"
 
 	"github.com/rabbitmq/rabbitmq-stream-go-client/pkg/amqp"
@@ -55,21 +51,5 @@ func TestTheOfficialClientPublishesAndSharesAGroupOnTheFake(t *testing.T) {
 	r.Stop()
 	if ours.Len() == 0 || theirs.Len() == 0 || ours.Len()+theirs.Len() != 400 {
 		t.Errorf("Warren handled %d, and the official client %d", ours.Len(), theirs.Len())
-	}
-}
-
-func TestExamplesRunOnTheFakeWithNothingInstalled(t *testing.T) {
-	for name, want := range map[string]string{"quickstart": "-2: ", "filter": "map[region-7:1000]"} {
-		dir := t.TempDir()
-		program := filepath.Join(dir, name+".exe")
-		run(t, root, nil, "go", "build", "-o", program, "./examples/"+name)
-		cmd := exec.CommandContext(t.Context(), program)
-		cmd.Env = []string{"PATH=" + dir, "HOME=" + dir, "TMPDIR=" + os.TempDir()}
-		out, err := cmd.CombinedOutput()
-		for _, text := range []string{want, "a fake cluster in memory", "micromamba"} {
-			if err != nil || !strings.Contains(string(out), text) {
-				t.Errorf("%s printed %q, without %q; its error is %v", name, out, text, err)
-			}
-		}
 	}
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/warren/warren/brokertest"
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/testutil"
+	"github.com/warren/warren/internal/testutil/checkout"
 	"github.com/warren/warren/internal/testutil/streamtest"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
@@ -29,7 +30,10 @@ import (
 
 // TestNode has the cases that need one node to themselves.
 func TestNode(t *testing.T) {
-	oauth2 := example(t, "oauth2")
+	if testing.Short() {
+		t.Skip("needs a broker")
+	}
+	oauth2 := checkout.Build(t, "examples/oauth2")
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	if err != nil {
 		t.Fatal(err)
@@ -51,7 +55,7 @@ func TestNode(t *testing.T) {
 			fmt.Fprintf(w, `{"access_token":%q,"expires_in":3600}`, token)
 		}))
 		defer issuer.Close()
-		if out := run(t, root, []string{"WARREN_URL=rabbitmq-stream://" + b.Node(0).Addr(), "OAUTH_TOKEN_URL=" + issuer.URL}, oauth2); !strings.Contains(out, b.Version()) {
+		if out := checkout.Run(t, checkout.Root, []string{"WARREN_URL=rabbitmq-stream://" + b.Node(0).Addr(), "OAUTH_TOKEN_URL=" + issuer.URL}, oauth2); !strings.Contains(out, b.Version()) {
 			t.Errorf("it printed %q", out)
 		}
 	})

@@ -23,6 +23,7 @@ import (
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/amqptest"
+	"github.com/warren/warren/internal/testutil/checkout"
 	"github.com/warren/warren/internal/testutil/pgtest"
 	"github.com/warren/warren/internal/testutil/streamtest"
 	"github.com/warren/warren/internal/wire"
@@ -44,7 +45,7 @@ func asReleased(t *testing.T) *streamtest.Env {
 		e.Declare(name, partitions)
 	}
 	var frames [][]byte
-	e.Must(json.Unmarshal([]byte(read(t, releaseData+"frames.json")), &frames))
+	e.Must(json.Unmarshal([]byte(checkout.Read(t, releaseData+"frames.json")), &frames))
 	var socket atomic.Pointer[net.Conn]
 	replay := e.With(superstream.Config{Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
 		c, err := new(net.Dialer).DialContext(ctx, network, address)
@@ -147,7 +148,7 @@ func TestTheReleasedOffsetsTableOpens(t *testing.T) {
 		Table string
 		Rows  json.RawMessage
 	}
-	e.Must(json.Unmarshal([]byte(read(t, releaseData+"postgres.json")), &dump))
+	e.Must(json.Unmarshal([]byte(checkout.Read(t, releaseData+"postgres.json")), &dump))
 	url, stop, err := pgtest.Start(e.Ctx)
 	e.Must(err)
 	defer stop()
@@ -177,7 +178,7 @@ func TestTheReleasedOffsetsTableOpens(t *testing.T) {
 // scratch copies one of the release's files to where it may be changed.
 func scratch(t *testing.T, name string) string {
 	path := filepath.Join(t.TempDir(), name)
-	write(t, path, read(t, releaseData+name))
+	checkout.Write(t, path, checkout.Read(t, releaseData+name))
 	return path
 }
 
@@ -194,17 +195,17 @@ func TestTheReleasedStateFileOpens(t *testing.T) {
 
 func TestReleasedConfigAndWindowFilesOpen(t *testing.T) {
 	c := amqptest.New(t, streamtest.Shared(t).Broker, 0)
-	program, env := command(t), []string{"BROKER=" + c.URL, "WINDOW=" + scratch(t, "window")}
+	program, env := checkout.Build(t, "cmd/warren"), []string{"BROKER=" + c.URL, "WINDOW=" + scratch(t, "window")}
 	input := filepath.Join(t.TempDir(), "users.jsonl")
-	write(t, input, `{"id":1}`+"\n"+`{"id":2,"tags":["a"],"address":{"zip":"7"}}`) // The window has the first.
-	run(t, releaseData, env, program, "queue", "publish", input, "--config", "ingest.yaml")
+	checkout.Write(t, input, `{"id":1}`+"\n"+`{"id":2,"tags":["a"],"address":{"zip":"7"}}`) // The window has the first.
+	checkout.Run(t, releaseData, env, program, "queue", "publish", input, "--config", "ingest.yaml")
 	const want = `{"table":"people","row":{"address":{"zip":7},"id":2,"tags":["a"]}}` + "\n"
-	if got := run(t, releaseData, env, program, "queue", "ingest", "--config", "ingest.yaml", "--until-idle", "2s"); got != want {
+	if got := checkout.Run(t, releaseData, env, program, "queue", "ingest", "--config", "ingest.yaml", "--until-idle", "2s"); got != want {
 		t.Errorf("ingest printed %q", got)
 	}
 	c.Queue("from", nil)
 	c.Put("from", "1")
-	run(t, releaseData, env, program, "shovel", "run", "--config", "shovels.yaml")
+	checkout.Run(t, releaseData, env, program, "shovel", "run", "--config", "shovels.yaml")
 	if d := c.Get("to"); d.AppId != "moved" {
 		t.Errorf("the shovel moved %+v", d)
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/testutil"
+	"github.com/warren/warren/internal/testutil/checkout"
 	"github.com/warren/warren/internal/testutil/pgtest"
 	"github.com/warren/warren/internal/testutil/streamtest"
 	"github.com/warren/warren/internal/wire"
@@ -58,7 +59,7 @@ func asUnfinished(t *testing.T) *streamtest.Env {
 		e.Declare(name, partitions)
 	}
 	var writes []*recorded
-	e.Must(json.Unmarshal([]byte(read(t, unfinishedData+"writes.json")), &writes))
+	e.Must(json.Unmarshal([]byte(checkout.Read(t, unfinishedData+"writes.json")), &writes))
 	for _, w := range writes {
 		e.Must(access.Pool(e.Cluster).AtLeader(e.Ctx, w.Stream, conn.Publishing, func(a *conn.Attachment) error {
 			if w.Count == 0 {
@@ -112,7 +113,7 @@ func finishOutbox(e *streamtest.Env) {
 		Tables           string
 		Messages, Relays json.RawMessage
 	}
-	e.Must(json.Unmarshal([]byte(read(e.T, unfinishedData+"outbox.json")), &dump))
+	e.Must(json.Unmarshal([]byte(checkout.Read(e.T, unfinishedData+"outbox.json")), &dump))
 	database, err := pgtest.New(e.Ctx)
 	e.Must(err)
 	defer database.Close()
@@ -138,11 +139,11 @@ func finishOutbox(e *streamtest.Env) {
 func TestAReleasesContextsAndBackupOpen(t *testing.T) {
 	e := streamtest.Shared(t)
 	e.Declare("restored", 2)
-	program, contexts := command(t), filepath.Join(t.TempDir(), "contexts.json")
-	write(t, contexts, read(t, unfinishedData+"contexts.json"))
-	if out := run(t, unfinishedData, []string{"WARREN_CONTEXTS_FILE=" + contexts}, program, "context", "list"); !strings.Contains(out, "prod") || !strings.Contains(out, "rabbit-1") {
+	program, contexts := checkout.Build(t, "cmd/warren"), filepath.Join(t.TempDir(), "contexts.json")
+	checkout.Write(t, contexts, checkout.Read(t, unfinishedData+"contexts.json"))
+	if out := checkout.Run(t, unfinishedData, []string{"WARREN_CONTEXTS_FILE=" + contexts}, program, "context", "list"); !strings.Contains(out, "prod") || !strings.Contains(out, "rabbit-1") {
 		t.Errorf("the contexts are %q", out)
 	}
-	run(t, unfinishedData, []string{"WARREN_URL=" + e.Broker.URL()}, program, "produce", "restored", "backup.jsonl", "--json")
+	checkout.Run(t, unfinishedData, []string{"WARREN_URL=" + e.Broker.URL()}, program, "produce", "restored", "backup.jsonl", "--json")
 	e.Stored("restored").Exactly(t, 0, 6)
 }

@@ -1,6 +1,6 @@
 //go:build unix
 
-package e2e
+package programs
 
 import (
 	"os"
@@ -9,12 +9,22 @@ import (
 	"testing"
 
 	"github.com/warren/warren/internal/testutil"
+	"github.com/warren/warren/internal/testutil/checkout"
 	"github.com/warren/warren/internal/testutil/pgtest"
 	"github.com/warren/warren/internal/testutil/streamtest"
 )
 
+// example builds one, and returns its path.
+func example(t *testing.T, name string) string {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("the examples need a broker")
+	}
+	return checkout.Build(t, "examples/"+name)
+}
+
 func TestQuickstartStartsItsOwnBroker(t *testing.T) {
-	if out := run(t, root, []string{"WARREN_URL="}, example(t, "quickstart")); strings.Count(out, " invoices\n") != 3 {
+	if out := checkout.Run(t, checkout.Root, []string{"WARREN_URL="}, example(t, "quickstart")); strings.Count(out, " invoices\n") != 3 {
 		t.Errorf("it printed %q", out)
 	}
 }
@@ -34,7 +44,7 @@ func TestExamples(t *testing.T) {
 				defer stop()
 				env = append(env, "DATABASE_URL="+url)
 			}
-			if out := run(t, root, env, program); !strings.Contains(out, want) {
+			if out := checkout.Run(t, checkout.Root, env, program); !strings.Contains(out, want) {
 				t.Errorf("it printed %q, without %q", out, want)
 			}
 		})
@@ -59,13 +69,13 @@ func TestTheGroupExampleInTwoTerminals(t *testing.T) {
 		terminals = append(terminals, cmd)
 		shows("== assigned", 3+i)
 	}
-	run(t, root, env, producer, "-count", "50")
+	checkout.Run(t, checkout.Root, env, producer, "-count", "50")
 	shows(`"customer"`, 50)
 	for _, cmd := range terminals {
 		e.Must(cmd.Process.Signal(os.Interrupt))
 		e.Must(cmd.Wait())
 	}
-	if all := run(t, root, env, consumer); strings.Count(all, "\n") != 50 || strings.Count(out.String(), `"customer"`) != 50 {
+	if all := checkout.Run(t, checkout.Root, env, consumer); strings.Count(all, "\n") != 50 || strings.Count(out.String(), `"customer"`) != 50 {
 		t.Errorf("the group printed\n%s\nand the consumer\n%s", out.String(), all)
 	}
 }
