@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
@@ -113,7 +114,8 @@ func (t *trial) streamSpec(stream int) topology.Spec {
 
 // inspector is the harness itself as a process of the workload.
 func (t *trial) inspector() *workload.Process {
-	return &workload.Process{Config: superstream.Config{URLs: t.URLs}, Record: func(ledger.Event) {}}
+	cfg := superstream.Config{URLs: t.URLs, Logger: slog.New(slog.DiscardHandler)}
+	return &workload.Process{Config: cfg, Record: func(ledger.Event) {}}
 }
 
 func (t *trial) spawn(ctx context.Context, role string, member int) (*process, error) {
