@@ -15,8 +15,10 @@ import (
 // A journal's stream keeps its newest bytes, so it needs no tidying and no permission to
 // configure. Its writer stays close enough to the checkpoint that retention never passes that.
 const (
-	// MaxRun bounds the entries of one run of a handler, and MaxShare a [Config.Share].
-	MaxRun, MaxShare = 16 << 20, 4 << 20
+	// MaxRun bounds the entries of one run of a handler.
+	MaxRun = 16 << 20
+	// MaxShare bounds a [Config.Share].
+	MaxShare = 4 << 20
 	// maxRecord is the larger of those, since a run that is over its share is a record by itself.
 	maxRecord = MaxRun
 	// maxUnsettled is how many bytes are applied before the checkpoint is moved.
