@@ -41,4 +41,11 @@ func TestJournalsAreCreatedHiddenAndDeleted(t *testing.T) {
 	want(1, "topology", "list", "--journals")
 	_, err := topology.Discover(e.Ctx, e.Cluster, other[0])
 	e.Must(err)
+
+	sh.says(1, "topology delete "+other[0], "is a journal", "warren journal delete")
+	e.Must(topology.Delete(e.Ctx, e.Cluster, "s-1.x"))
+	sh.says(1, "journal delete s-1.x g", "topology delete --force")
+	want(1, "topology", "list", "--journals")
+	sh.ok("", "topology", "delete", "--force", other[0])
+	want(0, "topology", "list", "--journals")
 }

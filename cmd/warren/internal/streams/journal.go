@@ -2,6 +2,7 @@ package streams
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -24,13 +25,22 @@ func (a *app) journalCommand() *cobra.Command {
 It leaves those that exist. Run it again when NAME grows.`,
 			Example: "  warren journal create orders routing",
 		}),
-		a.journalChange(pipeline.DeleteJournals, "deleted", &cobra.Command{
+		a.journalChange(deleteJournals, "deleted", &cobra.Command{
 			Use:   "delete NAME GROUP",
 			Short: "Delete the journals of the pipeline that reads NAME as GROUP",
 			Long: `Delete the journals of the pipeline that reads NAME as GROUP. It refuses while the group has members.
 The group keeps its offsets. If it was not stopped cleanly, its next run stores the outputs since its last commit again.`,
 			Example: "  warren journal delete orders routing",
 		}))
+}
+
+// deleteJournals adds the remedy for journals that have outlived their source.
+func deleteJournals(ctx context.Context, cluster *superstream.Cluster, source, group string) ([]string, error) {
+	deleted, err := pipeline.DeleteJournals(ctx, cluster, source, group)
+	if errors.Is(err, superstream.ErrNotFound) {
+		err = fmt.Errorf(`%w. If it was deleted, find its journals with "warren topology list --journals", and give each to "warren topology delete --force"`, err)
+	}
+	return deleted, err
 }
 
 // journalChange completes a command that prints the journals which it has changed.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/warren/warren/admin"
 	"github.com/warren/warren/cmd/warren/internal/cli"
+	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
@@ -153,8 +154,10 @@ func (a *app) describe(ctx context.Context, cluster *superstream.Cluster, name s
 func (a *app) topologyDelete() *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
-		Use:     "delete NAME",
-		Short:   "Delete a super stream, with its messages and stored offsets",
+		Use:   "delete NAME",
+		Short: "Delete a super stream, with its messages and stored offsets",
+		Long: `Delete a super stream, with its messages and stored offsets.
+With --management-url, its pipelines' journals go too. Without it, run "warren journal delete" first.`,
 		Example: "  warren topology delete invoices",
 		Args:    cli.Arguments("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -167,6 +170,9 @@ func (a *app) topologyDelete() *cobra.Command {
 				if err != nil {
 					return err
 				}
+				if stream.Plain && journal.Is(args[0]) && !force {
+					return fmt.Errorf(`%q is a journal, which its pipeline needs: use "warren journal delete", or give --force if its source is gone`, args[0])
+				}
 				if err := remove(cmd.Context(), cluster, args[0]); errors.Is(err, topology.ErrDoubtful) {
 					return fmt.Errorf("%w, or give --force to delete it too", err)
 				} else if err != nil {
@@ -178,6 +184,6 @@ func (a *app) topologyDelete() *cobra.Command {
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "also delete the streams that are bound to its exchange and may not be partitions")
+	cmd.Flags().BoolVar(&force, "force", false, "delete even a journal, or streams that are bound to the exchange and may not be partitions")
 	return cmd
 }
