@@ -78,3 +78,25 @@ func TestShortLivedProducersLeaveRoomInTheHistory(t *testing.T) {
 		e.Must(p.Close(e.Ctx))
 	})
 }
+
+func TestASendThatWaitsForAnAddedPartitionObeysItsContext(t *testing.T) {
+	streamtest.Fake(t, 3, func(e *streamtest.Env) {
+		e.Declare("s", 1)
+		p := e.Producer(producer.Config{Stream: "s", Name: "n", RefreshInterval: -1})
+		addPartitions(e, 1, 2)
+		away := e.Fake.Leader("s-1")
+		away.SetDelay(time.Minute)
+		msg := streamtest.Numbered(0)
+		msg.Sequence = 1
+		for range 2 {
+			began := time.Now()
+			if err := p.Send(e.Within(3*time.Second), msg); err == nil || time.Since(began) > 3*time.Second {
+				e.T.Fatalf("after %v it has returned %v", time.Since(began), err)
+			}
+		}
+		away.SetDelay(0)
+		away.Cut()
+		e.Must(p.SendWait(e.Ctx, msg))
+		e.Stored("s").Exactly(e.T, 0, 1)
+	})
+}

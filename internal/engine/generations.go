@@ -74,6 +74,9 @@ func (p *Producer) enterGeneration(ctx context.Context, sequence uint64) error {
 // findGenerations gives generations that end with one for the partitions that the stream has once it is
 // stored. Whoever has seen more partitions has then seen that generation too.
 func (p *Producer) findGenerations(ctx context.Context) (generations []growth.Generation, err error) {
+	if err := p.awaitLanes(ctx); err != nil {
+		return nil, err
+	}
 	for {
 		r := p.layout.Load().routing
 		err := p.pool.AtLeader(ctx, r.names[0], p.growth.Role, func(a *conn.Attachment) (err error) {

@@ -54,6 +54,8 @@ type Producer struct {
 	growth      growth.Writer         // what changes in it is guarded by switching
 	owesBarrier bool                  // the next switch must take a new barrier; guarded by switching
 	unswitched  atomic.Pointer[error] // why the added partitions are not used, if that will not pass by itself
+	attached    <-chan error          // of the lanes that were added last; guarded by switching
+	unattached  int                   // how many of them it has yet to tell of; likewise
 	lock        nameLock
 	contested   bool         // the name was not free, and has yet to be waited for; guarded by switching
 	identity    atomic.Int64 // of the first partition, once sequences are routed by its notes

@@ -129,6 +129,9 @@ func (p *Producer) exclusively(ctx context.Context, change func(context.Context)
 // grow routes over names, if they are the producer's and more. Any other change would hash
 // keys anew without anyone having asked for it, so it is only logged.
 func (p *Producer) grow(ctx context.Context, names []string, limit time.Duration) error {
+	if err := p.awaitLanes(ctx); err != nil {
+		return err
+	}
 	r := p.layout.Load().routing
 	if extends(names, r.names) {
 		if err := p.addLanes(ctx, names); err != nil {
@@ -167,15 +170,27 @@ func (p *Producer) addLanes(ctx context.Context, names []string) error {
 	if err := p.keepFirstCount(ctx, &r); errs.Retryable(err) || ctx.Err() != nil {
 		return errs.Interrupted(ctx, err)
 	}
-	attached := p.extend(&r, names)
-	for range cap(attached) { // A named producer must know how far it got there. A lane that fails tells its messages.
-		<-attached
-	}
+	p.attached = p.extend(&r, names)
+	p.unattached = cap(p.attached)
+	err := p.awaitLanes(ctx)
 	if p.cfg.Name != "" && r.until == anySequence {
 		r.until = 0
 	}
 	p.install(r)
 	p.pool.Log().Info("partitions added", "stream", p.cfg.Stream, "partitions", len(names))
+	return err
+}
+
+// awaitLanes waits for the first attempts of the lanes that were added last, since a named
+// producer must know how far it got there. A lane that fails tells its messages.
+func (p *Producer) awaitLanes(ctx context.Context) error {
+	for ; p.unattached > 0; p.unattached-- {
+		select {
+		case <-p.attached:
+		case <-ctx.Done():
+			return errs.Interrupted(ctx, p.down())
+		}
+	}
 	return nil
 }
 
