@@ -103,7 +103,7 @@ crash loop and PostgreSQL crashes. It fails if one of them hangs or breaks its p
 	flags.IntVar(&c.messages, "messages", 1_000_000, "the first client sends at least this many, spread over the run")
 	flags.StringSliceVar(&c.kinds, "kinds", nil, "kinds of fault, of "+fault.Names(c.workloadKinds()...)+"; cut:3 makes cuts three times as frequent (default "+fault.Names()+")")
 	flags.StringVar(&c.spec.Name, "workload", plainWorkload, "what runs: "+workload.Names()+"; all but group run on Warren alone, without the routes")
-	flags.StringVar(&c.spec.Handler, "handler", workload.PureHandler, "the pipeline's handler: "+workload.HandlerNames())
+	flags.StringVar(&c.spec.Handler, "handler", workload.MixedHandler, "the pipeline's handler: "+workload.HandlerNames())
 	flags.Int64Var(&c.spec.Retain, "retain", 0, "how many bytes each partition of the pipeline keeps (default all)")
 	flags.StringSliceVar(&c.clients, "clients", []string{rig.NameWarren, rig.NamePeer}, "the clients")
 	flags.DurationVar(&c.settle, "settle", 15*time.Second, "how long the next fault waits for the clients to resume")

@@ -145,6 +145,12 @@ func (t *trial) start(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	for _, name := range t.workload.Journals {
+		spec := topology.Spec{Name: name, Plain: true, SegmentBytes: 50_000}
+		if err := t.WithCluster(ctx, func(c *superstream.Cluster) error { return topology.Declare(ctx, c, spec) }); err != nil {
+			return err
+		}
+	}
 	if t.workload.InStore {
 		var stop func()
 		if t.Database, stop, err = rig.StartPostgres(ctx); err != nil {

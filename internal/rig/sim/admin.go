@@ -22,6 +22,11 @@ func (w *world) declare(ctx context.Context, stream workload.Stream) error {
 	if w.smallSegments() || w.spec.Retain > 0 {
 		spec.SegmentBytes = 10
 	}
+	for i := 0; i < len(w.workload.Journals) && w.smallSegments(); i++ {
+		if err := topology.Declare(ctx, cluster, topology.Spec{Name: w.workload.Journals[i], Plain: true, SegmentBytes: 10}); err != nil {
+			return err
+		}
+	}
 	return topology.Declare(ctx, cluster, spec)
 }
 

@@ -20,8 +20,8 @@ var (
 	seedsFlag   = flag.Uint64("seeds", 0, "how many seeds to run (default 100, or 5 with -race or -short)")
 	firstFlag   = flag.Uint64("first", 1, "the first seed")
 	withFlag    = flag.String("with", "", "run only the seeds whose schedule has this action, such as 'pause member'")
-	handlerFlag = flag.String("handler", workload.PureHandler, "the pipeline's handler: "+workload.HandlerNames())
-	retainFlag  = flag.Int64("retain", 0, "how many bytes each partition of the pipeline keeps (default all)")
+	handlerFlag = flag.String("handler", workload.MixedHandler, "the pipeline's handler: "+workload.HandlerNames())
+	retainFlag  = flag.Int64("retain", 60_000, "how many bytes each partition keeps in TestPipelineUnderRetention")
 )
 
 func TestMain(m *testing.M) {
@@ -73,7 +73,15 @@ func TestWays(t *testing.T) { sweep(t, workload.Spec{Name: "ways"}) }
 func TestGrowth(t *testing.T) { sweep(t, workload.Spec{Name: "growth"}) }
 
 func TestPipeline(t *testing.T) {
+	sweep(t, workload.Spec{Name: "pipeline", Handler: *handlerFlag})
+}
+
+func TestPipelineUnderRetention(t *testing.T) {
 	sweep(t, workload.Spec{Name: "pipeline", Handler: *handlerFlag, Retain: *retainFlag})
+}
+
+func TestPurePipeline(t *testing.T) {
+	sweep(t, workload.Spec{Name: "pipeline", Handler: workload.PureHandler})
 }
 
 // In some of this schedule's runs, another standby's challenge comes while the member waits for a successor.

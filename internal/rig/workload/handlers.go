@@ -1,6 +1,10 @@
 package workload
 
-import "math/rand/v2"
+import (
+	"maps"
+	"math/rand/v2"
+	"slices"
+)
 
 // output is one message that a pipeline's handler sends.
 type output struct {
@@ -11,8 +15,19 @@ type output struct {
 // outputKeys is small, so that many outputs have an order to keep.
 const outputKeys = 4
 
-// PureHandler names the only handler that is a function of its input alone.
-const PureHandler = "pure"
+const (
+	// PureHandler names the only handler that is a function of its input alone.
+	PureHandler = "pure"
+	// MixedHandler names one that gives each input to another of the rest.
+	MixedHandler = "mixed"
+)
+
+func init() {
+	impure := slices.DeleteFunc(slices.Sorted(maps.Keys(handlers)), func(name string) bool { return name == PureHandler })
+	handlers[MixedHandler] = func(input uint32, member int) []output {
+		return handlers[impure[int(input/5+input)%len(impure)]](input, member)
+	}
+}
 
 // handlers each decide what one run sends for an input: at most 255 outputs. A member that
 // takes the place of one that was killed has another number.

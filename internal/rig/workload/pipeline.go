@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/rig/ledger"
 	"github.com/warren/warren/pipeline"
 	"github.com/warren/warren/producer"
@@ -18,14 +19,21 @@ import (
 // By the seed, the source grows meanwhile, or the destination, or both, or neither.
 func rekeying(s Spec) Workload {
 	keys, destination := s.keys(13), s.Stream+".out"
+	var journals []string
+	for i := range s.Partitions {
+		journals = append(journals, journal.Of{Partition: fmt.Sprint(s.Stream, "-", i), Group: groupName}.Name())
+	}
 	return Workload{
-		Streams: []Stream{{s.Stream, s.Partitions, int(s.Seed & 1)}, {destination, 5, int(s.Seed >> 1 & 1)}},
-		Senders: []Sender{s.input(keys, producer.Config{RefreshInterval: 2 * time.Second})},
+		Journals: journals,
+		Streams:  []Stream{{s.Stream, s.Partitions, int(s.Seed & 1)}, {destination, 5, int(s.Seed >> 1 & 1)}},
+		Senders:  []Sender{s.input(keys, producer.Config{RefreshInterval: 2 * time.Second})},
 		Member: func(ctx context.Context, p *Process) error {
 			return p.supervise(ctx, func(cluster *superstream.Cluster) error {
 				stage, err := pipeline.New(cluster, pipeline.Config{
 					From: consumer.Config{Stream: s.Stream, Group: groupName},
 					To:   producer.Config{Stream: destination, RefreshInterval: time.Duration(1+p.Member%8) * time.Second},
+					// By the seed, all members of a pure handler do without journals, or every other one.
+					Pure: s.Handler == PureHandler && (s.Seed>>2&1 == 0 || p.Member%2 == 0),
 				})
 				if err != nil {
 					return err

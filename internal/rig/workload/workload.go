@@ -39,7 +39,9 @@ type Spec struct {
 type Workload struct {
 	// Streams start with the one that the senders write, and end with the one to audit.
 	Streams []Stream
-	Senders []Sender
+	// Journals are a pipeline's. A rig may declare them with small segments, so that kills land on their rolls.
+	Journals []string
+	Senders  []Sender
 	// Member runs one member of the group until ctx ends.
 	Member func(ctx context.Context, p *Process) error
 	Rules  ledger.Rules
