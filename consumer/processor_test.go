@@ -113,3 +113,10 @@ func TestWhatWouldWaitForItsOwnProcessorIsRefused(t *testing.T) {
 		}
 	})
 }
+
+func TestAProcessorThatWouldNeverBeFlushedIsRefused(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		e.Declare("s", 1)
+		streamtest.Fails(e.T, buffering{}.run(e.Ctx, e.Consumer(consumer.Config{Stream: "s", StopAtEnd: true})), superstream.ErrConfig, "Group")
+	})
+}
