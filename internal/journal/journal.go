@@ -47,7 +47,7 @@ func restart(err error) error {
 	return errs.Errorf(errors.Join(consumer.ErrOwnershipLost, superstream.ErrUnavailable), "%v", err)
 }
 
-// Journal is one term's use of a journal. Of its methods, only Close and Trouble may be called
+// Journal is one term's use of a journal. Of its methods, only Stop, Close and Trouble may be called
 // beside another.
 //
 // Invariant, under mu: pending is the size of all entries that are appended and not applied.
@@ -73,7 +73,7 @@ type Journal struct {
 	bound    bool // the source has noted the identity for this salt
 
 	chain     chain // the reader's
-	unsettled int   // the reader's: bytes applied since it last moved the checkpoint
+	unsettled int   // the reader's: bytes of the stream since it last moved the checkpoint
 
 	mu         sync.Mutex
 	changed    chan struct{} // if not nil, is closed when a part has been read
@@ -86,6 +86,7 @@ type Journal struct {
 	written    uint64 // the ID of the last of them
 	seen       uint64 // of the last that has been read back
 	applied    uint64 // of the last that ends a record which is applied
+	applying   bool   // the reader is busy with a record that ends at seen
 	follows    uint64 // what the next part follows
 	whole      position
 	checkpoint position
@@ -296,8 +297,11 @@ func (j *Journal) Trouble() error {
 	return errs.Errorf(superstream.ErrUnavailable, "journal %q: %w", j.name, cause)
 }
 
-// Close stops at once. The next owner applies what is left.
+// Stop ends the context of Apply and Settle, and does not wait. The next owner applies what is left.
+func (j *Journal) Stop() { j.stop(errClosed) }
+
+// Close is Stop, and waits until those have returned.
 func (j *Journal) Close() {
-	j.stop(errClosed)
+	j.Stop()
 	j.goroutines.Wait()
 }

@@ -17,7 +17,9 @@ import (
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/streamtest"
+	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
 )
 
 func TestMain(m *testing.M) { testutil.Main(m) }
@@ -139,14 +141,14 @@ func TestEveryReaderFindsTheSameRecords(t *testing.T) {
 
 // stored is a part in format 1, with an input and an output.
 const stored = "\x01\x01\x01" + "\x00\x00\x00\x00\x00\x00\x00\x02" + "\x00\x00\x00\x00\x00\x00\x00\x01" + head +
-	"\x00\x00\x00\x00\x00\x00\x00\x09" + "\x00\x00\x00\x00\x00\x00\x00\x01" + head +
+	"\x00\x00\x00\x00\x00\x00\x00\x09" + "\x00\x00\x00\x00\x00\x00\x00\x01" + head + "\x00\x00\x00\x00\x00\x00\x00\x08" +
 	"\x01\x01\x04\x05\x06" + "\x02\x01\x07\x01k\x01f\x02mm"
 
 const head = "\x00\x00\x00\x00\x00\x00\x00\x03" + "\x00\x00\x00\x00\x00\x00\x00\x04" + "\x00\x00\x00\x00\x00\x00\x00\x05" + "\x00\x00\x00\x00\x00\x00\x00\x06"
 
 func TestTheFormat(t *testing.T) {
 	at := Head{Salt: 3, Reached: note.Input{Offset: 4, Epoch: 5, Millis: 6}}
-	h := header{Format: format, First: true, Last: true, ID: 2, Follows: 1, Head: at, Checkpoint: position{Next: 9, ID: 1, Head: at}}
+	h := header{Format: format, First: true, Last: true, ID: 2, Follows: 1, Head: at, Checkpoint: position{Next: 9, ID: 1, Head: at}, Identity: 8}
 	body := AppendOutput(AppendInput(h.appendTo(nil), at.Reached, true), 7, &engine.Prepared{Key: "k", Keyed: true, Filter: "f", Encoded: []byte("mm")})
 	if read, _, err := parsePart([]byte(stored)); string(body) != stored || read != h || err != nil {
 		t.Errorf("it writes %q, and reads %+v, %v", body, read, err)
@@ -165,6 +167,69 @@ func FuzzPart(f *testing.F) {
 			before := len(entries)
 			if entries, err = e.Parse(entries); err == nil && len(entries) >= before {
 				t.Fatal("an entry has no bytes")
+			}
+		}
+	})
+}
+
+// A former owner can wake after its journal was deleted, and write to the one that has the name now.
+func TestAPartOfAFormerJournalIsIgnored(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		e.Declare("in", 0)
+		former := own(e)
+		for _, key := range []string{"a", "b"} {
+			e.Must(former.send(e.Ctx, key, 1))
+			e.Must(former.Sync(e.Ctx))
+		}
+		former.Close()
+		parts := e.Stored(former.name).All()
+		e.Must(topology.Delete(e.Ctx, e.Cluster, former.name))
+		e.Must(access.Pool(e.Cluster).AtLeader(e.Ctx, "in", conn.Tracking, func(a *conn.Attachment) error { return note.RenewSalt(e.Ctx, a, "g") }))
+
+		killed, keys := own(e), []string{"1", "2", "3", "4", "5", "6"}
+		for _, key := range keys {
+			e.Must(killed.send(e.Ctx, key, 1))
+		}
+		killed.Close()
+		e.Must(e.Producer(producer.Config{Stream: former.name}).SendWait(e.Ctx, superstream.Message{Body: parts[len(parts)-1].Body}))
+		testutil.Equal(e.T, own(e).keys, keys...)
+	})
+}
+
+// unread is a term that has written some parts, which the test gives to its reader.
+func unread(e *streamtest.Env, parts uint64) *Journal {
+	j := New(Config{
+		Cluster: e.Cluster, Settle: func(context.Context) error { return nil },
+		Apply: func(context.Context, int64, *Entry, bool) error { return nil },
+	})
+	e.T.Cleanup(j.Close)
+	j.written += parts
+	j.chain = chainAt(position{ID: j.firstID})
+	return j
+}
+
+func TestTheLostEndOfARecordIsNoticed(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		j := unread(e, 2)
+		e.Must(j.take(0, &header{First: true, ID: j.firstID + 1, Follows: j.firstID}, nil, true))
+		if !j.vanished(j.written) {
+			e.T.Error("the term would wait for ever for a part that was confirmed")
+		}
+	})
+}
+
+func TestSmallRecordsMoveTheCheckpointAheadOfRetention(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		const chunkHeader = 48
+		entries := AppendOutput(AppendInput(nil, note.Input{}, false), 0, &engine.Prepared{})
+		stored := int64(chunkHeader + len(new(header).appendTo(nil)) + len(entries))
+		records := 2 * maxUnsettled / stored
+		j := unread(e, uint64(records))
+		for offset := range records {
+			id := j.firstID + uint64(offset)
+			e.Must(j.take(offset, &header{First: true, Last: true, ID: id + 1, Follows: id}, entries, true))
+			if behind := (offset - j.checkpoint.Next) * stored; behind > maxUnsettled {
+				e.T.Fatalf("the checkpoint is %d bytes behind", behind)
 			}
 		}
 	})

@@ -35,6 +35,9 @@ type header struct {
 	// Checkpoint is a position before which all outputs are stored. That is true even if the
 	// part does not count, so a reader can start from the checkpoint of any part.
 	Checkpoint position
+	// Identity is that of the journal which the part is for. A former owner can write to a later
+	// one of the same name, and nothing in its part is true there.
+	Identity int64
 }
 
 var (

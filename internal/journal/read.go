@@ -102,6 +102,10 @@ func (j *Journal) scan(cfg consumer.Config, visit func(offset int64, h *header, 
 
 // take applies the record that a part ends, if it counts.
 func (j *Journal) take(offset int64, h *header, data []byte, opened bool) error {
+	if h.Identity != j.identity {
+		return nil
+	}
+	j.unsettled += len(data) + partOverhead
 	counts, entries, err := j.chain.add(offset, h, data)
 	if err != nil {
 		return j.cfg.damaged(err)
@@ -109,7 +113,7 @@ func (j *Journal) take(offset int64, h *header, data []byte, opened bool) error 
 	j.mu.Lock()
 	own, salt := j.firstID < h.ID && h.ID <= j.written, cmp.Or(j.head.Salt, j.found.Salt)
 	if own && counts {
-		j.seen = h.ID
+		j.seen, j.applying = h.ID, h.Last
 		j.wake()
 	}
 	overtaken := own && h.ID > j.seen || !own && counts && opened
@@ -129,11 +133,11 @@ func (j *Journal) take(offset int64, h *header, data []byte, opened bool) error 
 	defer j.mu.Unlock()
 	defer j.announce()
 	j.whole, j.dirty = j.chain.whole, j.dirty || h.Salt == salt && len(entries) > 0
-	if j.unsettled += len(entries); j.unsettled >= maxUnsettled {
+	if j.unsettled >= maxUnsettled {
 		j.unsettled, err = 0, j.settle(j.ctx)
 	}
 	if own {
-		j.applied, j.pending = h.ID, j.pending-len(entries)
+		j.applied, j.applying, j.pending = h.ID, false, j.pending-len(entries)
 	}
 	return err
 }

@@ -21,7 +21,9 @@ const (
 	MaxShare = 4 << 20
 	// maxRecord is the larger of those, since a run that is over its share is a record by itself.
 	maxRecord = MaxRun
-	// maxUnsettled is how many bytes are applied before the checkpoint is moved.
+	// partOverhead is more than a part's header, message and chunk add to its entries in the stream.
+	partOverhead = 320
+	// maxUnsettled is how many bytes of the stream are read before the checkpoint is moved.
 	maxUnsettled = 8 << 20
 	segmentBytes = 8 << 20
 	// keptBytes allows for a segment that has ended with the largest record, and is removed;

@@ -44,7 +44,7 @@ func (j *Journal) survey() (s survey, err error) {
 	case s.bound && s.identity != noted.Identity:
 		return s, j.cfg.damaged(errReplaced)
 	case held.Found:
-		s.checkpoint, err = j.findCheckpoint(held.First, s.end)
+		s.checkpoint, err = j.findCheckpoint(s.identity, held.First, s.end)
 	}
 	switch {
 	case err != nil:
@@ -72,10 +72,10 @@ func (j *Journal) notes() (n note.Journal, err error) {
 
 // findCheckpoint takes the last part's, unless that is too old. A former owner may have written
 // that part long after it was shut out, and then another has a later one.
-func (j *Journal) findCheckpoint(first, end int64) (latest position, err error) {
+func (j *Journal) findCheckpoint(identity, first, end int64) (latest position, err error) {
 	for _, start := range []consumer.Position{consumer.AtOffset(end - 1), consumer.First()} {
 		err = j.scan(consumer.Config{Start: start, StopAtEnd: true}, func(_ int64, h *header, _ []byte) error {
-			if h.Checkpoint.Next > latest.Next {
+			if h.Identity == identity && h.Checkpoint.Next > latest.Next {
 				latest = h.Checkpoint
 			}
 			return nil

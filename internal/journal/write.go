@@ -79,7 +79,7 @@ func (j *Journal) write() error {
 // vanished reports whether a part that was confirmed long ago is still unread, for no reason.
 func (j *Journal) vanished(id uint64) bool {
 	j.mu.Lock()
-	waits := j.seen < id && j.seen == j.applied
+	waits := j.seen < id && !j.applying
 	j.mu.Unlock()
 	return waits && j.Trouble() == nil
 }
@@ -114,7 +114,7 @@ func noHorizon(context.Context) (uint64, error) { return 0, nil }
 func (w *writer) take(empty []byte) (h header, entries []byte) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	h = header{Format: format, First: true, ID: w.written + 1, Follows: w.follows, Head: w.head, Checkpoint: w.checkpoint}
+	h = header{Format: format, First: true, ID: w.written + 1, Follows: w.follows, Head: w.head, Checkpoint: w.checkpoint, Identity: w.identity}
 	entries, w.open, w.marks = w.open, empty, false
 	w.written += uint64(max((len(entries)+w.partSize-1)/w.partSize, 1))
 	w.follows = w.written
