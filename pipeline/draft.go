@@ -9,6 +9,7 @@ import (
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/room"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
 )
@@ -20,9 +21,11 @@ var errRunFailed = errors.New("the handler's run has failed, so its outputs are 
 
 // draft holds the outputs of one run of the handler, until that has succeeded.
 type draft struct {
-	share   int
-	large   chan struct{} // the run's; one draft at a time may grow past its share
-	isLarge bool
+	share    int
+	spare    *room.Room // the run's; drafts that grow past their share borrow from it
+	borrowed int
+	large    chan struct{} // the run's; one draft at a time may grow past that too
+	isLarge  bool
 
 	input    note.Input
 	moved    bool
@@ -39,13 +42,8 @@ type watched struct {
 
 // add takes the output that has an index among those for its destination.
 func (d *draft) add(ctx context.Context, to *outlet, index int, msg *superstream.Message) error {
-	if !d.isLarge && len(d.entries) > max(d.share, minLarge) {
-		select {
-		case d.large <- struct{}{}:
-			d.isLarge = true
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+	if err := d.growTo(ctx, len(d.entries)+len(msg.Body)); err != nil {
+		return err
 	}
 	msg.Sequence = firstSequence(d.input.Offset) + uint64(index)
 	observer, err := to.preparer.Prepare(ctx, msg, to.routing, &d.prepared)
@@ -64,6 +62,25 @@ func (d *draft) add(ctx context.Context, to *outlet, index int, msg *superstream
 	return nil
 }
 
+// growTo waits until the draft may have a size. Only one that has nothing more to wait for is large.
+func (d *draft) growTo(ctx context.Context, size int) error {
+	need := size - max(d.share, minLarge) - d.borrowed
+	if need <= 0 || d.isLarge {
+		return nil
+	}
+	if d.spare.TryTake(int64(need)) {
+		d.borrowed += need
+		return nil
+	}
+	select {
+	case d.large <- struct{}{}:
+		d.isLarge = true
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
 // reset ends a run. Outputs that are still watched have not reached the journal.
 func (d *draft) reset() {
 	for _, w := range d.watched {
@@ -72,6 +89,10 @@ func (d *draft) reset() {
 	d.entries, d.watched = d.entries[:0], d.watched[:0]
 	if limit := max(d.share, minLarge); cap(d.entries) > limit {
 		d.entries, d.prepared = nil, engine.Prepared{}
+	}
+	if d.borrowed > 0 {
+		d.spare.Give(d.borrowed)
+		d.borrowed = 0
 	}
 	if d.isLarge {
 		d.isLarge = false

@@ -40,7 +40,7 @@ type journalled struct {
 func newJournalled(s *stage, partitions int) *journalled {
 	// The journals have half of the buffer, and hold each byte twice on its way.
 	share := min(max(s.destinations[0].To.BufferBytes/4/partitions, minShare), journal.MaxShare)
-	j := &journalled{stage: s, draft: draft{share: share, large: s.large}}
+	j := &journalled{stage: s, draft: draft{share: share, large: s.large, spare: s.spare}}
 	s.out.draft = &j.draft
 	j.journal = journal.New(journal.Config{
 		Of: journal.Of{Stream: s.from.Stream, Partition: s.partition, Group: s.from.Group}, Cluster: s.cluster, Share: share,
@@ -141,7 +141,7 @@ func (j *journalled) commit(ctx context.Context) error {
 		return err
 	}
 	j.reached, d.moved, d.watched = d.input, d.moved && len(d.entries) == 0, d.watched[:0]
-	if d.isLarge {
+	if d.isLarge || d.borrowed > 0 {
 		_ = j.journal.Drain(ctx) // Another large draft must wait for the memory. The next call meets any error.
 	}
 	return nil
@@ -195,8 +195,9 @@ func (j *journalled) Flush(ctx context.Context, offset int64) error {
 
 // Close implements consumer.Processor.
 func (j *journalled) Close(ctx context.Context) {
+	j.journal.Stop()
+	j.close(ctx) // The journal's reader may be waiting for an outlet whose keeper is flushing.
 	j.journal.Close()
-	j.close(ctx)
 	j.watchlist.abandon()
 }
 

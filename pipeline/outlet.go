@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -88,7 +89,13 @@ func (o *outlet) sendPrepared(ctx context.Context, m *engine.Prepared, observer 
 	switch {
 	case err != nil:
 	case !o.replayed:
-		err = o.producer.Load().SendPrepared(ctx, m, o.next+o.shift, observer)
+		p := o.producer.Load()
+		if err = p.SendPrepared(ctx, m, o.next+o.shift, observer); errors.Is(err, partition.ErrUnroutable) {
+			// It had a route when it was prepared, so that is to a partition which is new to this producer.
+			if err = p.Refresh(ctx, false); err == nil {
+				err = p.SendPrepared(ctx, m, o.next+o.shift, observer)
+			}
+		}
 	case observer != nil:
 		observer(engine.Result{Duplicate: true})
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/growth"
+	"github.com/warren/warren/internal/room"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
@@ -58,7 +59,8 @@ type run struct {
 	handle  Handler
 	targets []*target
 	history growth.History // of the source
-	large   chan struct{}  // has a value while one handler's outputs are over their share of the buffer
+	spare   *room.Room     // is lent to handlers whose outputs are over their share of the buffer
+	large   chan struct{}  // has a value while one handler's outputs are over that too
 
 	mu     sync.Mutex
 	stages map[string]processor // the latest of each source partition
@@ -85,6 +87,7 @@ func (p *Pipeline) Run(ctx context.Context, handle Handler) error {
 		return errs.Invalid("the handler is nil")
 	}
 	r := &run{Pipeline: p, handle: handle, stages: map[string]processor{}, large: make(chan struct{}, 1)}
+	r.spare = room.New(p.destinations[0].To.BufferBytes / 2)
 	r.ctx, r.stop = context.WithCancel(ctx)
 	defer r.stop()
 	if !p.current.CompareAndSwap(nil, r) {

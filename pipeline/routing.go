@@ -43,7 +43,23 @@ func (o *outlet) route(ctx context.Context, msg superstream.Message, layout part
 	if msg.Sequence <= o.dealtTo {
 		return partition.Hash()(ctx, msg, layout)
 	}
+	// An output that had a route before the destination grew may be stored there.
+	if indexes, err := o.routing(ctx, msg, beforeGrowth{layout}); !errors.Is(err, partition.ErrUnroutable) {
+		return indexes, err
+	}
 	return o.routing(ctx, msg, layout)
+}
+
+// beforeGrowth is a layout without the bindings of the partitions that are newer than its generation.
+type beforeGrowth struct{ partition.Layout }
+
+func (l beforeGrowth) Bound(ctx context.Context, key string) ([]int, error) {
+	indexes, err := l.Layout.Bound(ctx, key)
+	count := len(l.Partitions())
+	if added := func(i int) bool { return i >= count }; slices.ContainsFunc(indexes, added) {
+		indexes = slices.DeleteFunc(slices.Clone(indexes), added)
+	}
+	return indexes, err
 }
 
 // moves counts the source's switches that are before the sender's first input. Each may have
