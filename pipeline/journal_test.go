@@ -91,7 +91,9 @@ func stall(e *streamtest.Env, cfg *pipeline.Config) *streamtest.Env {
 	e.Fill("in", 0, 100)
 	caughtUp(e)
 	far.Fake.Nodes()[0].Kill()
-	e.Fill("in", 100, 200)
+	e.Fill("in", 100, 101)
+	time.Sleep(time.Second) // In virtual time, so that there are at least two records.
+	e.Fill("in", 101, 200)
 	testutil.Eventually(e.T, "the outage to show", func() bool { return p.Ready() != nil })
 	time.Sleep(5 * time.Second) // virtual time
 	if err := stop(); err == nil {
