@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -19,8 +20,10 @@ import (
 	"github.com/warren/warren/internal/testutil/streamtest"
 	"github.com/warren/warren/pipeline"
 	"github.com/warren/warren/producer"
+	"github.com/warren/warren/queue"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
+	"github.com/warren/warren/topology/grow"
 )
 
 // erratic never does the same twice. An output says which run it is of, and how many that has.
@@ -237,12 +240,15 @@ func TestADamagedJournalStopsTheRun(t *testing.T) {
 		t.Run(mention, func(t *testing.T) {
 			e := filled(streamtest.Shared(t), 300)
 			e.Must(run(e, toEnd(), erratic))
-			damage(e)
 			e.Fill("in", 300, 600)
+			others := toEnd()
+			others.From.Partitions = []string{"in-0"}
+			crash(e, others, erratic) // Its journal is still needed.
+			damage(e)
 			for range 2 {
-				streamtest.Fails(t, run(e, toEnd(), erratic), pipeline.ErrJournalDamaged, mention, name, `warren journal delete "in" "g"`)
+				streamtest.Fails(t, run(e, toEnd(), erratic), pipeline.ErrJournalDamaged, mention, name, `warren journal delete "in" "g" --partition "in-1"`)
 			}
-			_, err := pipeline.DeleteJournals(e.Ctx, e.Cluster, "in", "g")
+			_, err := pipeline.DeleteJournals(e.Ctx, e.Cluster, "in", "g", "in-1")
 			e.Must(err)
 			e.Must(run(e, toEnd(), erratic))
 			wantOneRunEach(e, "out", 600)
@@ -290,8 +296,22 @@ func TestJournalsAreMadeBeforehandForAnAccountThatMayNot(t *testing.T) {
 			t.Fatalf("it has created %q", created)
 		}
 	}
-	e.Must(run(limited, toEnd(), erratic))
-	wantOneRunEach(e, "out", 300)
+	cfg := toEnd()
+	cfg.From.RefreshInterval = 100 * time.Millisecond
+	p, stop := start(limited, cfg, erratic)
+	caughtUp(e)
+
+	_, err = grow.Partitions(e.Ctx, e.Cluster, queue.Connection{URL: e.Broker.AMQPURL()}, topology.Spec{Name: "in", Partitions: 4})
+	e.Must(err)
+	e.Fill("in", 300, 600)
+	testutil.Eventually(t, "the added partition to ask for its journal", func() bool {
+		return strings.Contains(fmt.Sprint(p.Ready()), "warren journal create")
+	})
+	_, err = pipeline.CreateJournals(e.Ctx, e.Cluster, "in", "g")
+	e.Must(err)
+	caughtUp(e)
+	e.Must(stop())
+	wantOneRunEach(e, "out", 600)
 }
 
 func TestAJournalIsBoundedAndAnIdleOneStandsStill(t *testing.T) {

@@ -44,6 +44,7 @@ func newJournalled(s *stage, partitions int) *journalled {
 	s.out.draft = &j.draft
 	j.journal = journal.New(journal.Config{
 		Of: journal.Of{Stream: s.from.Stream, Partition: s.partition, Group: s.from.Group}, Cluster: s.cluster, Share: share,
+		Added: !slices.Contains(s.original, s.partition),
 		Apply: j.apply, Settle: s.flush,
 	})
 	return j

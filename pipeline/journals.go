@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/superstream"
@@ -21,13 +23,13 @@ var ErrJournalDamaged = journal.ErrDamaged
 // those that did not exist. A pipeline does that itself if its account may configure them.
 // Otherwise call this beforehand with an account that may, and again when the source grows.
 func CreateJournals(ctx context.Context, cluster *superstream.Cluster, source, group string) (created []string, err error) {
-	return eachJournal(ctx, cluster, source, group, func(of journal.Of) (bool, error) { return of.Create(ctx, cluster) })
+	return eachJournal(ctx, cluster, source, group, nil, func(of journal.Of) (bool, error) { return of.Create(ctx, cluster) })
 }
 
-// DeleteJournals removes a group's journals, and gives their names. It fails while the group has
-// members. The group keeps its offsets, and its pipeline can run again. That repeats nothing after
-// a clean stop, and otherwise stores the outputs of the inputs since the last commit again.
-func DeleteJournals(ctx context.Context, cluster *superstream.Cluster, source, group string) (deleted []string, err error) {
+// DeleteJournals removes a group's journals, or only those of some partitions, and gives their
+// names. It fails while the group has members. The group keeps its offsets, and its pipeline can
+// run again. Those partitions then store the outputs of any inputs since their last commit again.
+func DeleteJournals(ctx context.Context, cluster *superstream.Cluster, source, group string, partitions ...string) (deleted []string, err error) {
 	running, err := consumer.HasMembers(ctx, cluster, consumer.Config{Stream: source, Group: group})
 	if err != nil {
 		return nil, err
@@ -35,7 +37,7 @@ func DeleteJournals(ctx context.Context, cluster *superstream.Cluster, source, g
 	if running {
 		return nil, fmt.Errorf("group %q has members on %q, which need their journals, so nothing is deleted: stop them first", group, source)
 	}
-	return eachJournal(ctx, cluster, source, group, func(of journal.Of) (bool, error) {
+	return eachJournal(ctx, cluster, source, group, partitions, func(of journal.Of) (bool, error) {
 		_, missing := topology.Discover(ctx, cluster, of.Name())
 		if missing != nil && !errors.Is(missing, superstream.ErrNotFound) {
 			return false, missing
@@ -55,8 +57,9 @@ func DeleteJournals(ctx context.Context, cluster *superstream.Cluster, source, g
 	})
 }
 
-// eachJournal gives the names of those that visit has changed, even if a later one fails.
-func eachJournal(ctx context.Context, cluster *superstream.Cluster, source, group string, visit func(journal.Of) (bool, error)) (changed []string, err error) {
+// eachJournal visits those of some partitions, or else of all. It gives the names of those that
+// visit has changed, even if a later one fails.
+func eachJournal(ctx context.Context, cluster *superstream.Cluster, source, group string, partitions []string, visit func(journal.Of) (bool, error)) (changed []string, err error) {
 	if err := access.CheckName("the group", group); err != nil {
 		return nil, err
 	}
@@ -64,7 +67,15 @@ func eachJournal(ctx context.Context, cluster *superstream.Cluster, source, grou
 	if err != nil {
 		return nil, err
 	}
-	for _, partition := range stream.Names() {
+	for _, partition := range partitions {
+		if !slices.Contains(stream.Names(), partition) {
+			return nil, errs.Invalid("%q is not a partition of %q: use a name such as %q", partition, source, stream.Partitions[0].Name)
+		}
+	}
+	if len(partitions) == 0 {
+		partitions = stream.Names()
+	}
+	for _, partition := range partitions {
 		of := journal.Of{Stream: source, Partition: partition, Group: group}
 		did, err := visit(of)
 		if err != nil {

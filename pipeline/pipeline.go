@@ -54,13 +54,14 @@ type processor interface {
 // run is one call of Run.
 type run struct {
 	*Pipeline
-	ctx     context.Context
-	stop    context.CancelFunc
-	handle  Handler
-	targets []*target
-	history growth.History // of the source
-	spare   *room.Room     // is lent to handlers whose outputs are over their share of the buffer
-	large   chan struct{}  // has a value while one handler's outputs are over that too
+	ctx      context.Context
+	stop     context.CancelFunc
+	handle   Handler
+	targets  []*target
+	original []string       // the source's partitions at the start
+	history  growth.History // of the source
+	spare    *room.Room     // is lent to handlers whose outputs are over their share of the buffer
+	large    chan struct{}  // has a value while one handler's outputs are over that too
 
 	mu     sync.Mutex
 	stages map[string]processor // the latest of each source partition
@@ -128,6 +129,7 @@ func (r *run) prepare() error {
 	if err := r.checkPartitions(len(source.Partitions)); err != nil {
 		return err
 	}
+	r.original = source.Names()
 	for _, d := range r.destinations {
 		t, err := newTarget(r.ctx, d, len(source.Partitions), r.pure)
 		if err != nil {

@@ -26,7 +26,8 @@ func TestJournalsAreCreatedHiddenAndDeleted(t *testing.T) {
 	want(0, "top", "--once")
 	want(2, "topology", "list", "--journals")
 	want(2, "top", "--once", "--json", "--journals")
-	want(2, "journal", "delete", "s", "g")
+	want(1, "journal", "delete", "s", "g", "--partition", "1")
+	want(1, "journal", "delete", "s", "g")
 	want(0, "topology", "list", "--journals")
 	sh.says(1, "journal create nowhere g", "nowhere")
 

@@ -28,6 +28,9 @@ import (
 type Config struct {
 	Of
 	Cluster *superstream.Cluster
+	// Added says that the partition is newer than the run, so nobody could create its journal
+	// beforehand. It then waits for one that it may not create.
+	Added bool
 	// Share bounds the bytes that are appended and not yet applied. One run may pass it alone.
 	Share int
 	// Apply acts on an entry of a record that was written under the group's salt, and Settle

@@ -75,8 +75,7 @@ func (o Of) explain(err error) error {
 	case err == nil || errs.Retryable(err) || errors.Is(err, ErrDamaged):
 		return err
 	case errors.Is(err, superstream.ErrAccessRefused):
-		return fmt.Errorf("journal %q: %w: let the account read and write the streams that match ^warren-journal\\. and either let it configure them too, or create them beforehand with: warren journal create %q %q",
-			o.Name(), err, o.Stream, o.Group)
+		return fmt.Errorf("a pipeline must write and read its journals, which match ^warren-journal\\.: %w", err)
 	case errors.Is(err, superstream.ErrNotFound):
 		return o.damaged(errDeleted)
 	}
@@ -94,6 +93,6 @@ func (o Of) damaged(cause error) error {
 	if errors.Is(cause, errLater) {
 		return fmt.Errorf("journal %q: %w", o.Name(), cause)
 	}
-	return errs.Errorf(ErrDamaged, "journal %q is damaged: %v. To go on from the last commit, and store again any outputs of later inputs, stop the group and run: warren journal delete %q %q",
-		o.Name(), cause, o.Stream, o.Group)
+	return errs.Errorf(ErrDamaged, "journal %q is damaged: %v. To go on from the last commit, and store again any outputs of later inputs, stop the group and run: warren journal delete %q %q --partition %q",
+		o.Name(), cause, o.Stream, o.Group, o.Partition)
 }

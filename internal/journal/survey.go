@@ -2,9 +2,11 @@ package journal
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
@@ -28,9 +30,10 @@ func (j *Journal) survey() (s survey, err error) {
 	s.salt, s.bound = noted.Salt, noted.Identity != 0
 	held, err := j.pool.Seek(j.ctx, j.name, wire.OffsetSpec{Type: wire.OffsetLast})
 	if errors.Is(err, superstream.ErrNotFound) && !s.bound {
-		if _, err = j.cfg.Create(j.ctx, j.cluster); err == nil {
-			held, err = j.pool.Seek(j.ctx, j.name, wire.OffsetSpec{Type: wire.OffsetLast})
+		if err := j.create(); err != nil {
+			return s, err
 		}
+		held, err = j.pool.Seek(j.ctx, j.name, wire.OffsetSpec{Type: wire.OffsetLast})
 	}
 	if err == nil {
 		s.identity, err = note.Identity(j.ctx, j.pool, j.name)
@@ -60,6 +63,21 @@ func (j *Journal) survey() (s survey, err error) {
 		return j.survey()
 	}
 	return s, err
+}
+
+func (j *Journal) create() error {
+	_, err := j.cfg.Create(j.ctx, j.cluster)
+	if !errors.Is(err, superstream.ErrAccessRefused) {
+		return j.cfg.explain(err)
+	}
+	err = fmt.Errorf("%w, or have an account that may do so run: warren journal create %q %q", err, j.cfg.Stream, j.cfg.Group)
+	if !j.cfg.Added {
+		return err
+	}
+	if j.opening.Load() == nil {
+		j.pool.Log().Warn("an added partition waits for its journal", "partition", j.cfg.Partition, "error", err)
+	}
+	return errs.Errorf(superstream.ErrUnavailable, "%v", err)
 }
 
 func (j *Journal) notes() (n note.Journal, err error) {
