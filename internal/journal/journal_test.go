@@ -95,7 +95,7 @@ func TestEveryReaderFindsTheSameRecords(t *testing.T) {
 		var (
 			log     []part
 			unsent  [3][]part
-			reader  chain
+			reader  = chain{keep: 4}
 			records [][]byte
 			places  = []position{{}}
 			written = map[string]bool{}
@@ -123,7 +123,7 @@ func TestEveryReaderFindsTheSameRecords(t *testing.T) {
 				if !written[string(entries)] {
 					t.Fatalf("seed %d: nobody has written the record %v, or it counts twice", seed, entries)
 				}
-				written[string(entries)], records, places = false, append(records, entries), append(places, reader.whole)
+				written[string(entries)], records, places = false, append(records, bytes.Clone(entries)), append(places, reader.whole)
 			}
 		}
 		from := random.IntN(len(places))

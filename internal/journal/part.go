@@ -69,6 +69,7 @@ type chain struct {
 	last    uint64   // the ID of the last part that counts
 	whole   position // after the last whole record
 	partial []byte   // the entries of a record that has begun
+	keep    int      // the most room in that which is kept for the next
 }
 
 func chainAt(p position) chain { return chain{last: p.ID, whole: p} }
@@ -76,13 +77,14 @@ func chainAt(p position) chain { return chain{last: p.ID, whole: p} }
 // unfinished reports whether the last part that counts is not the last of its record.
 func (c *chain) unfinished() bool { return c.last != c.whole.ID }
 
-// add takes the part at an offset. If that is the last of a record, it gives the entries.
+// add takes the part at an offset. If that is the last of a record, it gives the entries,
+// which are valid until the next call.
 func (c *chain) add(offset int64, h *header, data []byte) (counts bool, entries []byte, err error) {
 	switch {
 	case h.Follows != c.last:
 		return false, nil, nil
 	case h.First: // Its writer has given up on a record that another left unfinished.
-		c.partial = nil
+		c.partial = c.partial[:0]
 	case !c.unfinished() || len(c.partial)+len(data) > maxRecord:
 		return false, nil, errNoPart
 	}
@@ -94,6 +96,9 @@ func (c *chain) add(offset int64, h *header, data []byte) (counts bool, entries 
 	if !h.Last {
 		return true, nil, nil
 	}
-	c.partial, c.whole = nil, position{Next: offset + 1, ID: h.ID, Head: h.Head}
+	if cap(c.partial) > c.keep {
+		c.partial = nil
+	}
+	c.whole = position{Next: offset + 1, ID: h.ID, Head: h.Head}
 	return true, data, nil
 }

@@ -20,6 +20,7 @@ func (j *Journal) read() error {
 		return err
 	}
 	j.chain, j.identity, j.bound, j.found.Salt = chainAt(start.checkpoint), start.identity, start.bound, start.salt
+	j.chain.keep = 2 * j.cfg.Share
 	j.mu.Lock()
 	j.whole, j.checkpoint = start.checkpoint, start.checkpoint
 	j.mu.Unlock()
