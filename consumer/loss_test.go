@@ -1,10 +1,12 @@
 package consumer_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"runtime"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -214,5 +216,40 @@ func TestInflatedBytesCountAgainstTheBuffer(t *testing.T) {
 	}))
 	if most.Load() > budget+1<<20 {
 		t.Errorf("handlers held %d MB at once", most.Load()>>20)
+	}
+}
+
+func TestDeliveriesKeepTheirBytesThroughCollections(t *testing.T) {
+	e := streamtest.Shared(t)
+	e.Declare("s", 2)
+	const n = 4000
+	body := func(i int) []byte { return bytes.Repeat(fmt.Appendf(nil, "%7d,", i), 1+i%700) }
+	p := e.Producer(producer.Config{Stream: "s"})
+	for i := range n {
+		e.Must(p.Send(e.Ctx, superstream.Message{Key: strconv.Itoa(i), Body: body(i)}))
+		if i%40 == 0 {
+			e.Must(p.Flush(e.Ctx))
+		}
+	}
+	e.Must(p.Close(e.Ctx))
+	var (
+		kept    testutil.List[*superstream.Delivery]
+		handled atomic.Int64
+	)
+	e.Must(e.Consumer(consumer.Config{Stream: "s", StopAtEnd: true, BufferBytes: 256 << 10}).Run(e.Ctx, func(_ context.Context, d *superstream.Delivery) error {
+		if i := handled.Add(1); i%100 == 0 { // Most chunks are dropped, so that their memory is used again.
+			kept.Add(d)
+			runtime.GC()
+		}
+		return nil
+	}))
+	for _, d := range kept.All() {
+		key, _ := d.Key()
+		if i, err := strconv.Atoi(key); err != nil || !bytes.Equal(d.Body, body(i)) {
+			t.Errorf("offset %d of %s has changed", d.Offset, d.Partition)
+		}
+	}
+	if len(kept.All()) != n/100 {
+		t.Errorf("%d deliveries were kept", len(kept.All()))
 	}
 }

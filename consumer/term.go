@@ -106,8 +106,8 @@ func (t *term) open(begun bool, previous *term) error {
 	}
 	t.feed = fetch.New(fetch.Config{
 		Partition: t.p.name, Share: &t.share, Filter: t.filter, Match: cfg.Match, Group: cfg.Group, End: t.bounds.end, Passed: t.passed,
-		Watcher: watcher,
-		Reuse:   t.inPlace || cfg.ReuseBuffers && cfg.Concurrency <= 1 && !h.Defers(), Spanning: h.Batch != nil && !t.inPlace,
+		Watcher: watcher, Taken: func(bytes int) { t.pool.Ballast.Taken(bytes, cfg.BufferBytes) },
+		Reuse: t.inPlace || cfg.ReuseBuffers && cfg.Concurrency <= 1 && !h.Defers(), Spanning: h.Batch != nil && !t.inPlace,
 	}, from)
 	t.dispatcher = dispatch.New(t.handling, t.intake, dispatch.Config{
 		Partition: t.p.name, Handler: h, Policy: t.policy(), Source: t.feed.Reader(), Gate: &t.p.gate, Quota: t.quota,

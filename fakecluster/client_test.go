@@ -249,7 +249,7 @@ func (c *client) delivery() delivery {
 	rest := header[wire.ChunkHeaderSize:]
 	chunk, err := wire.ParseChunk(header, len(rest))
 	same(c, "chunk", err, nil)
-	same(c, "checksum", chunk.Verify(rest[:chunk.Size]), nil)
+	same(c, "checksum", chunk.Verify(wire.Sum(0, rest[:chunk.Size])), nil)
 	return delivery{chunk, header[1], header[44], int(binary.BigEndian.Uint32(header[40:])), len(rest) - chunk.Size}
 }
 

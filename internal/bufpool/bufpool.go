@@ -47,3 +47,14 @@ func Fresh(n int) *Buffer {
 	b.WriteByte(0)
 	return &Buffer{B: unsafe.Slice(unsafe.StringData(b.String()), b.Cap())[:0]}
 }
+
+// warmSize is how much Warm touches at a time.
+const warmSize = 2 << 10
+
+// Warm comes before a small append of n bytes to b, under a lock. To unlock, the processor must
+// wait for the memory that was written. So this clears some ahead, and it waits once for many appends.
+func Warm(b []byte, n int) {
+	if n < warmSize && len(b)%warmSize+n > warmSize {
+		clear(b[len(b):min(cap(b), len(b)+n+warmSize)])
+	}
+}

@@ -25,6 +25,8 @@ const (
 // Lock order: a Source's or Sink's own locks come before mu, so neither is
 // called with mu held. The pool's lock comes before mu too.
 type Conn struct {
+	summing summingReader // the reading goroutine's
+
 	cfg  *Config
 	role Role
 	addr string   // as dialled

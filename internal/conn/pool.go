@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/warren/warren/internal/bufpool"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
@@ -33,6 +34,9 @@ type closeHook struct {
 
 // Pool holds all of a cluster handle's connections and goroutines.
 type Pool struct {
+	// Ballast is shared by the handle's consumers, so that it outlasts their runs and terms.
+	Ballast bufpool.Ballast
+
 	cfg    Config
 	ctx    context.Context
 	cancel context.CancelCauseFunc

@@ -17,6 +17,8 @@ import (
 
 const (
 	readBuffer = 64 << 10
+	// summedPiece is how much of a chunk is read before it is summed.
+	summedPiece = 256 << 10
 	// trustedSize is the most that is allocated on a frame header's word alone.
 	trustedSize = 16 << 20
 )
@@ -35,6 +37,18 @@ func (r liveReader) Read(p []byte) (int, error) {
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		err = fmt.Errorf("no heartbeat for %v", limit)
 	}
+	return n, err
+}
+
+// summingReader sums what it reads in pieces that are still in the processor's cache.
+type summingReader struct {
+	in  *bufio.Reader
+	sum uint32
+}
+
+func (r *summingReader) Read(p []byte) (int, error) {
+	n, err := r.in.Read(p[:min(len(p), summedPiece)])
+	r.sum = wire.Sum(r.sum, p[:n])
 	return n, err
 }
 
@@ -131,10 +145,11 @@ func (c *Conn) readChunk(in *bufio.Reader, version uint16, size int) error {
 		} else {
 			buf = bufpool.Fresh(first)
 		}
-		if buf.B, err = readInto(in, buf.B, chunk.Size, trustedSize); err != nil {
+		c.summing = summingReader{in: in}
+		if buf.B, err = readInto(&c.summing, buf.B, chunk.Size, trustedSize); err != nil {
 			return err
 		}
-		sub.sink.Chunk(chunk, buf)
+		sub.sink.Chunk(chunk, buf, c.summing.sum)
 		rest -= chunk.Size
 	}
 	if sub == nil || sub.sink.Trailer == nil {

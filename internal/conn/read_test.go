@@ -26,7 +26,7 @@ func feed(frames []byte) error {
 	a.ctx, a.cancel = context.WithCancelCause(context.Background())
 	defer a.cancel(nil)
 	c.publishers.take(&Publisher{attachment: a, source: nullSource{}})
-	c.subs.take(&Subscription{attachment: a, sink: Sink{Want: func(wire.Chunk) bool { return true }, Chunk: func(wire.Chunk, *bufpool.Buffer) {}}})
+	c.subs.take(&Subscription{attachment: a, sink: Sink{Want: func(wire.Chunk) bool { return true }, Chunk: func(wire.Chunk, *bufpool.Buffer, uint32) {}}})
 	return c.readFrames(bufio.NewReader(bytes.NewReader(frames)))
 }
 

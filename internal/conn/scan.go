@@ -57,7 +57,7 @@ func (a *Attachment) scan(from, to int64, visit func(Tracked) bool) error {
 	var entries []byte
 	sub, err := a.Subscribe(a.ctx, wire.OffsetSpec{Type: wire.OffsetAt, Value: from}, map[string]string{"chunk_selector": "all"}, Sink{
 		Want:  func(c wire.Chunk) bool { return !c.User },
-		Chunk: func(_ wire.Chunk, buf *bufpool.Buffer) { entries = buf.B },
+		Chunk: func(_ wire.Chunk, buf *bufpool.Buffer, _ uint32) { entries = buf.B },
 		Trailer: func(c wire.Chunk, tracking []byte) {
 			if !c.User {
 				tracking, _, _ = wire.CutMessage(entries)

@@ -12,9 +12,10 @@ import (
 // Sink takes what a subscription receives. Its functions run on the reading
 // goroutine, and must neither block nor run user code.
 type Sink struct {
-	// Want sees each chunk's header, and says whether Chunk is to get its entries.
+	// Want sees each chunk's header, and says whether Chunk is to get its entries,
+	// with their [wire.Sum].
 	Want  func(wire.Chunk) bool
-	Chunk func(wire.Chunk, *bufpool.Buffer)
+	Chunk func(c wire.Chunk, entries *bufpool.Buffer, sum uint32)
 	// Trailer, if set, gets what follows the entries of each chunk, wanted or not.
 	Trailer func(wire.Chunk, []byte)
 	// Pooled takes Chunk's buffers from bufpool.

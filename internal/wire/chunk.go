@@ -59,9 +59,12 @@ func ParseChunk(h []byte, rest int) (Chunk, error) {
 	}, nil
 }
 
-// Verify checks the chunk's entries against its checksum.
-func (c *Chunk) Verify(data []byte) error {
-	if sum := crc32.ChecksumIEEE(data); sum != c.CRC {
+// Sum adds a piece of a chunk's entries to their checksum, which starts at 0.
+func Sum(sum uint32, piece []byte) uint32 { return crc32.Update(sum, crc32.IEEETable, piece) }
+
+// Verify compares the [Sum] of the chunk's entries with its checksum.
+func (c *Chunk) Verify(sum uint32) error {
+	if sum != c.CRC {
 		return corrupt("the chunk at offset %d has checksum %08x, not %08x", c.First, sum, c.CRC)
 	}
 	return nil

@@ -102,11 +102,11 @@ func header(data []byte) []byte {
 func TestChunksAreChecked(t *testing.T) {
 	data := entries([]byte("one"))
 	c, err := ParseChunk(header(data), len(data))
-	if err != nil || !c.User || c.End() != 43 || c.Verify(data) != nil {
+	if err != nil || !c.User || c.End() != 43 || c.Verify(Sum(Sum(0, data[:2]), data[2:])) != nil {
 		t.Fatalf("got %+v and error %v", c, err)
 	}
 	data[5] ^= 1
-	if !errors.Is(c.Verify(data), ErrCorrupt) {
+	if !errors.Is(c.Verify(Sum(0, data)), ErrCorrupt) {
 		t.Error("a flipped bit passed the checksum")
 	}
 	for _, at := range []int{0, 24, 36, 39} {

@@ -9,7 +9,9 @@ const (
 	// short link, where a slow start costs nothing, and the most on a long one.
 	minGrowth, maxGrowth = 0.5, 10
 	// longLink is the round trip from which the whole share is read ahead.
-	longLink = 30 * time.Millisecond
+	longLink = 15 * time.Millisecond
+	// firstChunk is the size that is expected before any has come.
+	firstChunk = 1 << 20
 )
 
 // flow is the credit of one subscription.
@@ -44,6 +46,9 @@ func (fl *flow) grant(room int) {
 	}
 	size := max(fl.chunkSize, itemCost)
 	target := min((room+size-1)/size, 1+int(float64(fl.received)*fl.byDelay(minGrowth, maxGrowth)), maxCredit)
+	if fl.chunkSize == 0 { // A long link would spend its first round trips on one chunk each.
+		target = max(target, int(fl.byDelay(0, float64(room/firstChunk))))
+	}
 	if n := target - (fl.granted - fl.received); n > 0 && n >= target/8 {
 		fl.granted += n
 		fl.sub.Credit(n)

@@ -27,6 +27,8 @@ type Config struct {
 	Share *atomic.Int64
 	// Reuse makes a batch valid only until the next is asked for.
 	Reuse bool
+	// Taken, if set, is told the size of each buffer that is not reused.
+	Taken func(bytes int)
 	// Spanning lets a batch hold the messages of several chunks.
 	Spanning bool
 	Filter   *Filter
@@ -64,7 +66,8 @@ func (c *Cost) Add(other Cost) {
 type item struct {
 	chunk wire.Chunk
 	buf   *bufpool.Buffer
-	gap   bool // retention has removed the offsets
+	sum   uint32 // of buf
+	gap   bool   // retention has removed the offsets
 }
 
 func (it *item) cost() int {
@@ -97,7 +100,6 @@ type Feed struct {
 	unread     int   // bytes in the queue
 	held       Cost  // queued, or with the handler
 	compressed bool  // it has had a sub-entry to inflate
-	lately     lately
 	flow       *flow // of the current subscription; nil without one
 }
 
@@ -149,7 +151,7 @@ func (f *Feed) subscribe(ctx context.Context, node Node, check func(wire.Stats) 
 	fl := new(flow)
 	sub, err := node.Subscribe(ctx, from, f.cfg.Filter.properties(), conn.Sink{
 		Want:   func(c wire.Chunk) bool { return f.want(fl, c) },
-		Chunk:  func(c wire.Chunk, buf *bufpool.Buffer) { f.receive(fl, c, buf) },
+		Chunk:  func(c wire.Chunk, buf *bufpool.Buffer, sum uint32) { f.receive(fl, item{chunk: c, buf: buf, sum: sum}) },
 		Pooled: f.cfg.Reuse,
 	})
 	if err != nil {
@@ -229,17 +231,16 @@ func (f *Feed) want(fl *flow, c wire.Chunk) bool {
 	return false
 }
 
-func (f *Feed) receive(fl *flow, c wire.Chunk, buf *bufpool.Buffer) {
+func (f *Feed) receive(fl *flow, it item) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.flow != fl {
 		return
 	}
-	it := item{chunk: c, buf: buf}
 	f.push(it)
-	f.mark, f.at.NotBefore = c, 0
-	if !f.cfg.Reuse {
-		f.lately.add(buf, time.Now(), int(f.cfg.Share.Load())/4)
+	f.mark, f.at.NotBefore = it.chunk, 0
+	if !f.cfg.Reuse && f.cfg.Taken != nil {
+		f.cfg.Taken(it.cost())
 	}
 	fl.arrived(it.cost())
 	f.grant()
@@ -289,7 +290,6 @@ func (f *Feed) Tend(ctx context.Context, node Node) (err error) {
 		case <-ctx.Done():
 			err = context.Cause(ctx)
 		case <-timer.C:
-			f.forget()
 			if err = f.watchRetention(ctx, node); err == nil {
 				err = quiet.run(ctx)
 			}
@@ -303,14 +303,7 @@ func (f *Feed) Tend(ctx context.Context, node Node) (err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.halt()
-	f.lately = lately{}
 	return err
-}
-
-func (f *Feed) forget() {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.lately.trim(time.Now(), int(f.cfg.Share.Load()))
 }
 
 // starved reports whether the subscription was halted, and there is room again.

@@ -105,7 +105,7 @@ func (s *subscription) send() {
 		s.credit.Add(-1)
 		s.from = c.End()
 		if s.sink.Want(c.Chunk) {
-			s.sink.Chunk(c.Chunk, &bufpool.Buffer{B: slices.Clip(slices.Clone(c.data))})
+			s.sink.Chunk(c.Chunk, &bufpool.Buffer{B: slices.Clip(slices.Clone(c.data))}, wire.Sum(0, c.data))
 		}
 	}
 }
@@ -216,7 +216,7 @@ func TestChunksThatOutgrowTheirCreditStayInTheShare(t *testing.T) {
 
 func TestReadingAheadFollowsTheLinksDelay(t *testing.T) {
 	const share, size = 1 << 20, 10 << 10
-	for roundTrip, ahead := range map[time.Duration]int{0: share / 4, 10 * time.Millisecond: share / 2, time.Second: share} {
+	for roundTrip, ahead := range map[time.Duration]int{0: share / 4, longLink / 3: share / 2, time.Second: share} {
 		inBubble(t, func(t *testing.T, l *log) {
 			l.roundTrip = roundTrip
 			for range 200 {

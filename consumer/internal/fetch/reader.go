@@ -274,7 +274,7 @@ func (r *Reader) advance(full, begun bool) (more bool) {
 
 func (r *Reader) openChunk() error {
 	chunk := &r.current.chunk
-	if err := chunk.Verify(r.current.buf.B); err != nil {
+	if err := chunk.Verify(r.current.sum); err != nil {
 		return err
 	}
 	r.opened, r.data, r.offset, r.stored = true, r.current.buf.B, chunk.First, time.UnixMilli(chunk.Timestamp)
