@@ -13,14 +13,17 @@ const (
 	// everything is confirmed.
 	minHold = 2 * time.Millisecond
 	maxHold = 50 * time.Millisecond
+	// gatherStep is how often the sources that are gathering are asked, all at once.
+	gatherStep = int64(10 * time.Millisecond)
 )
 
 // pace spaces out a busy publisher's frames. The broker makes a chunk of each,
 // so a frame for every few messages costs it, and every consumer, far more than
-// the wait saves. A publisher with nothing in flight is never held back.
+// the wait saves. It never holds back a publisher with nothing in flight.
 type pace struct {
-	next  int64 // clock reading at which another frame may go; the writer's
-	total int64 // entries sent; the writer's
+	next     int64 // clock reading at which another frame may go; the writer's
+	askAgain int64 // the same for a source that is gathering
+	total    int64 // entries sent; the writer's
 
 	// One frame at a time is timed. The writer sets timedAt and then timed, and
 	// the reader clears timed.
@@ -40,6 +43,8 @@ func (p *pace) sent(entries int, full bool, now int64) {
 		p.next += min(max(p.trip.Load()/framesPerTrip, int64(minHold)), int64(maxHold))
 	}
 }
+
+func (p *pace) gathering(now int64) { p.askAgain = now - now%gatherStep + gatherStep }
 
 func (p *pace) answered(entries int, now int64) {
 	p.confirmed += int64(entries)

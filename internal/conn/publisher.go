@@ -44,6 +44,8 @@ type Filled struct {
 	Entries  int
 	Filtered bool // the entries have filter values
 	More     bool // others are waiting
+	// Gathering says that it has added none, although it could, and is to be asked again soon.
+	Gathering bool
 }
 
 // Publisher is a declared publisher, which ends with its attachment.
@@ -115,9 +117,9 @@ func (p *Publisher) Stalled() time.Duration {
 // due is the clock reading before which the publisher sends nothing more.
 func (p *Publisher) due() int64 {
 	if p.inFlight.Load() <= 0 {
-		return 0
+		return p.pace.askAgain
 	}
-	return p.pace.next
+	return max(p.pace.next, p.pace.askAgain)
 }
 
 // openWindow is how many more entries a publisher may send, given its own that
@@ -145,6 +147,10 @@ func (p *Publisher) fill(buf []byte, publishers int) []byte {
 	}
 	start := len(buf)
 	buf, filled := p.source.Fill(wire.BeginPublish(buf, p.id), int(window), min(writeSize, c.frameMax-wire.PublishHeaderSize))
+	if filled.Gathering {
+		p.pace.gathering(c.clock())
+		p.Wake()
+	}
 	if filled.Entries == 0 {
 		return buf[:start]
 	}

@@ -19,6 +19,10 @@ func (k *link) Fill(dst []byte, window, size int) ([]byte, conn.Filled) {
 		return dst, conn.Filled{}
 	}
 	now := int64(time.Since(l.p.started))
+	if l.gathers(now) {
+		return dst, conn.Filled{Gathering: true}
+	}
+	l.gatherBy = 0
 	filled, limit := conn.Filled{Filtered: l.filtered}, len(dst)+size
 	misnamed, atEdge := k.misnamed(), false
 	for l.sent < l.ready {
@@ -46,6 +50,31 @@ func (k *link) Fill(dst []byte, window, size int) ([]byte, conn.Filled) {
 	l.everSent = max(l.everSent, l.sent)
 	filled.More = l.sent < l.ready && !atEdge
 	return dst, filled
+}
+
+const (
+	// gatherBytes is the most that a lane waits for, and gatherTime the longest.
+	gatherBytes, gatherTime = 128 << 10, 60 * time.Millisecond
+	// gatherFrom is the part of the buffer that must be in use.
+	gatherFrom = 8
+)
+
+// gathers reports whether a lane waits for more messages before it sends. The broker works much
+// more for a frame than for a message in it, and many lanes make many small frames. So once
+// messages are queueing anyway, each waits for its share of the buffer.
+func (l *lane) gathers(now int64) bool {
+	p := l.p
+	if !p.scattered.Load() || l.sent == l.ready || len(l.flushes) > 0 || p.room.Available() > int64(p.cfg.BufferBytes-p.cfg.BufferBytes/gatherFrom) {
+		return false
+	}
+	wanted := min(blocksPerLane*p.maxBlock.Load(), gatherBytes)
+	for at := l.sent; at < l.tail && wanted > 0; at++ {
+		wanted -= int64(l.at(at).cost)
+	}
+	if l.gatherBy == 0 {
+		l.gatherBy = now + int64(gatherTime)
+	}
+	return wanted > 0 && now < l.gatherBy
 }
 
 // parcel is what goes into a frame whole: a record of plain entries, or a sub-entry.

@@ -15,13 +15,8 @@ import (
 // blockSize is the usual size of the buffers that messages are encoded into.
 const blockSize = 64 << 10
 
-// The processor fetches memory ahead of only a few places that are being written.
-// With more than prefetchedLanes, each message would wait for its own, so a lane
-// touches warmSize bytes of its block at a time, and waits once for them all.
-const (
-	prefetchedLanes = 16
-	warmSize        = 2 << 10
-)
+// manyLanes is the count past which lanes gather their messages, and warm their blocks.
+const manyLanes = 16
 
 // lane holds one partition's unconfirmed messages, in order.
 //
@@ -53,6 +48,7 @@ type lane struct {
 	ready    uint64 // those before it can be sent
 	everSent uint64 // those before it have left on some link
 	filtered bool   // a message has had a filter value
+	gatherBy int64  // when it stops gathering, as a record's sentAt, or 0
 
 	// These serve compression.
 	packing           uint64 // the records before it are, or have been, with the packer
@@ -258,8 +254,8 @@ func (l *lane) encode(m *outgoing) []byte {
 	}
 	block := l.filling
 	b := block.B[len(block.B):]
-	if l.p.scattered.Load() && need < warmSize && len(block.B)%warmSize+need > warmSize {
-		clear(b[:min(cap(b), need+warmSize)])
+	if l.p.scattered.Load() {
+		bufpool.Warm(block.B, need)
 	}
 	if !l.packs {
 		b = binary.BigEndian.AppendUint64(b, m.id)

@@ -37,7 +37,7 @@ func unwired(tb testing.TB, cfg Config, partitions int) (*Producer, []*link) {
 	p.sendErrors = sendErrorsOf[sendError, *sendError]{}
 	p.room = room.New(cfg.BufferBytes)
 	p.maxBlock.Store(int64(cfg.BufferBytes / (4 * partitions)))
-	p.scattered.Store(partitions > prefetchedLanes)
+	p.scattered.Store(partitions > manyLanes)
 	t := &layout{p: p}
 	var links []*link
 	for i := range partitions {

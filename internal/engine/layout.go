@@ -15,6 +15,8 @@ import (
 const (
 	// maxRoutes bounds the binding keys whose partitions are remembered.
 	maxRoutes = 4096
+	// blocksPerLane is how many blocks a lane's share of the buffer holds, at least.
+	blocksPerLane = 4
 	// anySequence is the until of a layout that routes every message.
 	anySequence = math.MaxUint64
 )
@@ -107,8 +109,8 @@ func (p *Producer) install(r routing) {
 	if p.outlet != nil {
 		peers = p.outlet.Peers
 	}
-	p.maxBlock.Store(int64(p.cfg.BufferBytes / (4 * len(r.all) * peers)))
-	p.scattered.Store(len(r.all) > prefetchedLanes)
+	p.maxBlock.Store(int64(p.cfg.BufferBytes / (blocksPerLane * len(r.all) * peers)))
+	p.scattered.Store(len(r.all) > manyLanes)
 	old := p.layout.Load()
 	old.seal()
 	defer close(old.replaced)

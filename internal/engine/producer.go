@@ -63,7 +63,7 @@ type Producer struct {
 
 	layout     atomic.Pointer[layout]
 	maxBlock   atomic.Int64
-	scattered  atomic.Bool  // there are more than prefetchedLanes
+	scattered  atomic.Bool  // there are more than manyLanes
 	ticks      atomic.Int64 // a clock that is cheap to read for every message
 	numbering  atomic.Int32
 	closing    atomic.Bool
