@@ -319,6 +319,7 @@ func TestAJournalIsBoundedAndAnIdleOneStandsStill(t *testing.T) {
 	e.Declare("in", 1)
 	e.Must(topology.Declare(e.Ctx, e.Cluster, topology.Spec{Name: "out", Plain: true, MaxBytes: 8 << 20, SegmentBytes: 4 << 20}))
 	body, inputs := make([]byte, 500_000), testutil.Scale(200, 2000)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(body) // It must not compress.
 	e.Fill("in", 0, inputs)
 	handle := func(ctx context.Context, _ *delivery, out *pipeline.Output) error {
 		return out.Send(ctx, superstream.Message{Body: body})

@@ -17,6 +17,7 @@ import (
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/bufpool"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/engine"
 	"github.com/warren/warren/internal/errs"
@@ -75,8 +76,9 @@ type Journal struct {
 	identity int64
 	bound    bool // the source has noted the identity for this salt
 
-	chain     chain // the reader's
-	unsettled int   // the reader's: bytes of the stream since it last moved the checkpoint
+	chain     chain  // the reader's
+	unpacked  []byte // the reader's
+	unsettled int    // the reader's: bytes of the stream since it last moved the checkpoint
 
 	mu         sync.Mutex
 	changed    chan struct{} // if not nil, is closed when a part has been read
@@ -176,6 +178,7 @@ func (j *Journal) Append(ctx context.Context, entries []byte, reached note.Input
 		return err
 	}
 	had := len(j.open)
+	bufpool.Warm(j.open, len(entries))
 	j.open, j.pending = append(j.open, entries...), j.pending+len(entries)
 	j.head.Reached, j.dirty = reached, true
 	if full := j.fullRecord(); len(entries) > 0 && (had == 0 || had < full && len(j.open) >= full) {

@@ -141,7 +141,7 @@ func TestEveryReaderFindsTheSameRecords(t *testing.T) {
 
 // stored is a part in format 1, with an input and an output.
 const stored = "\x01\x01\x01" + "\x00\x00\x00\x00\x00\x00\x00\x02" + "\x00\x00\x00\x00\x00\x00\x00\x01" + head +
-	"\x00\x00\x00\x00\x00\x00\x00\x09" + "\x00\x00\x00\x00\x00\x00\x00\x01" + head + "\x00\x00\x00\x00\x00\x00\x00\x08" +
+	"\x00\x00\x00\x00\x00\x00\x00\x09" + "\x00\x00\x00\x00\x00\x00\x00\x01" + head + "\x00\x00\x00\x00\x00\x00\x00\x08" + "\x00" +
 	"\x01\x01\x04\x05\x06" + "\x02\x01\x07\x01k\x01f\x02mm"
 
 const head = "\x00\x00\x00\x00\x00\x00\x00\x03" + "\x00\x00\x00\x00\x00\x00\x00\x04" + "\x00\x00\x00\x00\x00\x00\x00\x05" + "\x00\x00\x00\x00\x00\x00\x00\x06"
@@ -160,8 +160,12 @@ func TestTheFormat(t *testing.T) {
 
 func FuzzPart(f *testing.F) {
 	f.Add([]byte(stored))
+	f.Add(appendPart(nil, header{Format: format}, bytes.Repeat(AppendInput(nil, note.Input{}, false), minPacked)))
 	f.Fuzz(func(t *testing.T, body []byte) {
-		_, entries, err := parsePart(body)
+		h, entries, err := parsePart(body)
+		if err == nil && h.Packed {
+			entries, err = unpack(nil, entries)
+		}
 		for err == nil && len(entries) > 0 {
 			var e Entry
 			before := len(entries)

@@ -4,6 +4,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
+
+	"github.com/klauspost/compress/s2"
 
 	"github.com/warren/warren/internal/note"
 )
@@ -38,6 +41,8 @@ type header struct {
 	// Identity is that of the journal which the part is for. A former owner can write to a later
 	// one of the same name, and nothing in its part is true there.
 	Identity int64
+	// Packed says that the piece is an S2 block.
+	Packed bool
 }
 
 var (
@@ -61,6 +66,34 @@ func parsePart(body []byte) (h header, data []byte, err error) {
 		return h, nil, errNoPart
 	}
 	return h, body[n:], nil
+}
+
+// minPacked is the least that is worth compressing. Each byte costs the broker more than that does.
+const minPacked = 4 << 10
+
+// appendPart adds a header and its piece of a record's entries.
+func appendPart(dst []byte, h header, piece []byte) []byte {
+	if len(piece) >= minPacked {
+		h.Packed = true
+		part := slices.Grow(h.appendTo(dst), s2.MaxEncodedLen(len(piece)))
+		if packed := s2.Encode(part[len(part):cap(part)], piece); len(packed) < len(piece) {
+			return part[:len(part)+len(packed)]
+		}
+		dst, h.Packed = part[:len(dst)], false
+	}
+	return append(h.appendTo(dst), piece...)
+}
+
+// unpack gives the entries in a packed piece, in buf if that has room.
+func unpack(buf, packed []byte) ([]byte, error) {
+	if size, err := s2.DecodedLen(packed); err != nil || size > maxPart {
+		return nil, errNoPart
+	}
+	piece, err := s2.Decode(buf[:cap(buf)], packed)
+	if err != nil {
+		return nil, errNoPart
+	}
+	return piece, nil
 }
 
 // chain decides which parts count. A part counts if it follows the last one that did, so every

@@ -107,6 +107,13 @@ func (j *Journal) take(offset int64, h *header, data []byte, opened bool) error 
 		return nil
 	}
 	j.unsettled += len(data) + partOverhead
+	if h.Packed {
+		var err error
+		if j.unpacked, err = unpack(j.unpacked, data); err != nil {
+			return j.cfg.damaged(err)
+		}
+		data = j.unpacked
+	}
 	counts, entries, err := j.chain.add(offset, h, data)
 	if err != nil {
 		return j.cfg.damaged(err)

@@ -125,7 +125,7 @@ func (w *writer) send(h header, entries []byte) error {
 	for ; !h.Last; h.First, h.Follows, h.ID = false, h.ID, h.ID+1 {
 		n := min(len(entries), w.partSize)
 		h.Last = n == len(entries)
-		w.body, entries = append(h.appendTo(w.body[:0]), entries[:n]...), entries[n:]
+		w.body, entries = appendPart(w.body[:0], h, entries[:n]), entries[n:]
 		if err := w.producer.SendAsync(w.ctx, &superstream.Message{Body: w.body, Sequence: h.ID - w.firstID}, w.note); err != nil {
 			return err
 		}
