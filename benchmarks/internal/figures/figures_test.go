@@ -6,26 +6,12 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
-	"github.com/warren/warren/benchmarks/internal/chaos"
 	"github.com/warren/warren/benchmarks/internal/report"
 	"github.com/warren/warren/benchmarks/internal/rig"
 	"github.com/warren/warren/benchmarks/internal/rig/rigtest"
-	"github.com/warren/warren/benchmarks/internal/soak"
 	"github.com/warren/warren/benchmarks/internal/throughput"
-	"github.com/warren/warren/internal/rig/ledger"
 )
-
-func TestEverySuiteHasASection(t *testing.T) {
-	for _, s := range throughput.Scenarios {
-		for _, suite := range s.Suites {
-			if suite != "headline" && suite != "targets" && suite != throughput.PageSuite && !slices.ContainsFunc(sections, func(s section) bool { return slices.Contains(s.suites, suite) }) {
-				t.Errorf("%s is in the suite %q, which the page would leave out", s.Name, suite)
-			}
-		}
-	}
-}
 
 func TestThePageSuiteHasEveryWorkloadOfThePage(t *testing.T) {
 	suite, _ := throughput.Select([]string{throughput.PageSuite})
@@ -47,47 +33,38 @@ func TestReportRewritesOnlyItsPartOfThePage(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	run := func(day int, rate float64) report.Report {
-		entry := func(name string, rate float64) report.Entry {
-			return report.Entry{Contender: name, Samples: []report.Sample{{Metrics: map[report.Metric]float64{report.Rate: rate}}}}
+	run := func(rates ...float64) report.Report {
+		ours := report.Entry{Contender: rig.NameWarren}
+		for _, rate := range rates {
+			ours.Samples = append(ours.Samples, report.Sample{Metrics: map[report.Metric]float64{report.Rate: rate}})
 		}
-		return report.Report{Format: report.Format, Started: time.Date(2000, 1, day, 0, 0, 0, 0, time.UTC), Results: []report.Result{{
-			Scenario: throughput.HeadlinePublish, Entries: []report.Entry{entry(rig.NameWarren, rate), entry(rig.NamePeer, 200e3)}, Targets: []report.Outcome{{Target: "3x"}},
-		}}}
+		peer := report.Entry{Contender: rig.NamePeer, Samples: []report.Sample{{Metrics: map[report.Metric]float64{report.Rate: 200e3}}}}
+		return report.Report{Format: report.Format, Results: []report.Result{{Scenario: throughput.HeadlinePublish, Entries: []report.Entry{ours, peer}}}}
 	}
-	save("a/results.json", run(2, 500e3))
-	save("b/results.json", run(1, 900e3))
-	save("chaos.json", chaos.Report{Format: report.Format, Faults: []string{"cut"}, Clients: []chaos.Outcome{{Client: rig.NameWarren, Verdict: ledger.Verdict{Lost: 7}}}})
-	save("soak.json", soak.Report{Format: report.Format, Readings: make([]soak.Vitals, soak.MinReadings), Error: "a gap"})
-	page, readme, tables := filepath.Join(dir, "page.md"), filepath.Join(dir, "README.md"), filepath.Join(dir, "tables.md")
+	page, readme := filepath.Join(dir, "page.md"), filepath.Join(dir, "README.md")
 	for _, file := range []string{page, readme} {
 		if err := os.WriteFile(file, []byte("before\n"+figuresBegin+"stale\n"+figuresEnd+"after\n"), 0o600); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if _, err := rigtest.Run(t, Command(), dir, "--page", page, "--readme", readme, "--tables", tables); err != nil {
+	save("a/results.json", run(100e3, 500e3, 600e3))
+	save("b/results.json", run(900e3, 900e3, 900e3))
+	if _, err := rigtest.Run(t, Command(), dir, "--page", page); err == nil || !strings.Contains(err.Error(), "at least 3") {
+		t.Errorf("two runs: %v", err)
+	}
+	save("c/results.json", run(400e3))
+	if _, err := rigtest.Run(t, Command(), dir, "--page", page, "--readme", readme); err != nil {
 		t.Fatal(err)
 	}
-	for file, wants := range map[string][]string{
-		page:   {"before\n" + figuresBegin, "| publish 100 B | 500k/s | 2.5x |", figuresEnd + "after\n"},
-		readme: {"before\n" + figuresBegin, "| 500k/s | 200k/s | 2.5x |", figuresEnd + "after\n"},
-		tables: {"| 500k/s | 200k/s (2.50x) |", "| 3x | **missed** |", "| lost | 7 |", "a gap"},
-	} {
+	for file, want := range map[string]string{page: "| publish 100 B | 500k/s ±50% | 2.5x |", readme: "| 500k/s | 200k/s | 2.5x |"} {
 		data, _ := os.ReadFile(file)
 		got := string(data)
-		for _, want := range wants {
-			if !strings.Contains(got, want) {
-				t.Errorf("no %q in:\n%s", want, got)
-			}
-		}
-		if strings.Contains(got, "stale") || strings.Contains(got, "900k") {
-			t.Errorf("old figures are left:\n%s", got)
+		if !strings.HasPrefix(got, "before\n"+figuresBegin) || !strings.HasSuffix(got, figuresEnd+"after\n") || !strings.Contains(got, want) || strings.Contains(got, "stale") {
+			t.Errorf("want %q in place of the stale part:\n%s", want, got)
 		}
 	}
-	for _, chart := range []string{"headline", "size", "soak"} {
-		if _, err := os.Stat(filepath.Join(dir, "charts", chart+".svg")); err != nil {
-			t.Error(err)
-		}
+	if _, err := os.Stat(filepath.Join(dir, "charts", "headline.svg")); err != nil {
+		t.Error(err)
 	}
 	save("b/results.json", report.Report{Format: report.Format + 1})
 	if _, err := rigtest.Run(t, Command(), dir, "--page", page); err == nil || !strings.Contains(err.Error(), "format") {

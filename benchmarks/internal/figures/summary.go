@@ -3,7 +3,6 @@ package figures
 import (
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 
 	"github.com/warren/warren/benchmarks/internal/report"
@@ -18,15 +17,12 @@ var (
 	rates = []workload{
 		{throughput.HeadlinePublish, "publish 100 B"},
 		{"publish/sub-entries=none", "publish 100 B in sub-entries"},
-		{"publish/size=1000", "publish 1 KB"},
-		{"publish/size=10000", "publish 10 KB"},
 		{"publish/partitions=300", "publish to 300 partitions"},
 		{"consume/size=100", "consume 100 B"},
 		{"consume/size=1000", "consume 1 KB"},
 		{"consume/size=10000", "consume 10 KB"},
 		{"consume/size=100000", "consume 100 KB"},
 		{"consume/partitions=30", "consume 30 partitions"},
-		{"consume/partitions=300", "consume 300 partitions"},
 		{"consume/rtt=20ms", "consume over a 20 ms round trip"},
 	}
 	latencies = []workload{
@@ -37,9 +33,7 @@ var (
 	// contests are the workloads with a rival of their own.
 	contests = []struct{ scenario, ours, theirs, sentence string }{
 		{"keys/handler=5ms", "warren-64", "warren-1", "With a handler that takes 5 ms, `Concurrency: 64` handles %s, which is %.0fx the rate of one handler for each partition.\n"},
-		{"pipeline/3-into-5", rig.NameWarren, "plain-publishing", "A pipeline from 3 partitions into 5 stores %s, which is %.2fx the rate of plain publishing.\n"},
-		{"pipeline/3-into-5", rig.NameWarren, "one-in-flight", "That %s is %.0fx the rate of storing each output once with one message in flight.\n"},
-		{"shovel/queue-to-queue", rig.NameWarren, "plugin", "A shovel from queue to queue moves %s, which is %.2fx the rate of the broker's own plugin.\n"},
+		{"pipeline/3-into-5", rig.NameWarren, "pure", "A pipeline from 3 partitions into 5 stores %s, which is %.2fx the rate of one without journals.\n"},
 	}
 )
 
@@ -75,10 +69,7 @@ func inBulk(r report.Result) string {
 
 // writeSummary gives each workload one row.
 func (f *figures) writeSummary() {
-	if headline := f.results(throughput.HeadlinePublish, "publish/sub-entries=none", "consume/size=100"); len(headline) > 0 {
-		f.chart("headline", "100-byte messages on 3 partitions", headline)
-		f.printf("![The rate of each contender](charts/headline.svg)\n\n")
-	}
+	f.printf("![The rate of each contender](charts/headline.svg)\n\n")
 	rateRows := [][]string{{"workload", "Warren", "to the peer", "of the ceiling", "CPU a message", "in bulk", "of the ceiling", "CPU a message"}}
 	f.each(rates, func(w workload, r report.Result) {
 		bulk := inBulk(r)
@@ -102,17 +93,10 @@ func (f *figures) writeSummary() {
 			f.printf(c.sentence, show(r, c.ours, report.Rate), r.Median(c.ours, report.Rate)/r.Median(c.theirs, report.Rate))
 		}
 	}
-	for _, c := range []struct{ suite, title string }{{"size", "message size"}, {"partitions", "number of partitions"}} {
-		if results := f.results(c.suite); len(results) > 0 {
-			f.chart(c.suite, "By "+c.title, results)
-			f.printf("A chart shows every contender [by %s](charts/%s.svg).\n", c.title, c.suite)
-		}
+	for _, r := range f.results("pipeline/rate=20000") {
+		f.printf("At 20,000 a second, the median from a sender through a pipeline to a reader is %s, and %s without journals.\n", show(r, rig.NameWarren, report.P50), show(r, "pure", report.P50))
 	}
-	var runs []string
-	for _, r := range f.reports {
-		runs = append(runs, fmt.Sprintf("`%s` (%s; %s)", r.Command, r.Broker, r.Machine))
-	}
-	f.printf("\nThey were taken with %s.\n\n", strings.Join(slices.Compact(runs), " and "))
+	f.printf("\nEach is the median of %d runs of `%s` (%s; %s).\n\n", len(f.runs), f.median.Command, f.median.Broker, f.median.Machine)
 }
 
 // writeHeadline is the README's table.

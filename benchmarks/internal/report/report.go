@@ -2,6 +2,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"maps"
@@ -29,8 +30,9 @@ const (
 	P99     Metric = "p99-ns"
 	P999    Metric = "p99.9-ns"
 
-	PeakHeap Metric = "peak-heap-bytes"
-	IdleHeap Metric = "idle-heap-bytes"
+	AddedMemory Metric = "added-rss-bytes"
+	PeakHeap    Metric = "peak-heap-bytes"
+	IdleHeap    Metric = "idle-heap-bytes"
 )
 
 // Sample is one run of one contender.
@@ -70,6 +72,34 @@ type Report struct {
 	Machine string    `json:"machine"`
 	Broker  string    `json:"broker"`
 	Results []Result  `json:"results"`
+}
+
+// Result finds a scenario's.
+func (r Report) Result(scenario string) (Result, bool) {
+	if i := slices.IndexFunc(r.Results, func(r Result) bool { return r.Scenario == scenario }); i >= 0 {
+		return r.Results[i], true
+	}
+	return Result{}, false
+}
+
+// Merge makes one result of a scenario's, with each contender's medians in one of them as a sample.
+func Merge(results []Result) Result {
+	merged := Result{Scenario: results[0].Scenario}
+	for _, first := range results[0].Entries {
+		all := Entry{Contender: first.Contender}
+		for _, r := range results {
+			e, medians := r.entry(first.Contender), Sample{Metrics: map[Metric]float64{}}
+			if all.Error = cmp.Or(all.Error, e.Error); len(e.Samples) == 0 {
+				continue
+			}
+			for m := range e.Samples[0].Metrics {
+				medians.Metrics[m] = e.median(m)
+			}
+			all.Samples = append(all.Samples, medians)
+		}
+		merged.Entries = append(merged.Entries, all)
+	}
+	return merged
 }
 
 // Median returns the middle of values, or NaN if there are none.

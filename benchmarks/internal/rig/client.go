@@ -10,7 +10,6 @@ import (
 // The contenders' names.
 const (
 	NameWarren  = "warren"
-	NameReuse   = "warren-reuse"  // with a consumer that reuses its buffers
 	NameChunks  = "warren-chunks" // with the consumer that makes nothing for each message
 	NameBatch   = "warren-batch"  // with SendBatch
 	NamePeer    = "peer"
@@ -34,8 +33,7 @@ type Client interface {
 
 // Sending holds a producer's options.
 type Sending struct {
-	// Compression, if set, asks for sub-entries: "none", "gzip" and so on.
-	Compression string
+	SubEntries bool
 	// Recovering asks for all that the client offers against faults.
 	Recovering bool
 }
@@ -51,7 +49,6 @@ type Reading struct {
 type Sender interface {
 	// Send calls done, if it is not nil, with the message's result.
 	Send(ctx context.Context, key string, body []byte, done func(partition string, err error)) error
-	SendWait(ctx context.Context, key string, body []byte) error
 	// Flush returns nil once all that was sent is confirmed.
 	Flush(ctx context.Context) error
 }

@@ -25,12 +25,11 @@ type Job struct {
 	Role                string // "measure", or one of the roles of chaos and soak
 	Scenario, Contender string
 
-	URLs                   []string
-	AMQPURL, ManagementURL string
-	AMQPURLs               []string // of every node, for a route
-	Database               string   // PostgreSQL, for a route or a workload's store
-	CAFile                 string
-	Detours                map[string]string // the address to dial in place of a node's
+	URLs     []string
+	AMQPURLs []string // of every node, for a route
+	Database string   // PostgreSQL, for a route or a workload's store
+	CAFile   string
+	Detours  map[string]string // the address to dial in place of a node's
 
 	// Name is unique to the scenario, or to the run if before calls rename: use
 	// it in the name of all that is created.

@@ -166,19 +166,6 @@ func (s *peerSender) Send(_ context.Context, key string, body []byte, done func(
 	return s.producer.Send(&peerMessage{amqp.NewMessage(body), key, done})
 }
 
-func (s *peerSender) SendWait(ctx context.Context, key string, body []byte) error {
-	result := make(chan error, 1)
-	if err := s.Send(ctx, key, body, func(_ string, err error) { result <- err }); err != nil {
-		return err
-	}
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 func (s *peerSender) Flush(ctx context.Context) error {
 	for s.settled.Load() < s.sent.Load() {
 		if err := errors.Join(ctx.Err(), s.resendFailed()); err != nil {

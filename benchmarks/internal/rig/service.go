@@ -11,7 +11,7 @@ import (
 	"github.com/rabbitmq/rabbitmq-stream-go-client/pkg/amqp"
 	"github.com/rabbitmq/rabbitmq-stream-go-client/pkg/stream"
 
-	"github.com/warren/warren/codec"
+	"github.com/warren/warren/codec/fastjson"
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
@@ -83,7 +83,7 @@ func (w Warren) OrderProducer(ctx context.Context, stream string) (OrderSender, 
 	if err != nil {
 		return nil, err
 	}
-	return warrenOrders{p, producer.NewTyped(p, codec.JSON[*Order]())}, nil
+	return warrenOrders{p, producer.NewTyped(p, fastjson.New[*Order]())}, nil
 }
 
 func (s warrenOrders) SendOrder(ctx context.Context, o *Order) error {
@@ -101,7 +101,7 @@ func (w Warren) ConsumeOrders(ctx context.Context, stream, group string, handle 
 	if err != nil {
 		return err
 	}
-	return c.Run(ctx, consumer.Decode(codec.JSON[Order](), func(_ context.Context, o Order, d *superstream.Delivery) error {
+	return c.Run(ctx, consumer.Decode(fastjson.New[Order](), func(_ context.Context, o Order, d *superstream.Delivery) error {
 		properties, err := d.Properties()
 		if err != nil {
 			return err

@@ -2,7 +2,6 @@ package rig
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -148,10 +147,6 @@ func (s *supervisor) Send(ctx context.Context, key string, body []byte, done fun
 	close(s.more)
 	s.more = make(chan struct{})
 	return nil
-}
-
-func (s *supervisor) SendWait(ctx context.Context, key string, body []byte) error {
-	return errors.Join(s.Send(ctx, key, body, nil), s.Flush(ctx))
 }
 
 func (s *supervisor) Flush(ctx context.Context) error { return s.await(ctx, 0) }

@@ -14,7 +14,6 @@ import (
 // Warren is Warren with its defaults, and so with all of its guarantees.
 type Warren struct {
 	Cluster *superstream.Cluster
-	reuse   bool
 }
 
 // Config is how Warren reaches the job's cluster.
@@ -39,7 +38,7 @@ func ConnectWarren(ctx context.Context, j Job, adjust func(*superstream.Config))
 		adjust(&cfg)
 	}
 	cluster, err := superstream.Connect(ctx, cfg)
-	return Warren{cluster, j.Contender == NameReuse}, err
+	return Warren{cluster}, err
 }
 
 // Close disconnects.
@@ -80,11 +79,8 @@ func (w Warren) Producer(ctx context.Context, stream string, o Sending) (Sender,
 // NewProducer is Producer for a caller that uses Warren's own API.
 func (w Warren) NewProducer(ctx context.Context, stream string, o Sending) (*producer.Producer, error) {
 	cfg := producer.Config{Stream: stream}
-	if o.Compression != "" {
+	if o.SubEntries {
 		cfg.SubEntrySize = SubEntrySize
-		if err := cfg.Compression.UnmarshalText([]byte(o.Compression)); err != nil {
-			return nil, err
-		}
 	}
 	return producer.New(ctx, w.Cluster, cfg)
 }
@@ -96,15 +92,11 @@ func (s warrenSender) Send(ctx context.Context, key string, body []byte, done fu
 	return s.p.SendAsync(ctx, superstream.Message{Key: key, Body: body}, func(r producer.Result) { done(r.Partition, r.Err) })
 }
 
-func (s warrenSender) SendWait(ctx context.Context, key string, body []byte) error {
-	return s.p.SendWait(ctx, superstream.Message{Key: key, Body: body})
-}
-
 func (s warrenSender) Flush(ctx context.Context) error { return s.p.Flush(ctx) }
 
 // Consume implements [Client].
 func (w Warren) Consume(ctx context.Context, stream string, o Reading, handle func(string, []byte)) error {
-	cfg := consumer.Config{Stream: stream, Group: o.Group, ReuseBuffers: w.reuse}
+	cfg := consumer.Config{Stream: stream, Group: o.Group}
 	c, err := consumer.New(w.Cluster, cfg)
 	if err != nil {
 		return err
@@ -117,8 +109,8 @@ func (w Warren) Consume(ctx context.Context, stream string, o Reading, handle fu
 
 // CountChunks is Consume by the fastest API. It looks at every body, and calls
 // count with the messages and bytes of each run of them.
-func (w Warren) CountChunks(ctx context.Context, stream string, o Reading, count func(partition string, messages, bytes int64)) error {
-	c, err := consumer.New(w.Cluster, consumer.Config{Stream: stream, Group: o.Group})
+func (w Warren) CountChunks(ctx context.Context, stream string, count func(partition string, messages, bytes int64)) error {
+	c, err := consumer.New(w.Cluster, consumer.Config{Stream: stream})
 	if err != nil {
 		return err
 	}

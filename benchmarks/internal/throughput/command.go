@@ -34,8 +34,8 @@ func Command() *cobra.Command {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 		RunE: func(cmd *cobra.Command, names []string) error {
-			h.brief = slices.Contains(names, targetsSuite) || slices.Contains(names, PageSuite)
-			if h.brief && !cmd.Flags().Changed("duration") {
+			brief := slices.Contains(names, targetsSuite) || slices.Contains(names, PageSuite)
+			if brief && !cmd.Flags().Changed("duration") {
 				h.duration = targetsDuration
 			}
 			if smoke {
@@ -49,8 +49,6 @@ func Command() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringSliceVar(&h.urls, "url", nil, "use this cluster, in which only new streams are touched, and start no broker")
-	flags.StringVar(&h.amqpURL, "amqp-url", "", "with --url: its AMQP 0-9-1 URL, for the queue scenarios")
-	flags.StringVar(&h.managementURL, "management-url", "", "with --url: its management URL, for the shovel scenarios")
 	flags.StringVar(&h.caFile, "tls-ca", "", "with a TLS --url: PEM file of the authorities to trust")
 	flags.IntVar(&h.runs, "runs", 5, "runs of each contender")
 	flags.DurationVar(&h.duration, "duration", 1500*time.Millisecond, "length of a run; "+targetsDuration.String()+" with targets or page")

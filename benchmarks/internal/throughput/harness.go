@@ -22,18 +22,15 @@ import (
 
 // harness compares contenders. Its first fields are the flags.
 type harness struct {
-	urls                   []string
-	amqpURL, managementURL string
-	caFile                 string
-	runs                   int
-	duration               time.Duration
-	scale                  float64
-	clients, rows          []string
-	out                    string
-	profile                bool
+	urls          []string
+	caFile        string
+	runs          int
+	duration      time.Duration
+	scale         float64
+	clients, rows []string
+	out           string
+	profile       bool
 
-	// brief leaves out, unless it is named, the contender that no target needs.
-	brief    bool
 	progress io.Writer
 	dir      string
 	broker   *brokertest.Broker
@@ -72,10 +69,7 @@ func (h *harness) run(ctx context.Context, chosen []*Scenario) (r report.Report,
 }
 
 func (h *harness) wants(c contender) bool {
-	if len(h.clients) > 0 {
-		return slices.Contains(h.clients, c.name)
-	}
-	return !h.brief || c.name != rig.NameReuse
+	return len(h.clients) == 0 || slices.Contains(h.clients, c.name)
 }
 
 func (h *harness) unfit(s *Scenario) string {
@@ -84,10 +78,8 @@ func (h *harness) unfit(s *Scenario) string {
 		return "it has none of --clients"
 	case len(h.urls) == 0:
 		return ""
-	case s.needsOwnBroker || !reflect.ValueOf(s.broker).IsZero():
+	case !reflect.ValueOf(s.broker).IsZero():
 		return "it needs a broker of its own, not --url"
-	case s.needsAMQP && h.amqpURL == "":
-		return "it needs --amqp-url"
 	}
 	return ""
 }
@@ -117,10 +109,10 @@ func (h *harness) closeBroker() error {
 func (h *harness) compare(ctx context.Context, s *Scenario) (result report.Result, err error) {
 	whole := &rig.Stage{Broker: h.broker, Job: rig.Job{
 		Scenario: s.Name, Name: rig.UniqueName(), Duration: h.duration, Scale: h.scale, Dir: h.dir,
-		URLs: h.urls, AMQPURL: h.amqpURL, ManagementURL: h.managementURL, CAFile: h.caFile,
+		URLs: h.urls, CAFile: h.caFile,
 	}}
 	if b := h.broker; b != nil {
-		whole.URLs, whole.AMQPURL, whole.ManagementURL, whole.CAFile = b.URLs(), b.AMQPURL(), b.ManagementURL(), b.Certificates().CAFile
+		whole.URLs, whole.CAFile = b.URLs(), b.Certificates().CAFile
 	}
 	defer func() { err = errors.Join(err, whole.Strike(ctx)) }()
 	if s.prepare != nil {

@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 
 func TestHeadlineOnAUsersBroker(t *testing.T) {
 	dir := t.TempDir()
-	table, err := rigtest.Run(t, Command(), "headline", "publish/tls=on", "--url", brokertest.Shared(t).URL(),
+	table, err := rigtest.Run(t, Command(), "headline", "consume/rtt=20ms", "--url", brokertest.Shared(t).URL(),
 		"--runs", "1", "--duration", "20ms", "--scale", "0.002", "--out", dir)
 	if err != nil {
 		t.Fatalf("%v\n%s", err, table)

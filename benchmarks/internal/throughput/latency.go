@@ -3,8 +3,6 @@ package throughput
 import (
 	"context"
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -144,9 +142,6 @@ func await(ctx context.Context, done <-chan struct{}) error {
 	}
 }
 
-// halfPeer stands for half of the peer's top rate, which is measured first.
-const halfPeer = 0
-
 func (l load) confirming(name string, rate int, suites ...string) *Scenario {
 	return publishesTo(l.partitions, &Scenario{
 		Name: name, Suites: suites, prepare: atRate(rate), contenders: using(l.confirmLatency, rig.NameWarren, rig.NamePeer),
@@ -166,16 +161,8 @@ func (l load) delivering(name string, rate int, suites ...string) *Scenario {
 }
 
 func atRate(rate int) func(context.Context, *rig.Stage) error {
-	return func(ctx context.Context, s *rig.Stage) error {
+	return func(_ context.Context, s *rig.Stage) error {
 		s.Rate = rate
-		if rate != halfPeer {
-			return nil
-		}
-		trial := &rig.Stage{Job: s.Job, Broker: s.Broker}
-		trial.Scenario, trial.Contender = HeadlinePublish, rig.NamePeer
-		sample, err := runOnce(ctx, findScenario(HeadlinePublish), trial)
-		s.Rate = max(1, int(sample.Metrics[report.Rate]/2))
-		s.Note = fmt.Sprintf("at %d messages a second", s.Rate)
-		return errors.Join(err, trial.Strike(ctx))
+		return nil
 	}
 }

@@ -3,12 +3,9 @@ package throughput
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/warren/warren/benchmarks/internal/raw"
 	"github.com/warren/warren/benchmarks/internal/rig"
@@ -26,10 +23,7 @@ const (
 // load is the shape of some traffic.
 type load struct {
 	size, partitions int
-	senders          int    // goroutines
-	wait             bool   // each waits for its message's confirm
-	compression      string // as in sending
-	group            bool
+	subEntries       bool
 	keyed            bool // stored messages hold their keys
 	// messages, if not zero, is how many to publish or store, however long it takes.
 	messages int
@@ -56,50 +50,32 @@ func (l load) allowance(j rig.Job) *allowance {
 func (a *allowance) more(n int) bool { return !a.over.Load() && a.left.Add(int64(-n)) > int64(-n) }
 
 func (l load) publish(ctx context.Context, c rig.Client, j rig.Job, m *meter) error {
-	s, err := c.Producer(ctx, j.Name, rig.Sending{Compression: l.compression})
+	s, err := c.Producer(ctx, j.Name, rig.Sending{SubEntries: l.subEntries})
 	if err != nil {
 		return err
 	}
 	keys, bodies := rig.MakeKeys(), rig.MakeBodies(l.size)
-	step := 64 // messages between looks at the shared allowance
-	if l.wait || l.size > 1000 {
+	step := 64 // messages between looks at the allowance
+	if l.size > 1000 {
 		step = 1
 	}
-	var (
-		sent    atomic.Int64
-		senders errgroup.Group
-	)
+	var sent int
 	m.start()
-	allowed := l.allowance(j)
-	for g := range l.senders {
-		senders.Go(func() (err error) {
-			for i := g * 977; allowed.more(step); sent.Add(int64(step)) {
-				for range step {
-					i++
-					if key, body := keys[i&(rig.KeyCount-1)], bodies[i&(len(bodies)-1)]; l.wait {
-						err = s.SendWait(ctx, key, body)
-					} else {
-						err = s.Send(ctx, key, body, nil)
-					}
-					if err != nil {
-						return err
-					}
-				}
+	for allowed := l.allowance(j); allowed.more(step); sent += step {
+		for i := sent; i < sent+step; i++ {
+			if err := s.Send(ctx, keys[i&(rig.KeyCount-1)], bodies[i&(len(bodies)-1)], nil); err != nil {
+				return err
 			}
-			return nil
-		})
-	}
-	if err := senders.Wait(); err != nil {
-		return err
+		}
 	}
 	err = s.Flush(ctx)
-	m.stop(sent.Load())
+	m.stop(int64(sent))
 	return err
 }
 
 // publishBatches is publish with SendBatch, from one goroutine.
 func (l load) publishBatches(ctx context.Context, w rig.Warren, j rig.Job, m *meter) error {
-	p, err := w.NewProducer(ctx, j.Name, rig.Sending{Compression: l.compression})
+	p, err := w.NewProducer(ctx, j.Name, rig.Sending{SubEntries: l.subEntries})
 	if err != nil {
 		return err
 	}
@@ -127,7 +103,7 @@ func (l load) publishRaw(ctx context.Context, j rig.Job, m *meter) error {
 	}
 	defer links.Close()
 	subEntry := 1
-	if l.compression != "" {
+	if l.subEntries {
 		subEntry = rig.SubEntrySize
 	}
 	publish, err := links.Publisher(rig.MakeBodies(l.size), subEntry)
@@ -141,7 +117,7 @@ func (l load) publishRaw(ctx context.Context, j rig.Job, m *meter) error {
 }
 
 // fill stores the messages that all consumers of a scenario read. The raw
-// client writes them, unless they are to be compressed or keyed.
+// client writes them, unless they are to be keyed.
 func (l load) fill(ctx context.Context, s *rig.Stage) error {
 	if err := s.CreateStream(ctx, l.partitions); err != nil {
 		return err
@@ -150,7 +126,7 @@ func (l load) fill(ctx context.Context, s *rig.Stage) error {
 		l.messages = min(storedMessages, storedBytes/l.size)
 	}
 	write := l.publishRaw
-	if l.compression != "" || l.keyed {
+	if l.keyed {
 		write = connected(l.publish)
 	}
 	var m meter
@@ -177,10 +153,6 @@ func (l load) readOnce(ctx context.Context, c rig.Client, j rig.Job, m *meter, f
 		messages, bytes int64
 		_               [112]byte // partitions are handled on different cores
 	}, l.partitions)
-	var o rig.Reading
-	if l.group {
-		o.Group = rig.UniqueName()
-	}
 	var open atomic.Int64
 	for _, n := range j.Stored.Counts {
 		open.Add(min(n, 1))
@@ -206,9 +178,9 @@ func (l load) readOnce(ctx context.Context, c rig.Client, j rig.Job, m *meter, f
 	}
 	var err error
 	if w, ok := c.(rig.Warren); ok && j.Contender == rig.NameChunks {
-		err = w.CountChunks(ctx, j.Name, o, count)
+		err = w.CountChunks(ctx, j.Name, count)
 	} else {
-		err = c.Consume(ctx, j.Name, o, func(partition string, body []byte) { count(partition, 1, int64(len(body))) })
+		err = c.Consume(ctx, j.Name, rig.Reading{}, func(partition string, body []byte) { count(partition, 1, int64(len(body))) })
 	}
 	for i, want := range j.Stored.Counts {
 		if t := tallies[i]; err == nil && (t.messages != want || t.bytes != want*int64(l.size)) {
@@ -245,14 +217,10 @@ func (l load) consumeRaw(ctx context.Context, j rig.Job, m *meter) error {
 }
 
 func (l load) publishing(name string, suites ...string) *Scenario {
-	s := publishesTo(l.partitions, &Scenario{Name: name, Suites: suites, contenders: using(l.publish, rig.NameWarren, rig.NamePeer)})
-	if !l.wait && l.senders == 1 {
-		s.contenders = slices.Insert(s.contenders, 1, contender{rig.NameBatch, connected(l.publishBatches)})
-	}
-	if !l.wait && (l.compression == "" || l.compression == "none") {
-		s.contenders = append(s.contenders, contender{rig.NameCeiling, l.publishRaw})
-	}
-	if l.compression != "" {
+	s := publishesTo(l.partitions, &Scenario{Name: name, Suites: suites, contenders: []contender{
+		{rig.NameWarren, connected(l.publish)}, {rig.NameBatch, connected(l.publishBatches)}, {rig.NamePeer, connected(l.publish)}, {rig.NameCeiling, l.publishRaw},
+	}})
+	if l.subEntries {
 		s.prepare = func(_ context.Context, s *rig.Stage) error {
 			s.Note = "the peer has no sub-entries on super streams, so it sends plain ones"
 			return nil
@@ -262,9 +230,6 @@ func (l load) publishing(name string, suites ...string) *Scenario {
 }
 
 func (l load) consuming(name string, suites ...string) *Scenario {
-	s := &Scenario{Name: name, Suites: suites, prepare: l.fill, contenders: using(l.consume, rig.NameWarren, rig.NameReuse, rig.NameChunks, rig.NamePeer)}
-	if l.compression == "" {
-		s.contenders = append(s.contenders, contender{rig.NameCeiling, l.consumeRaw})
-	}
-	return s
+	contenders := append(using(l.consume, rig.NameWarren, rig.NameChunks, rig.NamePeer), contender{rig.NameCeiling, l.consumeRaw})
+	return &Scenario{Name: name, Suites: suites, prepare: l.fill, contenders: contenders}
 }

@@ -33,7 +33,7 @@ func measureInWorker(ctx context.Context, j rig.Job) (sample report.Sample, err 
 func measure(ctx context.Context, j rig.Job) error {
 	contenders := findScenario(j.Scenario).contenders
 	c := contenders[slices.IndexFunc(contenders, func(c contender) bool { return c.name == j.Contender })]
-	var m meter
+	m := meter{idle: rig.PeakMemory()}
 	if err := profiled(j.Profile, func() error { return c.run(ctx, j, &m) }); err != nil {
 		return err
 	}

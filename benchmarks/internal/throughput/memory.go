@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warren/warren/benchmarks/internal/report"
 	"github.com/warren/warren/benchmarks/internal/rig"
 	"github.com/warren/warren/superstream"
 )
@@ -17,24 +16,24 @@ import (
 const (
 	handlerStall = time.Minute
 	brokerStall  = 30 * time.Second
-	memoryLimit  = 100e6
+	// producerBudget is the default of producer.Config.BufferBytes.
+	producerBudget = 16 << 20
 )
 
 func init() {
-	within := holds("under 100 MB resident", func(r report.Result) bool { return r.Median(rig.NameWarren, report.Memory) < memoryLimit })
-	add := func(s *Scenario, run work) {
+	add := func(s *Scenario, run work, targets ...target) {
 		s.Suites, s.runs, s.contenders = []string{"memory"}, 1, []contender{{rig.NameWarren, run}}
-		register(s.aiming(within))
+		register(s.aiming(targets...))
 	}
-	l := usual
-	for _, l.messages = range []int{1_000_000, 10_000_000} {
-		variant := fmt.Sprintf("/messages=%dM", l.messages/1_000_000)
-		add(l.publishing("memory/publish"+variant), connected(l.publish))
-		add(l.consuming("memory/consume"+variant), connected(l.consume))
-	}
+	few, many := usual, usual
+	few.messages, many.messages = 1_000_000, 10_000_000
+	add(few.publishing("memory/publish/messages=1M"), connected(few.publish), withinFourTimes(producerBudget))
+	add(many.publishing("memory/publish/messages=10M"), connected(many.publish), withinFourTimes(producerBudget), flatFrom("memory/publish/messages=1M"))
+	add(few.consuming("memory/consume/messages=1M"), connected(few.consume), withinFourTimes(heapBudget))
+	add(many.consuming("memory/consume/messages=10M"), connected(many.consume), withinFourTimes(heapBudget), flatFrom("memory/consume/messages=1M"))
 	// Ten million bodies of 100 bytes are a backlog of 1 GB.
-	add(l.consuming("memory/stalled-handler"), l.stalledHandler)
-	add(l.publishing("memory/stalled-broker"), l.stalledBroker)
+	add(many.consuming("memory/stalled-handler"), many.stalledHandler, withinFourTimes(heapBudget))
+	add(many.publishing("memory/stalled-broker"), many.stalledBroker, withinFourTimes(producerBudget))
 }
 
 func scaledTime(j rig.Job, d time.Duration) time.Duration { return time.Duration(float64(d) * j.Scale) }

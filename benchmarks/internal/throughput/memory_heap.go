@@ -21,6 +21,8 @@ import (
 const (
 	// heapBudget is the default of consumer.Config.BufferBytes.
 	heapBudget = 32 << 20
+	// ballast is what a busy consumer holds beside its buffer, and never touches.
+	ballast = heapBudget
 	// heapSlack is for what is not messages: sockets' buffers, decompressors, and
 	// what is allocated while the collector marks.
 	heapSlack = 16 << 20
@@ -69,14 +71,14 @@ func (b bulk) fill(ctx context.Context, s *rig.Stage) error {
 	return s.Survey(ctx, b.partitions, int64(n))
 }
 
-// limit is the budget, and each partition's largest chunk with one entry of it inflated.
+// limit is the budget, the ballast, and each partition's largest chunk with one entry of it inflated.
 func (b bulk) limit(ctx context.Context, j rig.Job) (int64, error) {
 	largest := make([]int, b.partitions)
 	_, err := j.ReadAll(ctx, b.partitions, func(partition int, c raw.Chunk) error {
 		largest[partition] = max(largest[partition], len(c.Data))
 		return nil
 	})
-	limit := int64(heapBudget + heapSlack)
+	limit := int64(heapBudget + ballast + heapSlack)
 	for _, size := range largest {
 		limit += int64(size)
 	}
@@ -122,7 +124,7 @@ func (b bulk) consume(ctx context.Context, w rig.Warren, j rig.Job, m *meter) er
 		}
 	}()
 	var peak, idle int64
-	for idleLooks := 0; idleLooks < 5; { // A pool lets go of its buffers only after two collections.
+	for idleLooks := 0; idleLooks < 30; { // The ballast goes within a second.
 		select {
 		case err := <-ended:
 			return errors.Join(errors.New("the consumer ended early"), err)

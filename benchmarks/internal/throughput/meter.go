@@ -21,9 +21,8 @@ type meter struct {
 	allocs       uint64
 	sockets      int
 
-	// external replaces CPU time and peak memory, and hides the other figures
-	// about this process, when another did the work.
-	external *usage
+	// idle is what the process had resident before the contender began.
+	idle int64
 	// extra holds the figures that a contender measured itself.
 	extra map[report.Metric]float64
 
@@ -33,12 +32,6 @@ type meter struct {
 
 	mu      sync.Mutex
 	latency *hdrhistogram.Histogram
-}
-
-// usage is what a process has used.
-type usage struct {
-	cpu  time.Duration
-	peak int64 // resident bytes; 0 if unknown
 }
 
 func mallocs() uint64 {
@@ -79,19 +72,15 @@ func (m *meter) sample() (report.Sample, error) {
 	n := float64(m.messages)
 	metrics := map[report.Metric]float64{report.Rate: n / m.elapsed.Seconds()}
 	maps.Copy(metrics, m.extra)
-	used := m.external
-	if used == nil {
-		used = &usage{m.cpu, rig.PeakMemory()}
-		metrics[report.Allocs] = float64(m.allocs) / n
-		if m.sockets > 0 {
-			metrics[report.Sockets] = float64(m.sockets)
-		}
+	metrics[report.Allocs] = float64(m.allocs) / n
+	if m.sockets > 0 {
+		metrics[report.Sockets] = float64(m.sockets)
 	}
-	if used.cpu > 0 {
-		metrics[report.CPU] = float64(used.cpu) / n
+	if m.cpu > 0 {
+		metrics[report.CPU] = float64(m.cpu) / n
 	}
-	if used.peak > 0 {
-		metrics[report.Memory] = float64(used.peak)
+	if peak := rig.PeakMemory(); peak > 0 {
+		metrics[report.Memory], metrics[report.AddedMemory] = float64(peak), float64(peak-m.idle)
 	}
 	if m.latency != nil {
 		for metric, percent := range map[report.Metric]float64{report.P50: 50, report.P99: 99, report.P999: 99.9} {

@@ -23,7 +23,7 @@ import (
 const (
 	namePure, namePublishing = "pure", "plain-publishing"
 	// pipelineBudget is the default buffers of a consumer and a producer.
-	pipelineBudget = heapBudget + 16<<20
+	pipelineBudget = heapBudget + ballast + producerBudget
 	// perSourcePartition allows for a partition's goroutines, its chunk beyond its share, and
 	// its idle lanes to a hundred partitions.
 	perSourcePartition = 256 << 10

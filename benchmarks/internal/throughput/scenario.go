@@ -24,12 +24,8 @@ type Scenario struct {
 	// runs, if not zero, replaces --runs.
 	runs int
 
-	// broker is what the harness starts. A scenario that sets it, or has
-	// needsOwnBroker, is left out under --url.
-	broker         brokertest.Config
-	needsOwnBroker bool
-	// needsAMQP leaves the scenario out under --url without --amqp-url.
-	needsAMQP bool
+	// broker is what the harness starts. A scenario that sets it is left out under --url.
+	broker brokertest.Config
 
 	// prepare runs in the harness once, and before ahead of each run. Both are
 	// optional. What they put in the stage's job reaches the contender.

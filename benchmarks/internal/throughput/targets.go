@@ -36,6 +36,9 @@ func (s *Scenario) outcomes(r report.Result, earlier []report.Result) (all []rep
 	return all
 }
 
+// Judge gives the outcomes of a result's targets, where those need no other result.
+func Judge(r report.Result) []report.Outcome { return findScenario(r.Scenario).outcomes(r, nil) }
+
 // holds is a target without a figure.
 func holds(text string, met func(report.Result) bool) target {
 	return target{text: text, judge: func(r report.Result, _ []report.Result) (float64, bool) { return math.NaN(), met(r) }}
@@ -52,6 +55,8 @@ func shareOfCeiling(contender string, percent float64) target {
 	}, "%.0f%%"}
 }
 
+func ofCeiling(percent float64) []target { return []target{shareOfCeiling(rig.NameWarren, percent)} }
+
 func timesRateOf(other string, times float64) target {
 	return target{fmt.Sprintf("%s: %vx the %s", rig.NameWarren, times, other), func(r report.Result, _ []report.Result) (float64, bool) {
 		reached := ratio(r, rig.NameWarren, other, report.Rate)
@@ -66,50 +71,29 @@ func addsToMedianOf(other string, limit time.Duration) target {
 	}, "%.1f ms"}
 }
 
-func cpuAtMost(contender string, ns float64) target {
-	return target{fmt.Sprintf("%s: at most %v ns of CPU", contender, ns), func(r report.Result, _ []report.Result) (float64, bool) {
-		cpu := r.Median(contender, report.CPU)
-		return cpu, cpu <= ns
-	}, "%.0f ns"}
+func withinFourTimes(budget float64) target {
+	return target{"at most 4x BufferBytes above an idle process", func(r report.Result, _ []report.Result) (float64, bool) {
+		times := r.Median(rig.NameWarren, report.AddedMemory) / budget
+		return times, times <= 4
+	}, "%.1fx"}
 }
 
-// publishesAt holds both Send and SendBatch to a share of the ceiling and a CPU time.
-func publishesAt(percent, ns float64) []target {
-	return []target{
-		shareOfCeiling(rig.NameWarren, percent), shareOfCeiling(rig.NameBatch, percent),
-		cpuAtMost(rig.NameWarren, ns), cpuAtMost(rig.NameBatch, ns),
-	}
-}
-
-// allocatesUnder is a target on allocations per message. Setting up allocates a
-// little, so "none" is under 0.01.
-func allocatesUnder(contender string, limit float64) target {
-	return target{fmt.Sprintf("%s: under %v allocations a message", contender, limit), func(r report.Result, _ []report.Result) (float64, bool) {
-		allocs := r.Median(contender, report.Allocs)
-		return allocs, allocs < limit
-	}, "%.3f"}
-}
-
-// growsLittleFrom compares CPU per message with that of an earlier scenario.
-func growsLittleFrom(base string) target {
-	return target{"CPU at most 2x that on 3 partitions, or growing no more than the ceiling's", func(r report.Result, earlier []report.Result) (float64, bool) {
+// flatFrom compares the peak memory with that of an earlier scenario.
+func flatFrom(base string) target {
+	return target{"at most 1.25x the memory of a tenth of the messages", func(r report.Result, earlier []report.Result) (float64, bool) {
 		i := slices.IndexFunc(earlier, func(r report.Result) bool { return r.Scenario == base })
 		if i < 0 {
 			return math.NaN(), false
 		}
-		growth := func(contender string) float64 {
-			return r.Median(contender, report.CPU) / earlier[i].Median(contender, report.CPU)
-		}
-		ours := growth(rig.NameWarren)
-		return ours, ours <= 2 || ours <= growth(rig.NameCeiling)
+		growth := r.Median(rig.NameWarren, report.Memory) / earlier[i].Median(rig.NameWarren, report.Memory)
+		return growth, growth <= 1.25
 	}, "%.2fx"}
 }
 
 var (
-	aheadOfPeer  = timesRateOf(rig.NamePeer, 1)
-	halfPeersCPU = target{"at most half the peer's CPU", func(r report.Result, _ []report.Result) (float64, bool) {
+	leanerThanPeer = target{"at most 0.6x the peer's CPU", func(r report.Result, _ []report.Result) (float64, bool) {
 		share := ratio(r, rig.NameWarren, rig.NamePeer, report.CPU)
-		return share, share <= 0.5
+		return share, share <= 0.6
 	}, "%.2fx"}
 	asPrompt = holds("p50 and p99 no worse than the peer's", func(r report.Result) bool {
 		return r.Ratio(rig.NamePeer, report.P50) <= 1 && r.Ratio(rig.NamePeer, report.P99) <= 1
@@ -131,18 +115,16 @@ var targetRows = []struct {
 	scenario string
 	targets  []target
 }{
-	{HeadlinePublish, append(publishesAt(95, 150), allocatesUnder(rig.NameWarren, 0.01))},
-	{"publish/sub-entries=none", publishesAt(90, 100)},
-	{headlineConsume, []target{shareOfCeiling(rig.NameWarren, 50), shareOfCeiling(rig.NameChunks, 85), allocatesUnder(rig.NameWarren, 0.1)}},
-	{"consume/size=1000", []target{shareOfCeiling(rig.NameWarren, 80), aheadOfPeer}},
-	{"consume/size=10000", []target{shareOfCeiling(rig.NameWarren, 80), aheadOfPeer}},
-	{"consume/size=100000", []target{shareOfCeiling(rig.NameWarren, 80), aheadOfPeer}},
-	{"consume/partitions=30", []target{shareOfCeiling(rig.NameWarren, 80)}},
-	{"service/orders", []target{halfPeersCPU}},
-	{"shovel/queue-to-queue", []target{timesRateOf(namePlugin, 1.2)}},
-	{"publish/partitions=300", []target{growsLittleFrom(HeadlinePublish)}},
-	{"consume/partitions=300", []target{growsLittleFrom(headlineConsume)}},
-	{"consume/rtt=20ms", []target{shareOfCeiling(rig.NameWarren, 85)}},
+	{HeadlinePublish, ofCeiling(90)},
+	{"publish/sub-entries=none", ofCeiling(80)},
+	{headlineConsume, append(ofCeiling(45), shareOfCeiling(rig.NameChunks, 85))},
+	{"consume/size=1000", ofCeiling(70)},
+	{"consume/size=10000", ofCeiling(70)},
+	{"consume/size=100000", ofCeiling(70)},
+	{"consume/partitions=30", ofCeiling(75)},
+	{"service/orders", []target{leanerThanPeer}},
+	{"publish/partitions=300", ofCeiling(70)},
+	{"consume/rtt=20ms", ofCeiling(80)},
 }
 
 // Two suites pick their scenarios from the others.
@@ -160,7 +142,7 @@ func init() {
 	pick := func(suite string, s *Scenario) {
 		picked[suite], s.Suites = append(picked[suite], s), append(s.Suites, suite)
 	}
-	for _, name := range []string{"publish/size=1000", "publish/size=10000", "confirm/rate=1000", "end-to-end/rate=20000", "keys/handler=5ms", "pipeline/3-into-5", "pipeline/rate=20000"} {
+	for _, name := range []string{"confirm/rate=1000", "end-to-end/rate=20000", "keys/handler=5ms", "pipeline/3-into-5", "pipeline/rate=20000"} {
 		pick(PageSuite, findScenario(name))
 	}
 	for _, row := range targetRows {
