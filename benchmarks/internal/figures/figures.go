@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,6 +28,7 @@ const minRuns = 3
 
 // figures are saved runs, and the text that is made of them.
 type figures struct {
+	files  []fs.FileInfo // of the runs, so that one named twice counts once
 	runs   []report.Report
 	median report.Report
 	text   strings.Builder
@@ -67,6 +69,10 @@ func (f *figures) load(path string, _ fs.DirEntry, err error) error {
 	if err != nil || filepath.Base(path) != "results.json" {
 		return err
 	}
+	file, err := os.Stat(path)
+	if err != nil || slices.ContainsFunc(f.files, func(seen fs.FileInfo) bool { return os.SameFile(seen, file) }) {
+		return err
+	}
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return err
@@ -78,7 +84,7 @@ func (f *figures) load(path string, _ fs.DirEntry, err error) error {
 	if r.Format != report.Format {
 		return fmt.Errorf("%s has format %d, not %d: run it again", path, r.Format, report.Format)
 	}
-	f.runs = append(f.runs, r)
+	f.files, f.runs = append(f.files, file), append(f.runs, r)
 	return nil
 }
 
@@ -110,9 +116,12 @@ func medianOf(runs []report.Report) (report.Report, error) {
 }
 
 func (f *figures) publish(page, readme string) error {
+	if err := f.rewrite(page, f.writeSummary); err != nil {
+		return err
+	}
 	charts := filepath.Join(filepath.Dir(page), "charts")
 	chart := report.Bars("100-byte messages on 3 partitions", f.median.Broker+"; "+f.median.Machine, f.results(throughput.HeadlinePublish, "publish/sub-entries=none", "consume/size=100"))
-	err := errors.Join(f.rewrite(page, f.writeSummary), os.MkdirAll(charts, 0o755), os.WriteFile(filepath.Join(charts, "headline.svg"), chart, 0o644))
+	err := errors.Join(os.MkdirAll(charts, 0o755), os.WriteFile(filepath.Join(charts, "headline.svg"), chart, 0o644))
 	if readme != "" {
 		err = errors.Join(err, f.rewrite(readme, f.writeHeadline))
 	}

@@ -49,8 +49,8 @@ func TestReportRewritesOnlyItsPartOfThePage(t *testing.T) {
 	}
 	save("a/results.json", run(100e3, 500e3, 600e3))
 	save("b/results.json", run(900e3, 900e3, 900e3))
-	if _, err := rigtest.Run(t, Command(), dir, "--page", page); err == nil || !strings.Contains(err.Error(), "at least 3") {
-		t.Errorf("two runs: %v", err)
+	if _, err := rigtest.Run(t, Command(), dir, filepath.Join(dir, "a"), "--page", page); err == nil || !strings.Contains(err.Error(), "at least 3") {
+		t.Errorf("two runs, one of them named twice: %v", err)
 	}
 	save("c/results.json", run(400e3))
 	if _, err := rigtest.Run(t, Command(), dir, "--page", page, "--readme", readme); err != nil {

@@ -84,8 +84,7 @@ func MakeKeys() []string {
 	return keys
 }
 
-// MakeBodies returns a power of two of different bodies. They are JSON-like
-// text, so that compression has realistic work.
+// MakeBodies returns a power of two of different bodies of JSON-like text.
 func MakeBodies(size int) [][]byte {
 	random := rand.New(rand.NewPCG(1, 2))
 	count := 4096

@@ -31,11 +31,11 @@ type Job struct {
 	CAFile   string
 	Detours  map[string]string // the address to dial in place of a node's
 
-	// Name is unique to the scenario, or to the run if before calls rename: use
+	// Name is unique to the scenario, or to the run if before calls Rename: use
 	// it in the name of all that is created.
 	Name string
 	// Duration is how long to work, and Scale is what to multiply fixed amounts
-	// by: see scaled.
+	// by: see Scaled.
 	Duration time.Duration
 	Scale    float64
 
@@ -44,7 +44,6 @@ type Job struct {
 	Stored  stored // what a consumer will find
 	Rate    int    // messages a second, where the work is paced
 	Member  int
-	Dir     string // for files; removed at the end
 	Log     string // if set, the file for Warren's log
 	Profile string // if set, the start of the profiles' paths
 }

@@ -71,7 +71,7 @@ type peerSender struct {
 	resend []*peerMessage
 }
 
-// Producer ignores o.compression: the peer has no sub-entries on super streams.
+// Producer ignores o.SubEntries: the peer has no sub-entries on super streams.
 func (p peer) Producer(ctx context.Context, super string, o Sending) (Sender, error) {
 	if !o.Recovering {
 		return p.plainProducer(super)

@@ -32,18 +32,13 @@ type harness struct {
 	profile       bool
 
 	progress io.Writer
-	dir      string
 	broker   *brokertest.Broker
 	config   brokertest.Config // of broker
 }
 
 func (h *harness) run(ctx context.Context, chosen []*Scenario) (r report.Report, err error) {
 	r = report.Report{Format: report.Format, Started: time.Now().UTC(), Machine: rig.Machine(), Broker: "the cluster at --url"}
-	h.dir, err = os.MkdirTemp("", "warren-benchmarks-")
-	if err != nil {
-		return r, err
-	}
-	defer func() { err = errors.Join(err, h.closeBroker(), os.RemoveAll(h.dir)) }()
+	defer func() { err = errors.Join(err, h.closeBroker()) }()
 	for i, s := range chosen {
 		fmt.Fprintf(h.progress, "[%d/%d] %s ", i+1, len(chosen), s.Name)
 		if why := h.unfit(s); why != "" {
@@ -108,7 +103,7 @@ func (h *harness) closeBroker() error {
 // compare runs one scenario. A contender that fails is recorded and dropped.
 func (h *harness) compare(ctx context.Context, s *Scenario) (result report.Result, err error) {
 	whole := &rig.Stage{Broker: h.broker, Job: rig.Job{
-		Scenario: s.Name, Name: rig.UniqueName(), Duration: h.duration, Scale: h.scale, Dir: h.dir,
+		Scenario: s.Name, Name: rig.UniqueName(), Duration: h.duration, Scale: h.scale,
 		URLs: h.urls, CAFile: h.caFile,
 	}}
 	if b := h.broker; b != nil {

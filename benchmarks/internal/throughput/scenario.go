@@ -62,7 +62,7 @@ func findScenario(name string) *Scenario {
 	return nil
 }
 
-// Select returns those in the named suites, or whose name is or starts
+// Select returns the scenarios in the named suites, or whose name is or starts
 // with the given parts.
 func Select(names []string) ([]*Scenario, error) {
 	var chosen []*Scenario
