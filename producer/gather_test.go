@@ -5,8 +5,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warren/warren/fakecluster"
 	"github.com/warren/warren/internal/testutil/streamtest"
+	"github.com/warren/warren/partition"
 	"github.com/warren/warren/producer"
+	"github.com/warren/warren/superstream"
 )
 
 func TestManyPartitionsGatherOnlyWhileMessagesQueue(t *testing.T) {
@@ -41,4 +44,40 @@ func TestManyPartitionsGatherOnlyWhileMessagesQueue(t *testing.T) {
 			e.T.Errorf("%d messages are in %d chunks", n, chunks)
 		}
 	})
+}
+
+func TestAStalledPartitionDoesNotMakeOthersWaitOrTimeOut(t *testing.T) {
+	for _, timeout := range []time.Duration{0, 40 * time.Millisecond} {
+		streamtest.Fake(t, 3, func(e *streamtest.Env) {
+			const partitions = 20
+			e.Declare("s", partitions)
+			leader := func(key string) *fakecluster.Node {
+				return e.Fake.Leader(fmt.Sprint("s-", partition.Index(key, partitions)))
+			}
+			healthy := superstream.Message{Key: "k"}
+			for leader(healthy.Key) == leader("stalled") {
+				healthy.Key += "k"
+			}
+			p := e.Producer(producer.Config{Stream: "s", BufferBytes: 256 << 10, DeliveryTimeout: timeout})
+			leader("stalled").SetDelay(time.Second)
+			defer leader("stalled").SetDelay(0)
+			stall := func() {
+				e.Must(p.SendAsync(e.Ctx, superstream.Message{Key: "stalled", Body: make([]byte, 40<<10)}, func(producer.Result) {}))
+			}
+			stall()
+			if timeout == 0 {
+				began := time.Now()
+				e.Must(p.SendWait(e.Ctx, healthy))
+				if took := time.Since(began); took > 20*time.Millisecond { // virtual time
+					e.T.Errorf("SendWait has taken %v", took)
+				}
+				return
+			}
+			result := make(chan error, 1)
+			e.Must(p.SendAsync(e.Ctx, healthy, func(r producer.Result) { result <- r.Err }))
+			time.Sleep(timeout / 2)
+			stall()
+			e.Must(<-result)
+		})
+	}
 }

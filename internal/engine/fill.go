@@ -22,7 +22,6 @@ func (k *link) Fill(dst []byte, window, size int) ([]byte, conn.Filled) {
 	if l.gathers(now) {
 		return dst, conn.Filled{Gathering: true}
 	}
-	l.gatherBy = 0
 	filled, limit := conn.Filled{Filtered: l.filtered}, len(dst)+size
 	misnamed, atEdge := k.misnamed(), false
 	for l.sent < l.ready {
@@ -49,6 +48,9 @@ func (k *link) Fill(dst []byte, window, size int) ([]byte, conn.Filled) {
 	l.closeRun(l.sent)
 	l.everSent = max(l.everSent, l.sent)
 	filled.More = l.sent < l.ready && !atEdge
+	if !filled.More || now < l.gatherBy { // What has waited its whole time does not wait again.
+		l.gatherBy = 0
+	}
 	return dst, filled
 }
 
@@ -57,6 +59,8 @@ const (
 	gatherBytes, gatherTime = 128 << 10, 60 * time.Millisecond
 	// gatherFrom is the part of the buffer that must be in use.
 	gatherFrom = 8
+	// gatherTimeout is the least DeliveryTimeout that has time to spare.
+	gatherTimeout = time.Second
 )
 
 // gathers reports whether a lane waits for more messages before it sends. The broker works much
@@ -64,7 +68,7 @@ const (
 // messages are queueing anyway, each waits for its share of the buffer.
 func (l *lane) gathers(now int64) bool {
 	p := l.p
-	if !p.scattered.Load() || l.sent == l.ready || len(l.flushes) > 0 || p.room.Available() > int64(p.cfg.BufferBytes-p.cfg.BufferBytes/gatherFrom) {
+	if !p.scattered.Load() || l.sent == l.ready || l.hurried() || p.room.Available() > int64(p.cfg.BufferBytes-p.cfg.BufferBytes/gatherFrom) {
 		return false
 	}
 	wanted := min(blocksPerLane*p.maxBlock.Load(), gatherBytes)
@@ -75,6 +79,12 @@ func (l *lane) gathers(now int64) bool {
 		l.gatherBy = now + int64(gatherTime)
 	}
 	return wanted > 0 && now < l.gatherBy
+}
+
+// hurried reports whether a caller is waiting for what the lane has to send, or its time is short.
+func (l *lane) hurried() bool {
+	limit := l.p.cfg.DeliveryTimeout
+	return len(l.flushes) > 0 || l.sent < l.awaited || limit > 0 && limit < gatherTimeout
 }
 
 // parcel is what goes into a frame whole: a record of plain entries, or a sub-entry.

@@ -49,6 +49,7 @@ type lane struct {
 	everSent uint64 // those before it have left on some link
 	filtered bool   // a message has had a filter value
 	gatherBy int64  // when it stops gathering, as a record's sentAt, or 0
+	awaited  uint64 // the records before it are not gathered
 
 	// These serve compression.
 	packing           uint64 // the records before it are, or have been, with the packer
@@ -87,6 +88,7 @@ type outgoing struct {
 	sequence uint64
 	id       uint64  // set by the lane that takes it
 	layout   *layout // that has routed it, unless that cannot be sealed meanwhile
+	awaited  bool    // its sender sends nothing more until it has the result
 }
 
 func (m *outgoing) cost() int { return m.size + len(m.labels.Filter) + recordCost }
@@ -181,6 +183,9 @@ func (l *lane) startRecord(m *outgoing, data []byte, o *outcome) {
 	r.accepted, r.cost = l.p.ticks.Load(), int32(m.cost())
 	if m.labels.Filter != "" {
 		r.filtered, l.filtered = true, true
+	}
+	if m.awaited {
+		l.awaited = l.tail
 	}
 	l.open = r
 	if o.isSet() {

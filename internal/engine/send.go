@@ -185,7 +185,7 @@ func (p *Producer) place(ctx context.Context, t *layout, msg *superstream.Messag
 		}
 		properties, o = p.announce(h, slices.Clone(indexes), msg.FilterValue, msg.Properties, o)
 	}
-	m := outgoing{layout: t}
+	m := outgoing{layout: t, awaited: how.ticket != nil}
 	p.describe(&m, msg)
 	if how.encoded != nil {
 		m.encoded, m.size = how.encoded, len(how.encoded)
