@@ -40,8 +40,8 @@ func (s *survey) visit(t reflect.Type) {
 		s.differs = s.differs || !plainKey(t.Key())
 		s.visit(t.Elem())
 	case reflect.Struct:
-		for i := range t.NumField() {
-			s.visitField(t.Field(i))
+		for f := range t.Fields() {
+			s.visitField(f)
 		}
 	default:
 	}
