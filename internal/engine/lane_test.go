@@ -70,6 +70,9 @@ func pull(t *testing.T, k *link, window, size int) (entries []entry) {
 	for k.lane.pack != nil && k.lane.packOne() {
 	}
 	frame, filled := k.Fill(nil, window, size)
+	if filled.Gathering {
+		k.wake()
+	}
 	be := binary.BigEndian
 	for len(frame) > 0 {
 		e, n := entry{id: be.Uint64(frame), messages: 1}, idSize
