@@ -52,7 +52,7 @@ func show(r report.Result, contender string, m report.Metric) string {
 
 // versus shows one contender's rate over another's.
 func versus(r report.Result, ours, theirs, format string, scale float64) string {
-	ratio := r.Median(ours, report.Rate) / r.Median(theirs, report.Rate)
+	ratio := r.Over(ours, theirs, report.Rate)
 	if math.IsNaN(ratio) {
 		return "-"
 	}
@@ -90,7 +90,7 @@ func (f *figures) writeSummary() {
 	f.tables(rateRows, latencyRows)
 	for _, c := range contests {
 		for _, r := range f.results(c.scenario) {
-			f.printf(c.sentence, show(r, c.ours, report.Rate), r.Median(c.ours, report.Rate)/r.Median(c.theirs, report.Rate))
+			f.printf(c.sentence, show(r, c.ours, report.Rate), r.Over(c.ours, c.theirs, report.Rate))
 		}
 	}
 	for _, r := range f.results("pipeline/rate=20000") {

@@ -54,6 +54,8 @@ type Result struct {
 	Note     string    `json:"note,omitempty"`
 	Entries  []Entry   `json:"entries"`
 	Targets  []Outcome `json:"targets,omitempty"`
+
+	merged bool // each sample is a whole run
 }
 
 // Outcome says whether a target was met.
@@ -84,7 +86,7 @@ func (r Report) Result(scenario string) (Result, bool) {
 
 // Merge makes one result of a scenario's, with each contender's medians in one of them as a sample.
 func Merge(results []Result) Result {
-	merged := Result{Scenario: results[0].Scenario}
+	merged := Result{Scenario: results[0].Scenario, merged: true}
 	for _, first := range results[0].Entries {
 		all := Entry{Contender: first.Contender}
 		for _, r := range results {
@@ -148,7 +150,20 @@ func (r Result) entry(contender string) Entry {
 
 // Ratio is the first contender's median over another's.
 func (r Result) Ratio(contender string, m Metric) float64 {
-	return r.Entries[0].median(m) / r.Median(contender, m)
+	return r.Over(r.Entries[0].Contender, contender, m)
+}
+
+// Over is one contender's median over another's. Of merged runs it is the median of that, since
+// the machine's speed changes between them.
+func (r Result) Over(ours, theirs string, m Metric) float64 {
+	ratios, divisors := r.entry(ours).values(m), r.entry(theirs).values(m)
+	if !r.merged || len(ratios) != len(divisors) {
+		return Median(ratios) / Median(divisors)
+	}
+	for i := range ratios {
+		ratios[i] /= divisors[i]
+	}
+	return Median(ratios)
 }
 
 func (r Result) timesLatency() bool {

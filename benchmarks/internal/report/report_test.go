@@ -72,3 +72,13 @@ func TestChartsAreDrawnToScale(t *testing.T) {
 		t.Errorf("points: %q, want %q", chart.Line.Points, want)
 	}
 }
+
+func TestARatioOfMergedRunsIsTheMedianOfTheirs(t *testing.T) {
+	var runs []Result
+	for _, rates := range [][2]float64{{1, 2}, {8, 4}, {9, 3}} {
+		runs = append(runs, Result{Entries: []Entry{entry("warren", Rate, rates[0]), entry("peer", Rate, rates[1])}})
+	}
+	if got := Merge(runs).Ratio("peer", Rate); got != 2 {
+		t.Errorf("got %v", got)
+	}
+}

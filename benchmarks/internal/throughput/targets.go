@@ -44,13 +44,9 @@ func holds(text string, met func(report.Result) bool) target {
 	return target{text: text, judge: func(r report.Result, _ []report.Result) (float64, bool) { return math.NaN(), met(r) }}
 }
 
-func ratio(r report.Result, of, to string, m report.Metric) float64 {
-	return r.Median(of, m) / r.Median(to, m)
-}
-
 func shareOfCeiling(contender string, percent float64) target {
 	return target{fmt.Sprintf("%s: %v%% of the ceiling", contender, percent), func(r report.Result, _ []report.Result) (float64, bool) {
-		share := 100 * ratio(r, contender, rig.NameCeiling, report.Rate)
+		share := 100 * r.Over(contender, rig.NameCeiling, report.Rate)
 		return share, share >= percent
 	}, "%.0f%%"}
 }
@@ -59,7 +55,7 @@ func ofCeiling(percent float64) []target { return []target{shareOfCeiling(rig.Na
 
 func timesRateOf(other string, times float64) target {
 	return target{fmt.Sprintf("%s: %vx the %s", rig.NameWarren, times, other), func(r report.Result, _ []report.Result) (float64, bool) {
-		reached := ratio(r, rig.NameWarren, other, report.Rate)
+		reached := r.Over(rig.NameWarren, other, report.Rate)
 		return reached, reached >= times
 	}, "%.2fx"}
 }
@@ -92,7 +88,7 @@ func flatFrom(base string) target {
 
 var (
 	leanerThanPeer = target{"at most 0.6x the peer's CPU", func(r report.Result, _ []report.Result) (float64, bool) {
-		share := ratio(r, rig.NameWarren, rig.NamePeer, report.CPU)
+		share := r.Over(rig.NameWarren, rig.NamePeer, report.CPU)
 		return share, share <= 0.6
 	}, "%.2fx"}
 	asPrompt = holds("p50 and p99 no worse than the peer's", func(r report.Result) bool {
