@@ -19,6 +19,10 @@ func (w *world) declare(ctx context.Context, stream workload.Stream) error {
 	}
 	defer cluster.Close()
 	spec := topology.Spec{Name: stream.Name, Partitions: stream.Partitions, MaxBytes: w.spec.Retain}
+	if stream != w.workload.Streams[0] {
+		// A growth stores many notes at once, each in a segment of its own, and the auditor must not be overtaken.
+		spec.MaxBytes *= 5
+	}
 	if w.smallSegments() || w.spec.Retain > 0 {
 		spec.SegmentBytes = 10
 	}

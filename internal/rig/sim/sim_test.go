@@ -21,7 +21,7 @@ var (
 	firstFlag   = flag.Uint64("first", 1, "the first seed")
 	withFlag    = flag.String("with", "", "run only the seeds whose schedule has this action, such as 'pause member'")
 	handlerFlag = flag.String("handler", workload.MixedHandler, "the pipeline's handler: "+workload.HandlerNames())
-	retainFlag  = flag.Int64("retain", 60_000, "how many bytes each partition keeps in TestPipelineUnderRetention")
+	retainFlag  = flag.Int64("retain", 60_000, "how many bytes each source partition keeps in TestPipelineUnderRetention; a destination keeps five times that")
 )
 
 func TestMain(m *testing.M) {
