@@ -20,7 +20,7 @@ type Chunk fetch.View
 type ChunkHandler func(ctx context.Context, chunk *Chunk) error
 
 // RunChunks is the fastest way to consume: it is RunBatch with nothing made or
-// copied for each message. Middleware, a Filter and MaxMessages work with it, at
+// copied for each message. Middleware, a Filter, KeyFrom and MaxMessages work with it, at
 // about the cost of RunBatch with ReuseBuffers.
 func (c *Consumer) RunChunks(ctx context.Context, handle ChunkHandler) error {
 	if handle == nil {
@@ -52,12 +52,20 @@ func (c *Chunk) Offset() int64 { return c.view().Offset() }
 // Body is the message's payload.
 func (c *Chunk) Body() []byte { return c.view().Body() }
 
-// Key is the key that a Warren producer sent the message with.
+// Key is the message's key, as [superstream.Delivery.Key] gives it.
 func (c *Chunk) Key() (key []byte, ok bool) {
+	if d := c.view().Parsed(); d != nil {
+		if key, ok := d.Key(); ok {
+			return []byte(key), true
+		}
+	}
 	return amqp10.Label(c.view().Raw(), amqp10.KeyAnnotation)
 }
 
 // Delivery is the message with all that can be read from it. It shares the chunk's bytes.
 func (c *Chunk) Delivery() superstream.Delivery {
+	if d := c.view().Parsed(); d != nil {
+		return *d
+	}
 	return superstream.Delivery{Partition: c.Partition(), Offset: c.Offset(), Timestamp: c.Timestamp(), Body: c.Body(), Raw: c.view().Raw()}
 }

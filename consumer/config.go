@@ -9,6 +9,7 @@ import (
 
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/keys"
 	"github.com/warren/warren/superstream"
 )
 
@@ -22,6 +23,20 @@ type Config struct {
 	// Partitions limits the consumer to these streams. Default: all of them,
 	// those added later too.
 	Partitions []string
+
+	// KeyFrom says where the key is in the messages of other clients, which do not store it as
+	// Warren does. [superstream.Delivery.Key] then returns it, so that Concurrency, dead letters,
+	// pipelines and their state all go by it. It is one of:
+	//
+	//	header:NAME     a header that is text, a number or a boolean
+	//	property:NAME   message-id, correlation-id, subject, group-id, to, reply-to, user-id,
+	//	                content-type, type or app-id
+	//	field:PATH      a field of a JSON body, such as customer.id; a number is its literal text
+	//	routing-key     the routing key of an AMQP 0-9-1 publisher
+	//
+	// A message that has nothing there keeps the key that a Warren producer gave it, if any.
+	// Finding keys allocates, even with ReuseBuffers.
+	KeyFrom string
 
 	// Start is where to begin a partition that has no stored offset. Default:
 	// [First]. StartAt overrides it for the partitions that it names. Partitions
@@ -52,8 +67,8 @@ type Config struct {
 	// partition. Messages with one key are still handled one at a time and in
 	// order, and so are all those without a key. It works with Run only.
 	Concurrency int
-	// KeyOf gives a message's key for Concurrency. The default is the key that a
-	// Warren producer sent it with.
+	// KeyOf gives a message's key for Concurrency. The default is
+	// [superstream.Delivery.Key].
 	KeyOf func(*superstream.Delivery) string
 
 	// Filter lists the filter values that are wanted. The broker skips the chunks
@@ -135,7 +150,7 @@ var errNoGroup = invalid("Group is empty, and only a group has offsets: name one
 // complete checks the configuration and fills in its defaults.
 func (cfg *Config) complete() error {
 	cfg.Partitions, cfg.Filter, cfg.StartAt = slices.Clone(cfg.Partitions), slices.Clone(cfg.Filter), maps.Clone(cfg.StartAt)
-	for _, check := range []func() error{cfg.checkNames, cfg.checkGroup, cfg.checkPositions, cfg.checkFilter, cfg.OnFailure.complete} {
+	for _, check := range []func() error{cfg.checkNames, cfg.checkGroup, cfg.checkPositions, cfg.checkFilter, cfg.checkKey, cfg.OnFailure.complete} {
 		if err := check(); err != nil {
 			return err
 		}
@@ -207,6 +222,19 @@ func (cfg *Config) checkFilter() error {
 		}
 	}
 	return nil
+}
+
+func (cfg *Config) checkKey() error {
+	if _, err := keys.Parse(cfg.KeyFrom); err != nil && cfg.KeyFrom != "" {
+		return invalid("KeyFrom is %q: %w", cfg.KeyFrom, err)
+	}
+	return nil
+}
+
+// keyFinder is nil without KeyFrom.
+func (cfg *Config) keyFinder() keys.Finder {
+	find, _ := keys.Parse(cfg.KeyFrom)
+	return find
 }
 
 // commits reports whether the consumer commits by itself.

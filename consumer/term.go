@@ -105,7 +105,7 @@ func (t *term) open(begun bool, previous *term) error {
 		h, watcher = wrap(dispatch.Handler{Each: t.processing.handle}, cfg.Middleware), t.processing
 	}
 	t.feed = fetch.New(fetch.Config{
-		Partition: t.p.name, Share: &t.share, Filter: t.filter, Match: cfg.Match, Group: cfg.Group, End: t.bounds.end, Passed: t.passed,
+		Partition: t.p.name, Share: &t.share, Key: cfg.keyFinder(), Filter: t.filter, Match: cfg.Match, Group: cfg.Group, End: t.bounds.end, Passed: t.passed,
 		Watcher: watcher, Taken: func(bytes int) { t.pool.Ballast.Taken(bytes, cfg.BufferBytes) },
 		Reuse: t.inPlace || cfg.ReuseBuffers && cfg.Concurrency <= 1 && !h.Defers(), Spanning: h.Batch != nil && !t.inPlace,
 	}, from)

@@ -85,6 +85,9 @@ type Definition struct {
 	SrcExchangeKey string `json:"src-exchange-key,omitempty"`
 	// SrcSuperStream is a stream or super stream, read from its stored offsets.
 	SrcSuperStream string `json:"src-super-stream,omitempty"`
+	// SrcKey says where the key is in a stream's messages from other clients, as KeyFrom does
+	// for a consumer.
+	SrcKey string `json:"src-key,omitempty"`
 	// SrcConsumerName is a queue consumer's tag, or a stream consumer's group.
 	SrcConsumerName string         `json:"src-consumer-name,omitempty"`
 	SrcConsumerArgs map[string]any `json:"src-consumer-args,omitempty"`

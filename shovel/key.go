@@ -1,7 +1,6 @@
 package shovel
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,6 +8,7 @@ import (
 
 	"github.com/warren/warren/internal/inflate"
 	"github.com/warren/warren/internal/jsonpath"
+	"github.com/warren/warren/internal/keys"
 	"github.com/warren/warren/queue"
 )
 
@@ -35,16 +35,15 @@ var keyProperties = map[string]func(*queue.Properties) string{
 //
 // A message that lacks its header, property or field is an error.
 func ParseKey(text string) (KeyFunc, error) {
-	normal := strings.NewReplacer("_", "-").Replace
-	kind, name, _ := strings.Cut(text, ":")
-	kind, name = normal(strings.ToLower(kind)), strings.TrimSpace(name)
+	kind, name := keys.Split(text)
 	switch {
 	case text == "" || kind == "routing-key" && name == "":
 		return func(d *queue.Delivery) (string, error) { return d.RoutingKey, nil }, nil
 	case kind == "header" && name != "":
-		return func(d *queue.Delivery) (string, error) { return headerKey(name, d.Headers[name]) }, nil
+		what := fmt.Sprintf("the header %q", name)
+		return func(d *queue.Delivery) (string, error) { return keys.Text(what, d.Headers[name]) }, nil
 	case kind == "property":
-		get := keyProperties[normal(strings.ToLower(name))]
+		get := keyProperties[name]
 		if get == nil {
 			return nil, fmt.Errorf("the property %q cannot be a key: use one of %s", name, strings.Join(slices.Sorted(maps.Keys(keyProperties)), ", "))
 		}
@@ -67,19 +66,5 @@ func ParseKey(text string) (KeyFunc, error) {
 			return path.Lookup(body)
 		}, nil
 	}
-	return nil, errors.New("write routing-key, header:NAME, property:NAME or field:PATH")
-}
-
-func headerKey(name string, value any) (string, error) {
-	switch v := value.(type) {
-	case nil:
-		return "", fmt.Errorf("the header %q is missing", name)
-	case string:
-		return v, nil
-	case []byte:
-		return string(v), nil
-	case bool, int8, int16, int32, int64, uint8, uint16, uint32, float32, float64:
-		return fmt.Sprint(v), nil
-	}
-	return "", fmt.Errorf("the header %q is not text, a number or a boolean", name)
+	return nil, keys.ErrPlace
 }

@@ -105,7 +105,7 @@ func (s *session) moveWithin(ctx context.Context, prefetch chan struct{}, d *sup
 
 func (sh *Shovel) consumerConfig(left int64) consumer.Config {
 	cfg := consumer.Config{
-		Stream: sh.def.SrcSuperStream, Group: cmp.Or(sh.def.SrcConsumerName, sh.brokerName),
+		Stream: sh.def.SrcSuperStream, Group: cmp.Or(sh.def.SrcConsumerName, sh.brokerName), KeyFrom: sh.def.SrcKey,
 		StopAtEnd: sh.def.SrcDeleteAfter == QueueLength, MaxMessages: max(left, 0), DrainTimeout: min(sh.opts.DrainTimeout, maxGroupDrain),
 	}
 	call(sh.opts.Consumer, &cfg)

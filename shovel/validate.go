@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/warren/warren/internal/amqpconn"
+	"github.com/warren/warren/internal/keys"
 	"github.com/warren/warren/queue"
 )
 
@@ -114,12 +115,17 @@ func (d Definition) validateSource() error {
 	case d.fromStream() && d.SrcSuperStream == "":
 		return errors.New("a stream src-uri needs src-super-stream")
 	case d.fromStream():
+		if _, err := keys.Parse(d.SrcKey); err != nil && d.SrcKey != "" {
+			return fmt.Errorf("src-key: %w", err)
+		}
 		return refuse("needs an AMQP src-uri", map[string]bool{
 			"src-queue": d.SrcQueue != "", "src-queue-args": len(d.SrcQueueArgs) > 0, "src-exchange": d.SrcExchange != "",
 			"src-exchange-key": d.SrcExchangeKey != "", "src-consumer-args": len(d.SrcConsumerArgs) > 0,
 		})
 	case d.SrcSuperStream != "":
 		return errors.New("src-super-stream needs a rabbitmq-stream:// src-uri")
+	case d.SrcKey != "":
+		return errors.New("src-key needs a rabbitmq-stream:// src-uri: use dest-key for a queue's messages")
 	case (d.SrcQueue == "") == (d.SrcExchange == ""):
 		return errors.New("give one of src-queue and src-exchange")
 	}

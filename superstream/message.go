@@ -54,10 +54,19 @@ type Delivery struct {
 	Raw []byte
 
 	properties *Properties
+	key        *string
 }
 
-// Key returns the key that a Warren producer sent the message with.
+// SetKey gives the delivery a key in place of the one that it was sent with, as a consumer's
+// KeyFrom does. It does not change Raw.
+func (d *Delivery) SetKey(key string) { d.key = &key }
+
+// Key returns the key that the consumer's KeyFrom has found, or else the one that a Warren
+// producer sent the message with.
 func (d *Delivery) Key() (key string, ok bool) {
+	if d.key != nil {
+		return *d.key, true
+	}
 	b, ok := amqp10.Label(d.Raw, amqp10.KeyAnnotation)
 	if !ok {
 		return "", false

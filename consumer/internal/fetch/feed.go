@@ -10,6 +10,7 @@ import (
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/bufpool"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/keys"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/superstream"
 )
@@ -31,7 +32,9 @@ type Config struct {
 	Taken func(bytes int)
 	// Spanning lets a batch hold the messages of several chunks.
 	Spanning bool
-	Filter   *Filter
+	// Key, if set, finds the messages' keys.
+	Key    keys.Finder
+	Filter *Filter
 	// Match, if set, picks messages without the broker's help.
 	Match func(*superstream.Delivery) bool
 	// Group is the reader's. A message that is addressed to another is left out.

@@ -194,12 +194,21 @@ func (r *Reader) fill(batch []superstream.Delivery) []superstream.Delivery {
 		d := &batch[len(batch)-1]
 		d.Partition, d.Offset, d.Timestamp, d.Body, d.Raw = r.cfg.Partition, offset, r.stored, body, raw
 		r.through = offset
+		if r.cfg.Key != nil {
+			r.findKey(d)
+		}
 		if r.cfg.Filter != nil && !r.wanted(d) || r.cfg.Match != nil && !r.cfg.Match(d) || at == 0 && r.forOthers(raw) {
 			*d = superstream.Delivery{}
 			batch = batch[:len(batch)-1]
 		}
 	}
 	return batch
+}
+
+func (r *Reader) findKey(d *superstream.Delivery) {
+	if key, err := r.cfg.Key(d); err == nil {
+		d.SetKey(key)
+	}
 }
 
 // forOthers reports whether a message is a dead letter that was sent back to another group.

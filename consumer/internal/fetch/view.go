@@ -74,10 +74,18 @@ func (v *View) Raw() []byte {
 	return v.data[v.raw:v.next:v.next]
 }
 
+// Parsed is the current message, or nil if the view is over a chunk's bytes.
+func (v *View) Parsed() *superstream.Delivery {
+	if v.current == 0 {
+		return nil
+	}
+	return &v.parsed[v.current-1]
+}
+
 // View sets v to the next messages, up to limit, where they lie. It returns false if
 // Next must give them. Ready must be true, and nothing is taken until Pass.
 func (r *Reader) View(v *View, limit int) bool {
-	if r.cfg.Filter != nil || r.cfg.Match != nil || r.interlude != nil || r.err != nil {
+	if r.cfg.Filter != nil || r.cfg.Match != nil || r.cfg.Key != nil || r.interlude != nil || r.err != nil {
 		return false
 	}
 	for len(r.sub) == 0 && (len(r.data) == 0 || r.data[0]&0x80 != 0) {
