@@ -5,7 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/progress"
 	"github.com/warren/warren/internal/wire"
 )
@@ -100,6 +102,9 @@ func (g *gauge) readOn(ctx context.Context, a *conn.Attachment, groups []string,
 	for i, group := range groups {
 		lag := next.Groups[i]
 		p := Progress{Committed: lag.Place.Committed(), Stored: lag.Place.Stored, Lag: lag.Unread, Lost: lag.Lost}
+		if s := lag.State; s.Role == note.Shard {
+			p.State = &consumer.PartitionState{Restoring: s.Restoring, Bytes: s.Bytes, Late: s.Late}
+		}
 		if ages && p.Lag > 0 {
 			if p.Oldest, err = g.oldest(ctx, a, group, next.Done(p.Committed)); err != nil {
 				return err

@@ -1,6 +1,10 @@
 package admin
 
-import "time"
+import (
+	"time"
+
+	"github.com/warren/warren/consumer"
+)
 
 // StreamState is a stream and its groups at one look of a [Monitor].
 type StreamState struct {
@@ -74,6 +78,8 @@ type Progress struct {
 	Lag int64
 	// Lost counts the offsets that retention has removed before the group committed them.
 	Lost int64
+	// State is as in [consumer.PartitionLag].
+	State *consumer.PartitionState
 	// Rate is how far Committed has moved per second, as in [PartitionState].
 	Rate *float64
 	// Oldest is when the broker stored the first message that is not committed, with

@@ -203,6 +203,18 @@ type PartitionStatus struct {
 	WaitsForOffset int64
 	// Err is why the partition is parked or recovering, or its handler is being retried.
 	Err error
+	// State is set by a pipeline that has some, while it owns the partition.
+	State PartitionState
+}
+
+// PartitionState describes what a pipeline keeps for one partition's keys.
+type PartitionState struct {
+	// Restoring says that the owner is reading the state back, and handles nothing yet.
+	Restoring bool
+	// Bytes is about how much memory the state takes.
+	Bytes int64
+	// Late counts the messages that have come after their window was closed.
+	Late int64
 }
 
 // Status describes each partition of the current run, or else of the last, in

@@ -8,6 +8,8 @@ import (
 
 	"github.com/warren/warren/consumer/internal/group"
 	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/progress"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -31,13 +33,16 @@ type PartitionLag struct {
 	Lag int64
 	// Lost counts the offsets that retention has removed before the group committed them.
 	Lost int64
+	// State is what the partition's owner has last said of it, if the group is a pipeline that
+	// keeps state there. Otherwise it is nil.
+	State *PartitionState
 }
 
 // Lag reports how far a group is behind, whether or not it is running. Of cfg
 // it uses Stream, Group, Partitions and Store. Without the Store of a group that has one, it
 // goes by a copy in the broker, which can be 2 s behind.
 func Lag(ctx context.Context, cluster *superstream.Cluster, cfg Config) ([]PartitionLag, error) {
-	return survey(ctx, cluster, cfg, func(_ context.Context, lag PartitionLag, _ progress.Place) (PartitionLag, error) { return lag, nil })
+	return survey(ctx, cluster, cfg, func(_ context.Context, lag PartitionLag, _ progress.Lag) (PartitionLag, error) { return lag, nil })
 }
 
 // HasMembers reports whether any client is in a group on any partition of its stream,
@@ -80,12 +85,15 @@ func PlanReset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to
 	if to.kind == atLast {
 		to = Next()
 	}
-	return survey(ctx, cluster, cfg, func(ctx context.Context, lag PartitionLag, place progress.Place) (OffsetChange, error) {
-		if place.InStore && cfg.Store == nil {
+	return survey(ctx, cluster, cfg, func(ctx context.Context, lag PartitionLag, at progress.Lag) (OffsetChange, error) {
+		if at.Place.InStore && cfg.Store == nil {
 			return OffsetChange{}, fmt.Errorf("group %q keeps its offsets in a store of its own, such as PostgreSQL, where a reset in the broker has no effect: call consumer.Reset with that Store", cfg.Group)
 		}
 		offset, err := to.resolve(ctx, access.Pool(cluster), lag.Partition, topology.Range{First: lag.First, Last: lag.Last})
 		end := max(lag.Last+1, lag.First)
+		if err == nil {
+			err = cfg.checkReset(at.State.Role, offset <= lag.First || lag.Last < lag.First)
+		}
 		return OffsetChange{
 			Partition: lag.Partition, From: max(lag.Committed+1, lag.First), To: max(min(offset, end), lag.First),
 			Beyond: to.kind == atOffset && offset > end || to.future(),
@@ -93,12 +101,24 @@ func PlanReset(ctx context.Context, cluster *superstream.Cluster, cfg Config, to
 	})
 }
 
+// checkReset refuses what would leave a pipeline's state at another position than its offsets.
+func (cfg *Config) checkReset(role note.Role, toFirst bool) error {
+	switch {
+	case role == note.Joined:
+		return errs.Invalid("group %q is a pipeline that reads %q with another stream, and keeps its place in its state: reset the group on the stream in its From", cfg.Group, cfg.Stream)
+	case role != note.Stateless && (!toFirst || len(cfg.Partitions) > 0):
+		return errs.Invalid("group %q is a pipeline with state, which is not kept as of other positions: reset all of %q to first, which builds the state afresh, or start a new group with empty state", cfg.Group, cfg.Stream)
+	}
+	return nil
+}
+
 // Reset has a group go on from a position. [Last] and [Next] both leave it with
 // nothing to read, and an offset outside a partition means its nearer end. Of
 // cfg it uses Stream, Group, Partitions and Store. It creates a group that does not
 // exist, and refuses one that keeps its offsets in a Store unless cfg has that.
 //
-// A pipeline stores what it reads after a reset again.
+// A pipeline stores what it reads after a reset again. One with state can only be reset as a
+// whole to [First], and then builds its state afresh.
 //
 // It fails while the group has members, which would write over the reset, unless a
 // [FencingStore] shuts them out. After any other error, some partitions may have been
@@ -129,7 +149,7 @@ func ForceReset(ctx context.Context, cluster *superstream.Cluster, cfg Config, t
 }
 
 // survey finds each partition's lag, and makes a result of it.
-func survey[T any](ctx context.Context, cluster *superstream.Cluster, cfg Config, result func(context.Context, PartitionLag, progress.Place) (T, error)) ([]T, error) {
+func survey[T any](ctx context.Context, cluster *superstream.Cluster, cfg Config, result func(context.Context, PartitionLag, progress.Lag) (T, error)) ([]T, error) {
 	if cfg.Group == "" {
 		return nil, errNoGroup
 	}
@@ -155,7 +175,10 @@ func survey[T any](ctx context.Context, cluster *superstream.Cluster, cfg Config
 			}
 			g := r.Groups[0]
 			lag := PartitionLag{Partition: name, First: r.First, Last: r.Last(), Committed: g.Place.Committed(), Stored: g.Place.Stored, Lag: g.Unread, Lost: g.Lost}
-			results[i], err = result(ctx, lag, g.Place)
+			if g.State.Role == note.Shard {
+				lag.State = &PartitionState{Restoring: g.State.Restoring, Bytes: g.State.Bytes, Late: g.State.Late}
+			}
+			results[i], err = result(ctx, lag, g)
 			return err
 		})
 	}

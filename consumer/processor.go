@@ -34,8 +34,6 @@ func (c *Consumer) RunProcessor(ctx context.Context, open Opener) error {
 	switch {
 	case open == nil:
 		return errNoHandler
-	case c.cfg.Group == "":
-		return invalid("Group is empty, and a processor is flushed only for a group's commits: name one")
 	case c.cfg.ManualCommit:
 		return invalid("ManualCommit does not work with RunProcessor, which commits what it has flushed")
 	}

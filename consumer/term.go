@@ -238,7 +238,13 @@ func (t *term) handle() (err error) {
 	if err := errs.Guard(t.begin); err != nil {
 		return t.refusal(fmt.Errorf("take partition %q: %w", t.p.name, err))
 	}
-	return t.dispatcher.Run()
+	if err := t.dispatcher.Run(); err != nil || t.processing == nil {
+		return err
+	}
+	if finisher, ok := t.processing.processor.(access.Finisher); ok {
+		return finisher.Finish(t.handling)
+	}
+	return nil
 }
 
 // begin runs the user's code that comes before the first message.
@@ -249,8 +255,14 @@ func (t *term) begin() (err error) {
 	if err == nil && t.processing != nil {
 		err = t.processing.open(t.handling, t.opener, t.progress())
 	}
+	if err == nil && t.processing != nil && t.processing.watcher == nil && t.cfg.Group == "" { // Warren's own keep their place themselves.
+		err = invalid("Group is empty, and a processor is flushed only for a group's commits: name one")
+	}
 	if err == nil && t.processing != nil {
-		t.processing.Begin(access.Term{Unnoted: t.unnoted, Fail: func(err error) { t.p.post(termFailed{t, err}) }})
+		t.processing.Begin(access.Term{
+			Unnoted: t.unnoted, Fail: func(err error) { t.p.post(termFailed{t, err}) }, Cancel: t.cancel, Intake: t.intake, Stopped: dispatch.ErrStopped,
+			Handled: t.dispatcher.Handled, Received: t.feed.Received, ReadFor: t.feed.ReadFor,
+		})
 	}
 	return err
 }

@@ -91,7 +91,8 @@ func (t *Telemetry) ObserveLag(cluster *superstream.Cluster, cfg consumer.Config
 			labels := place{cfg.Stream, l.Partition, cfg.Group}.labels()
 			o.ObserveInt64(t.lag, l.Lag, labels)
 			o.ObserveInt64(t.overtaken, l.Lost, labels)
+			t.observeState(o, l.State, labels)
 		}
 		return nil
-	}, t.lag, t.overtaken)
+	}, t.withLag()...)
 }

@@ -20,6 +20,8 @@ type instruments struct {
 	busy                          metric.Float64Counter
 	committed                     metric.Int64Gauge
 	lag, overtaken                metric.Int64ObservableGauge
+	restoring, stateSize          metric.Int64ObservableGauge
+	late                          metric.Int64ObservableCounter
 	unconfirmed, bufferedSize     metric.Int64ObservableUpDownCounter // so that a stream's producers add up
 }
 
@@ -62,6 +64,10 @@ func (in *instruments) create(m metric.Meter) error {
 		lag:       maker(&errs, m.Int64ObservableGauge)("warren.consumer.lag", "{offset}", "Messages in the partition that a group has not committed."),
 		overtaken: maker(&errs, m.Int64ObservableGauge)("warren.consumer.lost", "{offset}", "Offsets that retention has removed before a group committed them."),
 		committed: maker(&errs, m.Int64Gauge)("warren.consumer.committed_offset", "{offset}", "The offset that this process last stored."),
+
+		restoring: maker(&errs, m.Int64ObservableGauge)("warren.state.restoring", "{partition}", "1 while a partition's owner reads its state back."),
+		stateSize: maker(&errs, m.Int64ObservableGauge)("warren.state.size", "By", "Memory that a pipeline's state takes."),
+		late:      maker(&errs, m.Int64ObservableCounter)("warren.state.late", "{message}", "Messages that came after their window was closed."),
 	}
 	return errors.Join(errs...)
 }

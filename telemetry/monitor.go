@@ -23,10 +23,11 @@ func (t *Telemetry) ObserveMonitor(m *admin.Monitor) (stop func()) {
 						labels := place{stream.Name, p.Name, group.Name}.labels()
 						o.ObserveInt64(t.lag, group.Partitions[i].Lag, labels)
 						o.ObserveInt64(t.overtaken, group.Partitions[i].Lost, labels)
+						t.observeState(o, group.Partitions[i].State, labels)
 					}
 				}
 			}
 		}
 		return nil
-	}, t.lag, t.overtaken)
+	}, t.withLag()...)
 }

@@ -31,4 +31,21 @@ type Term struct {
 	// Fail ends the term as a handler's error would, but past the failure policy. It is for work
 	// that fails between the processor's calls.
 	Fail func(error)
+	// Cancel ends the context of the processor's calls.
+	Cancel func(error)
+	// Intake ends when no more messages are wanted. A Handle that has done nothing yet can then
+	// return Stopped, and its message is left for the next term.
+	Intake  context.Context
+	Stopped error
+	// Handled is the last offset that is done with, and Received the first that has not arrived.
+	Handled, Received func() int64
+	// ReadFor has a consumer without a group take the messages that are addressed to one. It
+	// may be called only in Begin.
+	ReadFor func(group string)
+}
+
+// Finisher is a consumer's processor that has more to do once its partition is handled to the run's end.
+type Finisher interface {
+	// Finish is called beside Flush, but no other method.
+	Finish(ctx context.Context) error
 }

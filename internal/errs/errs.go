@@ -21,6 +21,9 @@ var (
 	ErrUnsupported   = errors.New("not supported by the broker")
 )
 
+// ErrOutage marks a handler's error that is retried for as long as it lasts.
+var ErrOutage = errors.New("outage")
+
 // kindError is of a kind without repeating the kind's text.
 type kindError struct{ kind, err error }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/wire"
 )
 
@@ -25,6 +26,8 @@ type Lag struct {
 	Unread int64
 	// Lost counts the offsets that retention has removed ahead of the group.
 	Lost int64
+	// State is zero unless the group is a pipeline that has some.
+	State note.State
 }
 
 // Last is the newest message's offset, or -1.
@@ -41,7 +44,11 @@ func Measure(ctx context.Context, a *conn.Attachment, stats wire.Stats, earlier 
 	if err != nil {
 		return Reading{}, err
 	}
-	return measure(ctx, a, stats, earlier, places...)
+	r, err := measure(ctx, a, stats, earlier, places...)
+	for i := 0; err == nil && i < len(groups); i++ {
+		r.Groups[i].State, err = note.ReadState(a, groups[i])
+	}
+	return r, err
 }
 
 // measure reads the partition's end after the places were read, so that none is beyond it.

@@ -13,7 +13,7 @@ import (
 // The kinds of handler error.
 var (
 	// ErrOutage is retried for as long as it lasts.
-	ErrOutage = errors.New("outage")
+	ErrOutage = errs.ErrOutage
 	// ErrBadMessage is never retried.
 	ErrBadMessage = errors.New("bad message")
 )

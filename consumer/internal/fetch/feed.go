@@ -111,6 +111,16 @@ func New(cfg Config, from Start) *Feed {
 	return &Feed{cfg: cfg, at: from, mark: from.Mark, settled: from.Next, arrived: make(chan struct{}, 1), needy: make(chan struct{}, 1)}
 }
 
+// Received is the first offset that has not arrived.
+func (f *Feed) Received() int64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.at.Next
+}
+
+// ReadFor sets [Config.Group]. It is for the reader's goroutine.
+func (f *Feed) ReadFor(group string) { f.cfg.Group = group }
+
 func signal(c chan struct{}) {
 	select {
 	case c <- struct{}{}:

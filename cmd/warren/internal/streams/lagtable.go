@@ -16,11 +16,12 @@ type lagInfo struct {
 	Stream string `json:"stream,omitempty"`
 	Group  string `json:"group,omitempty"`
 
-	Partition string `json:"partition"`
-	Lag       int64  `json:"lag"`
-	Lost      int64  `json:"lost,omitempty"`
-	Committed *int64 `json:"committed_offset"`
-	Last      *int64 `json:"last_offset"`
+	Partition string     `json:"partition"`
+	Lag       int64      `json:"lag"`
+	Lost      int64      `json:"lost,omitempty"`
+	Committed *int64     `json:"committed_offset"`
+	Last      *int64     `json:"last_offset"`
+	State     *stateInfo `json:"state,omitempty"`
 	// With --watch, from the second look on.
 	Incoming *float64 `json:"incoming_per_second,omitempty"`
 	Outgoing *float64 `json:"outgoing_per_second,omitempty"`
@@ -28,7 +29,7 @@ type lagInfo struct {
 }
 
 func lagOf(p admin.PartitionState, progress admin.Progress) lagInfo {
-	info := lagInfo{Partition: p.Name, Lag: progress.Lag, Lost: progress.Lost, Incoming: rounded(p.Rate), Outgoing: rounded(progress.Rate)}
+	info := lagInfo{Partition: p.Name, State: (*stateInfo)(progress.State), Lag: progress.Lag, Lost: progress.Lost, Incoming: rounded(p.Rate), Outgoing: rounded(progress.Rate)}
 	if progress.Stored {
 		info.Committed = &progress.Committed
 	}
@@ -71,6 +72,7 @@ func lagsOf(l look, v lagView) (groups []groupLag) {
 func (g *groupLag) add(info lagInfo) {
 	g.partitions = append(g.partitions, info)
 	g.total.Lag, g.total.Lost = g.total.Lag+info.Lag, g.total.Lost+info.Lost
+	g.total.State = g.total.State.plus(info.State)
 	g.total.Incoming, g.total.Outgoing = addRates(g.total.Incoming, info.Incoming), addRates(g.total.Outgoing, info.Outgoing)
 	if info.age() > g.total.age() {
 		g.total.ageInfo = info.ageInfo
@@ -102,7 +104,11 @@ func lagRows(v lagView, groups []groupLag) [][]string {
 	if v.all {
 		header = []string{"STREAM", "GROUP", "LAG"}
 	}
-	extras := func(row []string, age, in, out string) []string {
+	stateful := slices.ContainsFunc(groups, func(g groupLag) bool { return g.total.State != nil })
+	extras := func(row []string, state, age, in, out string) []string {
+		if stateful {
+			row = append(row, state)
+		}
 		if v.cfg.Ages {
 			row = append(row, age)
 		}
@@ -111,9 +117,9 @@ func lagRows(v lagView, groups []groupLag) [][]string {
 		}
 		return row
 	}
-	rows := [][]string{extras(header, "AGE", "IN/S", "OUT/S")}
+	rows := [][]string{extras(header, "STATE", "AGE", "IN/S", "OUT/S")}
 	add := func(info lagInfo, names ...string) {
-		rows = append(rows, extras(append(names, lagCell(offsetCell(&info.Lag), info.Lost)), info.cell(), rateCell(info.Incoming), rateCell(info.Outgoing)))
+		rows = append(rows, extras(append(names, lagCell(offsetCell(&info.Lag), info.Lost)), info.State.cell(), info.cell(), rateCell(info.Incoming), rateCell(info.Outgoing)))
 	}
 	for _, g := range groups {
 		if v.all {
@@ -132,4 +138,30 @@ func rateCell(rate *float64) string {
 		return ""
 	}
 	return fmt.Sprintf("%.1f", *rate)
+}
+
+// stateInfo is a pipeline's state in a line of lag --json.
+type stateInfo struct {
+	Restoring bool  `json:"restoring"`
+	Bytes     int64 `json:"bytes"`
+	Late      int64 `json:"late"`
+}
+
+func (s *stateInfo) plus(other *stateInfo) *stateInfo {
+	if s == nil || other == nil {
+		return cmp.Or(s, other)
+	}
+	return &stateInfo{s.Restoring || other.Restoring, s.Bytes + other.Bytes, s.Late + other.Late}
+}
+
+func (s *stateInfo) cell() string {
+	switch {
+	case s == nil:
+		return ""
+	case s.Restoring:
+		return "restoring"
+	case s.Late > 0:
+		return fmt.Sprintf("%sB, %d late", short(float64(s.Bytes)), s.Late)
+	}
+	return short(float64(s.Bytes)) + "B"
 }
