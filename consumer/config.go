@@ -150,7 +150,7 @@ var errNoGroup = invalid("Group is empty, and only a group has offsets: name one
 // complete checks the configuration and fills in its defaults.
 func (cfg *Config) complete() error {
 	cfg.Partitions, cfg.Filter, cfg.StartAt = slices.Clone(cfg.Partitions), slices.Clone(cfg.Filter), maps.Clone(cfg.StartAt)
-	for _, check := range []func() error{cfg.checkNames, cfg.checkGroup, cfg.checkPositions, cfg.checkFilter, cfg.checkKey, cfg.OnFailure.complete} {
+	for _, check := range []func() error{cfg.checkNames, cfg.checkGroup, cfg.checkPositions, cfg.checkFilter, cfg.checkKey, cfg.OnFailure.complete, cfg.checkDelay} {
 		if err := check(); err != nil {
 			return err
 		}

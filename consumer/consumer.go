@@ -28,6 +28,9 @@ type Consumer struct {
 	cfg     Config
 	cluster *superstream.Cluster
 
+	delayed   *Consumer // reads the retry stream, if there is one
+	retriesOf string    // in that consumer, the stream whose retries it reads
+
 	running atomic.Bool
 
 	mu         sync.Mutex
@@ -45,7 +48,11 @@ func New(cluster *superstream.Cluster, cfg Config) (*Consumer, error) {
 	if err := cfg.complete(); err != nil {
 		return nil, err
 	}
-	return &Consumer{cfg: cfg, cluster: cluster, paused: map[string]bool{}}, nil
+	c := &Consumer{cfg: cfg, cluster: cluster, paused: map[string]bool{}}
+	if cfg.OnFailure.Delay > 0 {
+		c.delayed = c.newDelayed()
+	}
+	return c, nil
 }
 
 // Run gives each message to handle, until ctx ends, the end set by StopAtEnd or
@@ -92,13 +99,21 @@ func (c *Consumer) Pause(partitions ...string) error { return c.setPaused(true, 
 func (c *Consumer) Resume(partitions ...string) error { return c.setPaused(false, partitions) }
 
 func (c *Consumer) setPaused(paused bool, partitions []string) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	reached, known := c.unreached() == "", c.allPartitions()
 	for _, name := range partitions {
-		if len(c.partitions) > 0 && c.partition(name) == nil {
-			return errs.Invalid("the consumer has no partition %q: use a name such as %q", name, c.partitions[0].name)
+		if reached && len(known) > 0 && !slices.ContainsFunc(known, func(p *partition) bool { return p.name == name }) {
+			return errs.Invalid("the consumer has no partition %q: use a name such as %q", name, known[0].name)
 		}
 	}
+	for _, each := range c.both() {
+		each.setGates(paused, partitions)
+	}
+	return nil
+}
+
+func (c *Consumer) setGates(paused bool, partitions []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if len(partitions) == 0 {
 		c.pauseAll = paused
 		clear(c.paused)
@@ -112,7 +127,6 @@ func (c *Consumer) setPaused(paused bool, partitions []string) error {
 			p.gate.Set(dispatch.Parked, false)
 		}
 	}
-	return nil
 }
 
 func (c *Consumer) isPaused(partition string) bool {
@@ -136,6 +150,34 @@ func (c *Consumer) currentPartitions() []*partition {
 	return slices.Clone(c.partitions)
 }
 
+// allPartitions has those of the retry stream too.
+func (c *Consumer) allPartitions() (all []*partition) {
+	for _, each := range c.both() {
+		all = append(all, each.currentPartitions()...)
+	}
+	return all
+}
+
+// unreached names a stream whose partitions the run has not found yet, if there is one.
+func (c *Consumer) unreached() string {
+	for _, each := range c.both() {
+		if len(each.currentPartitions()) == 0 {
+			return each.cfg.Stream
+		}
+	}
+	return ""
+}
+
+// owner is the term that has a partition, or nil.
+func (c *Consumer) owner(partition string) *term {
+	for _, p := range c.allPartitions() {
+		if p.name == partition {
+			return p.owned()
+		}
+	}
+	return nil
+}
+
 // Commit stores how far each owned partition has been handled. The message that a
 // running handler has is not included. It returns nil only once the offsets would
 // outlive their partitions' leaders.
@@ -143,7 +185,7 @@ func (c *Consumer) Commit(ctx context.Context) error {
 	if c.cfg.Group == "" {
 		return errNoGroup
 	}
-	partitions := c.currentPartitions()
+	partitions := c.allPartitions()
 	results := make([]error, len(partitions))
 	var commits sync.WaitGroup
 	for i, p := range partitions {
@@ -162,13 +204,7 @@ func (c *Consumer) CommitOffset(ctx context.Context, partition string, offset in
 	if c.cfg.Group == "" {
 		return errNoGroup
 	}
-	c.mu.Lock()
-	p := c.partition(partition)
-	c.mu.Unlock()
-	var t *term
-	if p != nil {
-		t = p.owned()
-	}
+	t := c.owner(partition)
 	if t == nil {
 		return notOwned(partition)
 	}
@@ -218,9 +254,9 @@ type PartitionState struct {
 }
 
 // Status describes each partition of the current run, or else of the last, in
-// the broker's order. It does not touch the broker; for that there is [Lag].
+// the broker's order, and then those of the retry stream. It does not touch the broker; for that there is [Lag].
 func (c *Consumer) Status() []PartitionStatus {
-	partitions := c.currentPartitions()
+	partitions := c.allPartitions()
 	status := make([]PartitionStatus, len(partitions))
 	for i, p := range partitions {
 		status[i] = p.status()
@@ -232,14 +268,13 @@ func (c *Consumer) Status() []PartitionStatus {
 // partition is connected, whether or not it owns any, and otherwise says why not. A parked
 // partition, or a handler that is being retried, does not count. It does not touch the broker.
 func (c *Consumer) Ready() error {
-	partitions := c.currentPartitions()
-	switch {
+	switch unreached := c.unreached(); {
 	case !c.running.Load():
 		return errors.New("the consumer is not running")
-	case len(partitions) == 0:
-		return errs.Errorf(superstream.ErrUnavailable, "stream %q has not been reached yet", c.cfg.Stream)
+	case unreached != "":
+		return errs.Errorf(superstream.ErrUnavailable, "stream %q has not been reached yet", unreached)
 	}
-	for _, p := range partitions {
+	for _, p := range c.allPartitions() {
 		// A member that is taking its turn leaves and joins again, with nothing wrong.
 		said := p.report()
 		if !said.connected && said.phase != ended && (said.trouble != nil || !said.member.EverJoined) {

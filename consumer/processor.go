@@ -34,6 +34,8 @@ func (c *Consumer) RunProcessor(ctx context.Context, open Opener) error {
 	switch {
 	case open == nil:
 		return errNoHandler
+	case c.delayed != nil:
+		return invalid("OnFailure.Delay does not work with a processor or a pipeline, whose work belongs to one partition and its order: use Retries with a long Backoff")
 	case c.cfg.ManualCommit:
 		return invalid("ManualCommit does not work with RunProcessor, which commits what it has flushed")
 	}

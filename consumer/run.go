@@ -30,6 +30,8 @@ type run struct {
 	opener  Opener
 	inPlace bool // the handler takes chunks
 
+	retriesOf string // as in Consumer
+
 	alive context.Context // ends with the caller's context, or at a failure
 	abort context.CancelFunc
 	ctx   context.Context // also ends when MaxMessages is reached
@@ -38,6 +40,7 @@ type run struct {
 	quota       *dispatch.Quota
 	filter      *fetch.Filter
 	deadLetters *producer.Producer
+	postponed   *producer.Producer // to the retry stream
 	group       group.Config
 	growth      growth
 	unmarkable  sync.Once // warns of a Store that cannot keep its origin
@@ -59,6 +62,14 @@ func (c *Consumer) runWith(ctx context.Context, handler dispatch.Handler, opener
 		return errors.New("the consumer is running already: make another with New")
 	}
 	defer c.running.Store(false)
+	if c.delayed != nil {
+		return c.runWithDelayed(ctx, handler)
+	}
+	return c.runStream(ctx, handler, opener)
+}
+
+// runStream reads the consumer's own stream.
+func (c *Consumer) runStream(ctx context.Context, handler dispatch.Handler, opener Opener) error {
 	c.mu.Lock()
 	c.partitions = nil
 	c.mu.Unlock()
@@ -66,7 +77,7 @@ func (c *Consumer) runWith(ctx context.Context, handler dispatch.Handler, opener
 	cfg, pool := &c.cfg, access.Pool(c.cluster)
 	r := &run{
 		cfg: cfg, cluster: c.cluster, pool: pool, hooks: access.Hooks(c.cluster), log: pool.Log(), handler: wrap(handler, cfg.Middleware), opener: opener, inPlace: handler.Walk != nil,
-		filter: fetch.NewFilter(cfg.Filter, cfg.MatchUnfiltered, cfg.FilterValueOf),
+		filter: fetch.NewFilter(cfg.Filter, cfg.MatchUnfiltered, cfg.FilterValueOf), retriesOf: c.retriesOf,
 		group: group.Config{
 			Pool: pool, Log: pool.Log(), Stream: cfg.Stream, Group: cfg.Group,
 			Subset: len(cfg.Partitions) > 0, StopAtEnd: cfg.StopAtEnd, Signs: group.NewSigns(),
@@ -83,9 +94,7 @@ func (c *Consumer) runWith(ctx context.Context, handler dispatch.Handler, opener
 		r.fail(err)
 	}
 	r.abort()
-	if r.deadLetters != nil {
-		_ = r.deadLetters.Close(r.alive) // Each dead letter was waited for, or its message is not committed.
-	}
+	r.closeOutlets()
 	partitions := c.currentPartitions()
 	complete := len(partitions) > 0 && !slices.ContainsFunc(partitions, func(p *partition) bool { return !p.complete })
 	if ctx.Err() != nil && (cfg.StopAtEnd || r.quota != nil) && !complete && !r.quota.Spent() {
@@ -106,7 +115,7 @@ func (c *Consumer) supervise(r *run) error {
 	if err != nil {
 		return err
 	}
-	if err := r.openDeadLetters(c.cluster, names); err != nil {
+	if err := r.openOutlets(names); err != nil {
 		return err
 	}
 	original, err := r.originalPartitions(stream)

@@ -107,12 +107,12 @@ func (t *term) open(begun bool, previous *term) error {
 	t.feed = fetch.New(fetch.Config{
 		Partition: t.p.name, Share: &t.share, Key: cfg.keyFinder(), Filter: t.filter, Match: cfg.Match, Group: cfg.Group, End: t.bounds.end, Passed: t.passed,
 		Watcher: watcher, Taken: func(bytes int) { t.pool.Ballast.Taken(bytes, cfg.BufferBytes) },
-		Reuse: t.inPlace || cfg.ReuseBuffers && cfg.Concurrency <= 1 && !h.Defers(), Spanning: h.Batch != nil && !t.inPlace,
+		Reuse: t.inPlace || cfg.ReuseBuffers && cfg.Concurrency <= 1 && !h.Defers(), Spanning: h.Batch != nil && !t.inPlace && t.retriesOf == "",
 	}, from)
 	t.dispatcher = dispatch.New(t.handling, t.intake, dispatch.Config{
 		Partition: t.p.name, Handler: h, Policy: t.policy(), Source: t.feed.Reader(), Gate: &t.p.gate, Quota: t.quota,
 		After: from.Next - 1, BatchSize: cfg.BatchSize, Concurrency: cfg.Concurrency, KeyOf: cfg.keyOf, Window: window,
-		CommitEvery: cfg.CommitEvery, Commit: t.commitAutomatically, OnGap: t.reportGap, AwaitBarrier: t.awaitBarrier, Enter: t.enter, OnHandled: t.handledHook(),
+		CommitEvery: cfg.CommitEvery, Commit: t.commitAutomatically, OnGap: t.reportGap, AwaitBarrier: t.awaitBarrier, Enter: t.enter, OnHandled: t.handledHook(), Due: t.dueHook(),
 		OnFailed: func(err error) { t.p.post(termFailed{t, err}) },
 	})
 	return nil

@@ -19,8 +19,10 @@ import (
 // ErrOmitted is a dead letter that was stored without its message, which was too large.
 var ErrOmitted = errors.New("the dead letter does not hold its message: read that at its x-failed-partition and x-failed-offset")
 
-// Redrive is [Copy] for what [consumer.DeadLetter] has stored: it leaves out the x-failed
-// headers. If the group that failed on a message reads the destination, only that group
+const firstPartition, firstOffset = "x-failed-first-partition", "x-failed-first-offset"
+
+// Redrive is [Copy] for what [consumer.DeadLetter] has stored: of the x-failed headers it keeps only
+// x-failed-first-partition and x-failed-first-offset, which say where the message first failed. If the group that failed on a message reads the destination, only that group
 // handles it again, and Warren's other consumers pass over it. A dead letter without its
 // message is a [consumer.BadMessage] that matches [ErrOmitted]. A message that is no dead
 // letter is a bad one too.
@@ -46,7 +48,12 @@ func Redrive(ctx context.Context, d *superstream.Delivery, out *Output) error {
 		properties.DeliveryAnnotations = annotations
 	}
 	properties.Headers = maps.Clone(properties.Headers)
-	maps.DeleteFunc(properties.Headers, func(name string, _ any) bool { return strings.HasPrefix(name, "x-failed-") })
+	if properties.Headers[firstPartition] == nil {
+		properties.Headers[firstPartition], properties.Headers[firstOffset] = properties.Headers["x-failed-partition"], properties.Headers["x-failed-offset"]
+	}
+	maps.DeleteFunc(properties.Headers, func(name string, value any) bool {
+		return strings.HasPrefix(name, "x-failed-") && (value == nil || name != firstPartition && name != firstOffset)
+	})
 	msg.Properties = &properties
 	return out.Send(ctx, msg)
 }

@@ -1,4 +1,4 @@
-// Retry moves a payment that fails to a second stream, tries it again there after a delay,
+// Retry tries a payment that fails again after a delay, while the others go on,
 // and moves what still fails to a dead-letter stream.
 //
 //	go run ./examples/retry
@@ -34,20 +34,22 @@ func run(ctx context.Context, cluster *superstream.Cluster, payments string) err
 		return err
 	}
 
-	first := consumer.Config{
+	// A service would run until it is stopped. This one ends at its first dead letter.
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	c, err := consumer.New(cluster, consumer.Config{
 		Stream: payments, Group: "charging",
-		OnFailure: consumer.FailurePolicy{Retries: 2, Then: consumer.DeadLetter, DeadLetterStream: later},
-	}
-	second := consumer.Config{
-		Stream: later, Group: "charging",
-		OnFailure: consumer.FailurePolicy{Then: consumer.DeadLetter, DeadLetterStream: failed},
-	}
-
-	// A service would run the first two side by side, and without end.
-	if err := drain(ctx, cluster, first, charge); err != nil {
+		OnFailure: consumer.FailurePolicy{
+			Retries: 2,
+			Delay:   time.Second, DelayedRetries: 2, RetryStream: later,
+			Then: consumer.DeadLetter, DeadLetterStream: failed,
+			Report: func(context.Context, *consumer.HandlerError) { stop() },
+		},
+	})
+	if err != nil {
 		return err
 	}
-	if err := drain(ctx, cluster, second, after(time.Second, charge)); err != nil {
+	if err := c.Run(running, charge); err != nil {
 		return err
 	}
 	return drain(ctx, cluster, consumer.Config{Stream: failed}, func(_ context.Context, d *superstream.Delivery) error {
@@ -57,18 +59,6 @@ func run(ctx context.Context, cluster *superstream.Cluster, payments string) err
 		}
 		return err
 	})
-}
-
-// after holds each message until it has been in its stream for delay.
-func after(delay time.Duration, handle consumer.Handler) consumer.Handler {
-	return func(ctx context.Context, d *superstream.Delivery) error {
-		select {
-		case <-time.After(time.Until(d.Timestamp.Add(delay))):
-			return handle(ctx, d)
-		case <-ctx.Done():
-			return consumer.Outage(ctx.Err()) // The message is not at fault.
-		}
-	}
 }
 
 var busyTries atomic.Int64
@@ -101,7 +91,7 @@ func send(ctx context.Context, cluster *superstream.Cluster, stream string, bodi
 		return err
 	}
 	for _, body := range bodies {
-		err = errors.Join(err, p.Send(ctx, superstream.Message{Key: body, Body: []byte(body)}))
+		err = errors.Join(err, p.Send(ctx, superstream.Message{Key: "acme", Body: []byte(body)}))
 	}
 	return errors.Join(err, p.Close(ctx))
 }

@@ -122,7 +122,7 @@ func (d *deferred) settle(c *call, waited *bool) (err error) {
 		t.trial = &trial{Failure: Failure{Partition: w.cfg.Partition, Offset: t.one[0].Offset}}
 	}
 	if c.verdict == finished {
-		c.verdict, err = w.judge(t.trial, 1, attempt{}, c.err)
+		c.verdict, err = w.judge(t.trial, &t.one[0], 1, attempt{}, c.err)
 	}
 	patience, reasons := w.intake, anyReason
 	if d.draining {
@@ -133,18 +133,16 @@ func (d *deferred) settle(c *call, waited *bool) (err error) {
 		err = ErrStopped
 	case err != nil:
 	case c.verdict == discard:
-		if err := w.discard(&t.one[0], new(t.trial.Failure)); err != nil {
-			return err
-		}
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.finish(t, discard)
-		return nil
+		return d.discard(t)
 	case c.verdict == park && d.draining:
 		err = ErrStopped
 	case *waited:
 	case c.verdict == park:
-		err = w.park(new(t.trial.Failure), 1)
+		var ruled bool
+		if ruled, err = w.park(new(t.trial.Failure), 1, true); ruled {
+			*waited = true
+			return d.discard(t)
+		}
 	default:
 		err = w.awaitRetry(patience, new(t.trial.Failure), &d.backoff)
 	}
@@ -156,6 +154,17 @@ func (d *deferred) settle(c *call, waited *bool) (err error) {
 		return ErrStopped
 	}
 	d.call(t)
+	return nil
+}
+
+func (d *deferred) discard(t *task) error {
+	w := d.w
+	if err := w.discard(&t.one[0], new(t.trial.Failure)); err != nil {
+		return err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.finish(t, discard)
 	return nil
 }
 

@@ -83,6 +83,8 @@ type Config struct {
 	// Enter, if set, waits until a message may be handled that is the first, or follows a gap.
 	// Reading began at start.
 	Enter func(ctx context.Context, start, offset int64) error
+	// Due, if set, says when a message may be handled. A batch waits for all of its messages.
+	Due func(*superstream.Delivery) (time.Time, error)
 	// OnHandled, if set, is told of each run of messages that has gone to the handler.
 	OnHandled func(messages int, took time.Duration)
 	// OnFailed, if set, is told Run's error while Run still waits for other calls
@@ -104,6 +106,7 @@ type Dispatcher struct {
 	calls         atomic.Int64 // of the handler, that have not finished
 	failing       atomic.Pointer[Failure]
 	discards      atomic.Pointer[discards]
+	lot           lot
 
 	// For whoever moves handled: the one goroutine, or the holder of the window's lock.
 	accepted    int64 // the last message that the handler finished
@@ -289,6 +292,10 @@ func (d *Dispatcher) pump(r route) error {
 		} else {
 			d.cfg.Quota.settle(0, room-len(b.Messages))
 		}
+		if err == nil && d.cfg.Due != nil {
+			err = d.awaitDue(b, r)
+			began = time.Now()
+		}
 		if err == nil {
 			err = d.take(b, r)
 			d.tell(d.given(b, err), began)
@@ -298,6 +305,26 @@ func (d *Dispatcher) pump(r route) error {
 		}
 	}
 	return r.flush()
+}
+
+// awaitDue holds a batch back. No handler has it yet, so a stop does not wait.
+func (d *Dispatcher) awaitDue(b fetch.Batch, r route) error {
+	for i := range b.Messages {
+		due, err := d.cfg.Due(&b.Messages[i])
+		for err == nil && time.Now().Before(due) {
+			select {
+			case <-time.After(time.Until(due)):
+			case <-r.chores():
+				err = r.tidy()
+			case <-d.intake.Done():
+				err = ErrStopped
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // given counts the messages of a batch that has been taken, with a result.

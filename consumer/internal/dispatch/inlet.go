@@ -78,7 +78,7 @@ func (in *inlet) tidy() error {
 	if f == nil {
 		return nil
 	}
-	if err := in.w.park(f, held); err != nil {
+	if _, err := in.w.park(f, held, false); err != nil {
 		return err
 	}
 	s.mu.Lock()

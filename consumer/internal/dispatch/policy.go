@@ -41,10 +41,15 @@ type Policy struct {
 	// Retrying is told before each retry's wait.
 	Retrying func(*Failure)
 	// Park is told when the gate has shut on a failure. Its error ends dispatching.
-	Park func(context.Context, *Failure) error
-	// Discard takes a message that then counts as handled, unless there is an error.
-	Discard func(context.Context, *superstream.Delivery, *Failure) error
+	Park    func(context.Context, *Failure) error
+	Discard DiscardFunc
+	// Postpone, if set, comes before Park and Discard for the messages that MayPostpone allows.
+	Postpone    DiscardFunc
+	MayPostpone func(*superstream.Delivery) bool
 }
+
+// DiscardFunc takes a message that then counts as handled, unless there is an error.
+type DiscardFunc = func(context.Context, *superstream.Delivery, *Failure) error
 
 // attempt is how a batch came to the handler.
 type attempt struct {
@@ -73,8 +78,8 @@ type trial struct {
 	retries int // those that count against the policy's
 }
 
-// judge takes one more failure of a batch of n. An error ends dispatching.
-func (d *Dispatcher) judge(t *trial, n int, how attempt, cause error) (verdict, error) {
+// judge takes one more failure of a batch of n, which starts with first. An error ends dispatching.
+func (d *Dispatcher) judge(t *trial, first *superstream.Delivery, n int, how attempt, cause error) (verdict, error) {
 	p := &d.cfg.Policy
 	t.Attempts, t.Err = t.Attempts+1, cause
 	bad := errors.Is(cause, ErrBadMessage) || how.half && n > 1
@@ -92,10 +97,13 @@ func (d *Dispatcher) judge(t *trial, n int, how attempt, cause error) (verdict, 
 	case !bad && (p.Retries < 0 || t.retries < p.Retries):
 		t.retries++
 		return again, nil
-	case p.Park != nil:
+	case p.Postpone != nil && n > 1 && !errors.Is(cause, ErrBadMessage): // Each message has its own count of delays.
+		return split, nil
+	case d.postpones(first, cause):
+	case p.Park != nil && d.ruled(first.Offset, false) == nil:
 		t.retries = 0
 		return park, nil
-	case p.Discard == nil:
+	case p.Park == nil && p.Discard == nil:
 		return 0, new(t.Failure)
 	case n > 1:
 		return split, nil
@@ -112,14 +120,17 @@ func (d *Dispatcher) settle(batch []superstream.Delivery, how attempt, cause err
 		patience = d.ctx
 	}
 	for ; cause != nil; cause = call() {
-		v, err := d.judge(&t, len(batch), how, cause)
+		v, err := d.judge(&t, &batch[0], len(batch), how, cause)
 		switch {
 		case err != nil:
 		case v == again:
 			err = d.awaitRetry(patience, new(t.Failure), &backoff)
 		case v == park:
 			backoff.Reset()
-			err = d.park(new(t.Failure), how.quota)
+			var ruled bool
+			if ruled, err = d.park(new(t.Failure), how.quota, len(batch) == 1); ruled {
+				return discard, d.discard(&batch[0], new(t.Failure))
+			}
 		case v == discard:
 			return v, d.discard(&batch[0], new(t.Failure))
 		default:
@@ -147,21 +158,22 @@ func (d *Dispatcher) retrying(f *Failure) {
 	d.cfg.Policy.Retrying(f)
 }
 
-// park holds the partition until it is resumed, and lends its quota meanwhile.
-func (d *Dispatcher) park(f *Failure, quota int) error {
-	d.failing.Store(f)
-	d.cfg.Gate.Set(Parked, true)
-	if err := d.cfg.Policy.Park(d.ctx, f); err != nil {
-		return err
-	}
-	if !d.cfg.Quota.without(d.intake, quota, func() bool { return d.cfg.Gate.Wait(d.intake, anyReason) }) {
-		return ErrStopped
-	}
-	return nil
+// postpones reports whether a message that has failed is to be tried again after a delay.
+func (d *Dispatcher) postpones(message *superstream.Delivery, cause error) bool {
+	p := &d.cfg.Policy
+	return p.Postpone != nil && !errors.Is(cause, ErrBadMessage) && p.MayPostpone(message)
 }
 
 func (d *Dispatcher) discard(message *superstream.Delivery, f *Failure) error {
-	err := d.cfg.Policy.Discard(d.ctx, message, f)
+	discard := d.ruled(message.Offset, true)
+	switch {
+	case discard != nil:
+	case d.postpones(message, f.Err):
+		discard = d.cfg.Policy.Postpone
+	default:
+		discard = d.cfg.Policy.Discard
+	}
+	err := discard(d.ctx, message, f)
 	if err != nil && d.ctx.Err() != nil {
 		return ErrStopped
 	}

@@ -166,7 +166,7 @@ func (s *Sink) conclude(b parts, t *trial, how attempt, cause error) (verdict, e
 	}
 	in, w := b[0].in, b[0].in.w
 	t.Partition, t.Offset = w.cfg.Partition, in.first().Offset
-	v, err := w.judge(t, b.size(), how, cause)
+	v, err := w.judge(t, in.first(), b.size(), how, cause)
 	lost := w.cfg.Policy.Lost != nil && errors.Is(cause, w.cfg.Policy.Lost)
 	switch {
 	case errors.Is(err, ErrStopped):
