@@ -222,3 +222,8 @@ func (p *Pipeline) Pause(partitions ...string) error { return p.consumer.Pause(p
 
 // Resume is [consumer.Consumer.Resume] for the source.
 func (p *Pipeline) Resume(partitions ...string) error { return p.consumer.Resume(partitions...) }
+
+// Unpark is [consumer.Consumer.Unpark] for the source.
+func (p *Pipeline) Unpark(partition string, offset int64, action consumer.Action) error {
+	return p.consumer.Unpark(partition, offset, action)
+}
