@@ -148,6 +148,7 @@ linters:
           allow:
             - $gostd
             - golang.org/x/sync
+            - github.com/warren/warren/pipeline$
             - github.com/warren/warren/consumer$
             - github.com/warren/warren/producer$
             - github.com/warren/warren/topology$

@@ -108,21 +108,16 @@ func (c *Client) Forget(ctx context.Context, stream, group string) error {
 		return err
 	}
 	known := false
-	for _, partition := range found.Names() {
-		err := access.Pool(c.cluster).AtLeader(ctx, partition, conn.Consuming, func(a *conn.Attachment) error {
-			places, err := progress.Read(a.Context(), a, 0, group)
-			if err != nil || !places[0].Exists {
-				return err
-			}
-			known = true
-			return progress.Forget(a, group)
-		})
-		if err != nil {
+	err = c.atLeaders(ctx, found.Names(), func(a *conn.Attachment) error {
+		places, err := progress.Read(a.Context(), a, 0, group)
+		if err != nil || !places[0].Exists {
 			return err
 		}
+		known = true
+		return progress.Forget(a, group)
+	})
+	if err == nil && !known {
+		return errNoGroup(stream, group)
 	}
-	if !known {
-		return errs.Errorf(errs.ErrNotFound, "stream %q has no group %q: check its name", stream, group)
-	}
-	return nil
+	return err
 }

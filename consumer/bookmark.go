@@ -72,6 +72,18 @@ func (t *term) checkBookmark(ctx context.Context, offset int64) error {
 	return err
 }
 
+// revive reports whether the group was deleted, and then has it start after offset.
+func (t *term) revive(ctx context.Context, offset int64) (revived bool, err error) {
+	if t.bounds.ahead { // An offset that the partition has not reached cannot be stored.
+		offset = t.bounds.mark.End() - 1
+	}
+	err = t.p.tracker.Insist(ctx, func(ctx context.Context, a *conn.Attachment) (err error) {
+		revived, err = progress.Revive(ctx, a, t.cfg.Group, offset)
+		return err
+	})
+	return revived, err
+}
+
 // openBookmark stores where the term starts.
 func (t *term) openBookmark(ctx context.Context, stored bool) error {
 	b := progress.Place{Exists: true, InStore: t.cfg.Store != nil, Stored: stored, Offset: t.committed.Load()}

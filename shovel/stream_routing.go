@@ -82,8 +82,11 @@ func (r *router) findPlacedFrom(ctx context.Context, cluster *superstream.Cluste
 }
 
 func placedFrom(ctx context.Context, cluster *superstream.Cluster, partition, group string) (int64, error) {
-	notes, name := notebook.In(cluster, partition), note.Name("placed", group)
+	notes, name := notebook.In(cluster, partition), note.Placed(group)
 	noted, found, err := notes.Get(ctx, name)
+	if err == nil && found && noted < note.Kept { // The group was deleted.
+		return 0, notes.Put(ctx, name, note.Kept)
+	}
 	if err != nil || found {
 		return noted - note.Kept, err
 	}

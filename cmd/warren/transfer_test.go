@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -161,7 +162,12 @@ func TestRedriveSendsEachDeadLetterOnce(t *testing.T) {
 	sh.ok(`{"body":""}`, "produce", "dead", "--json", "--header", "x-failed-omitted=too large")
 	testutil.Equal(t, decode[transferInfo](sh, "redrive", "dead", "--to", "s"), transferInfo{5, 1})
 	testutil.Equal(t, decode[transferInfo](sh, "redrive", "dead", "--to", "s"), transferInfo{})
-	sameLines(t, sh.contents("s"), slices.Concat(want, want)...)
+	origin := regexp.MustCompile(`,"properties":\{"headers":\{"x-failed-first-offset":\d+,"x-failed-first-partition":"s-\d"\}\}`)
+	got := strings.Join(sh.contents("s"), "\n")
+	if n := len(origin.FindAllString(got, -1)); n != len(want) {
+		t.Errorf("%d messages say where they first failed:\n%s", n, got)
+	}
+	sameLines(t, strings.Split(origin.ReplaceAllString(got, ""), "\n"), slices.Concat(want, want)...)
 	sh.fails(exitFailed, "nope", "", "redrive", "nope", "--to", "s")
 	sh.fails(exitFailed, "nope", "", "redrive", "dead", "--to", "nope")
 }

@@ -18,18 +18,20 @@ func KeepStart(a *conn.Attachment, group string, offset int64) (int64, error) {
 	return ParseStart(value), err
 }
 
+func began(group string) string { return Name("began", group) }
+
 // KeepBegan notes in a stream's first partition how many partitions a group began with,
 // unless that is noted. It gives the count that it found or stored.
 func KeepBegan(ctx context.Context, c *conn.Conn, first, group string, count int64) (int64, error) {
-	name := Name("began", group)
+	name := began(group)
 	value, found, err := c.QueryOffset(ctx, name, first)
 	switch {
 	case err != nil:
 		return 0, err
-	case !found:
+	case !found || value < Kept:
 		return count, c.StoreOffset(ctx, name, first, Kept+count)
 	}
-	return max(value-Kept, 0), nil
+	return value - Kept, nil
 }
 
 // Heartbeat is the name of the number by which a partition's owner shows that it lives.

@@ -18,11 +18,14 @@ func KeepSalt(a *conn.Attachment, group string, hash uint64) (int64, error) {
 
 // RenewSalt gives a group a new [Salt], if it has one.
 func RenewSalt(ctx context.Context, a *conn.Attachment, group string) error {
-	_, found, err := a.QueryOffset(ctx, Salt(group), a.Stream())
+	former, found, err := a.QueryOffset(ctx, Salt(group), a.Stream())
 	if err != nil || !found {
 		return err
 	}
-	return Put(a, Salt(group), Kept|rand.Int64N(Kept))
+	if err := Put(a, Salt(group), Kept|rand.Int64N(Kept)); err != nil {
+		return err
+	}
+	return expireJournal(a, former)
 }
 
 // Input is a message's place in a pipeline's source.

@@ -12,7 +12,7 @@ func TestConsumersNotesKeepTheirStoredValues(t *testing.T) {
 	for name, c := range map[string]struct{ got, want int64 }{
 		"bookmark":       {bookmark.Value(), 1<<62 + 1<<61 + 1<<60 + 42},
 		"start":          {note.ParseStart(1<<62 + 7), 7},
-		"redrive":        {int64(note.RedrivingTo("123456789")), 1<<62 + 1 + 0xcbf43926},
+		"redrive":        {int64(note.RedrivingTo("123456789", "")), 1<<62 + 1 + 0xcbf43926},
 		"ended redrive":  {int64(note.NotRedriving), 1 << 62},
 		"lines":          {int64(note.NewFingerprint(3, 0xff)), math.MinInt64 + 3<<29 + 0x1f},
 		"count of lines": {note.NewFingerprint(3, math.MaxUint32).Lines(), 3},

@@ -46,6 +46,35 @@ func (b Book) Put(ctx context.Context, name string, value int64) error {
 	return b.pool.AtLeader(ctx, b.partition, conn.Tracking, func(a *conn.Attachment) error { return note.Put(a, name, value) })
 }
 
+// Has says which of the notes exist.
+func (b Book) Has(ctx context.Context, names []string) (exist []bool, err error) {
+	err = b.pool.AtLeader(ctx, b.partition, conn.Tracking, func(a *conn.Attachment) error {
+		stored, err := a.QueryOffsets(a.Context(), b.partition, names...)
+		if err != nil {
+			return err
+		}
+		for _, s := range stored {
+			exist = append(exist, s.Found)
+		}
+		return nil
+	})
+	return exist, err
+}
+
+// PutAll is Put for several notes, in any order.
+func (b Book) PutAll(ctx context.Context, notes map[string]int64) error {
+	return b.pool.AtLeader(ctx, b.partition, conn.Tracking, func(a *conn.Attachment) error {
+		left := len(notes)
+		for name, value := range notes {
+			if left--; left == 0 { // The leader takes them in order, so the last one vouches for all.
+				return note.Put(a, name, value)
+			}
+			a.SendOffset(name, b.partition, value)
+		}
+		return nil
+	})
+}
+
 // Once is [note.Once].
 func (b Book) Once(ctx context.Context, name string, value int64) (stands int64, err error) {
 	err = b.pool.AtLeader(ctx, b.partition, conn.Tracking, func(a *conn.Attachment) (err error) {

@@ -44,13 +44,19 @@ func Commit(ctx context.Context, a *conn.Attachment, group string, offset int64)
 // Forget marks a group's bookmark as given up. No request deletes a note, so it stores the
 // partition's end there, which retention removes no sooner than the group's offset.
 func Forget(a *conn.Attachment, group string) error {
+	end, _, err := ends(a)
+	if err != nil {
+		return err
+	}
+	return note.Put(a, note.Bookmark(group), end)
+}
+
+// ends gives an offset that is past every message, and the first offset.
+func ends(a *conn.Attachment) (end, first int64, err error) {
 	stats, err := a.Stats(a.Context(), a.Stream())
 	if err != nil {
-		return err
+		return 0, 0, err
 	}
 	newest, err := Newest(a.Context(), a, stats)
-	if err != nil {
-		return err
-	}
-	return note.Put(a, note.Bookmark(group), max(stats.Last, newest.End()))
+	return max(stats.Last, newest.End()), stats.First, err
 }

@@ -31,7 +31,7 @@ func (p Place) lost(first int64) int64 {
 func Read(ctx context.Context, a *conn.Attachment, first int64, groups ...string) ([]Place, error) {
 	var names []string
 	for _, group := range groups {
-		names = append(names, group, note.Bookmark(group))
+		names = append(names, group, note.Bookmark(group), note.Deleted(group))
 	}
 	found, err := a.QueryOffsets(ctx, a.Stream(), names...)
 	if err != nil {
@@ -39,8 +39,9 @@ func Read(ctx context.Context, a *conn.Attachment, first int64, groups ...string
 	}
 	places := make([]Place, len(groups))
 	for i, group := range groups {
-		offset, bookmark := found[2*i], Parse(found[2*i+1].Offset)
+		offset, bookmark := found[3*i], Parse(found[3*i+1].Offset)
 		switch {
+		case deleted(found[3*i+1], found[3*i+2]):
 		case bookmark.InStore:
 			places[i] = bookmark
 		case offset.Found:

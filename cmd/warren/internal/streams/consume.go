@@ -27,7 +27,7 @@ func (a *app) consumeCommand() *cobra.Command {
 		asJSON bool
 		tail   int64
 		until  end
-		key    string
+		search keySearch
 	)
 	cmd := &cobra.Command{
 		Use:   "consume NAME",
@@ -37,6 +37,7 @@ In a group, a line is written before its offset is committed, and the next run g
 		Example: `  warren consume invoices --until-end
   warren consume invoices --group billing --json
   warren consume invoices --from 1h --until 15m --key acme
+  warren consume invoices --key-header account --key acme
   warren consume invoices --tail 10 --until-end`,
 		Args: cli.Arguments("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -53,7 +54,7 @@ In a group, a line is written before its offset is committed, and the next run g
 				cfg.Start = consumer.Tail(tail)
 			}
 			if cmd.Flags().Changed("key") {
-				cfg.Match = hasKey(key)
+				cfg.Match = search.match
 			}
 			p := &linePrinter{out: a.Output(), format: appendBody}
 			if asJSON {
@@ -61,7 +62,9 @@ In a group, a line is written before its offset is committed, and the next run g
 			}
 			cfg.Stream = args[0]
 			ctx := cmd.Context()
+			stopWarning := a.warnIfVain(ctx, &search, cfg.KeyFrom)
 			err := a.WithCluster(ctx, func(cluster *superstream.Cluster) error { return a.consume(ctx, cluster, cfg, until, p) })
+			stopWarning()
 			if ends := cfg.StopAtEnd || cfg.MaxMessages > 0 || cmd.Flags().Changed("until"); ends && cli.Stopped(ctx, err) {
 				return cli.Interrupted(cli.Counted(p.printed.Load(), "message"))
 			}
@@ -74,7 +77,8 @@ In a group, a line is written before its offset is committed, and the next run g
 	flags.BoolVar(&cfg.StopAtEnd, "until-end", false, "stop after the messages that existed at the start")
 	flags.Int64Var(&tail, "tail", 0, "start at each partition's last `N` messages")
 	flags.Var(&until, "until", "stop after the messages at an offset, an RFC 3339 time, or a duration ago")
-	flags.StringVar(&key, "key", "", "print only messages with this `KEY`")
+	flags.StringVar(&search.want, "key", "", "print only messages with this `KEY`")
+	bindKeyFrom(cmd, &cfg.KeyFrom)
 	bindBadMessage(cmd, &cfg.OnFailure, "bytes that are not AMQP 1.0")
 	flags.Int64Var(&cfg.MaxMessages, "max", 0, "stop after `N` messages")
 	flags.BoolVar(&asJSON, "json", false, "print a JSON object with the partition, offset, timestamp, key, body and properties")
@@ -83,13 +87,6 @@ In a group, a line is written before its offset is committed, and the next run g
 	cmd.MarkFlagsMutuallyExclusive("from", "tail")
 	_ = cmd.RegisterFlagCompletionFunc("from", cobra.FixedCompletions([]string{"first", "last", "next"}, cobra.ShellCompDirectiveNoFileComp))
 	return a.Monitored(cmd)
-}
-
-func hasKey(want string) func(*superstream.Delivery) bool {
-	return func(d *superstream.Delivery) bool {
-		key, ok := d.Key()
-		return ok && key == want
-	}
 }
 
 func (a *app) consume(ctx context.Context, cluster *superstream.Cluster, cfg consumer.Config, until end, p *linePrinter) error {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/warren/warren/cmd/warren/internal/cli"
 	"github.com/warren/warren/consumer"
-	"github.com/warren/warren/internal/inflate"
+	"github.com/warren/warren/internal/keys"
 	"github.com/warren/warren/pipeline"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -54,8 +54,8 @@ func (t *transfer) check(cmd *cobra.Command) (err error) {
 
 func (a *app) copyCommand() *cobra.Command {
 	var (
-		t                                         transfer
-		field, destURL, destContext, destPassword string
+		t                                           transfer
+		keyFrom, destURL, destContext, destPassword string
 	)
 	cmd := &cobra.Command{
 		Use:   "copy SRC DEST",
@@ -70,12 +70,8 @@ even if the command is killed and run again. The next run with the same group go
 				return err
 			}
 			handle := pipeline.Handler(pipeline.Copy)
-			if cmd.Flags().Changed("key-field") {
-				keyer, err := cli.KeyInJSON(field)
-				if err != nil {
-					return err
-				}
-				handle = rekey(keyer)
+			if find, err := keys.Parse(keyFrom); err == nil {
+				handle = rekey(find)
 			}
 			t.cfg.From.Stream, t.cfg.To.Stream = args[0], args[1]
 			ctx := cmd.Context()
@@ -104,7 +100,7 @@ even if the command is killed and run again. The next run with the same group go
 	}
 	t.bind(cmd, "copy-to-DEST")
 	flags := cmd.Flags()
-	flags.StringVar(&field, "key-field", "", "the body is JSON, and the new key is at `PATH`, such as customer.id")
+	bindKeyFrom(cmd, &keyFrom)
 	flags.StringVar(&destURL, "dest-url", "", "DEST is on the cluster with these stream `URLS`")
 	flags.StringVar(&destContext, "dest-context", "", "DEST is on the cluster of context `NAME`")
 	flags.StringVar(&destPassword, "dest-password-file", "", "`FILE` whose password replaces the one in --dest-url")
@@ -128,22 +124,16 @@ func (a *app) settleCopy(ctx context.Context, t *transfer, cluster *superstream.
 	return err
 }
 
-// rekey is pipeline.Copy with a key from the body.
-func rekey(keyer cli.Keyer) pipeline.Handler {
+// rekey is pipeline.Copy for messages that must all have a key in one place, since one that
+// kept its old key would be out of order with the rest.
+func rekey(find keys.Finder) pipeline.Handler {
 	return func(ctx context.Context, d *superstream.Delivery, out *pipeline.Output) error {
-		msg, err := d.Message()
-		var body []byte
-		if err == nil {
-			body, err = inflate.Delivery(d)
-		}
-		if err == nil {
-			msg.Key, _, err = keyer(body)
-		}
+		key, err := find(d)
 		if err != nil {
 			return consumer.BadMessage(err)
 		}
-		msg.HasKey = true
-		return out.Send(ctx, msg)
+		d.SetKey(key)
+		return pipeline.Copy(ctx, d, out)
 	}
 }
 
@@ -217,6 +207,8 @@ func (a *app) counting(t *transfer, handle pipeline.Handler) pipeline.Handler {
 		switch {
 		case err == nil:
 			t.sent.Add(1)
+		case errors.Is(err, errSentBefore):
+			return nil
 		case errors.Is(err, pipeline.ErrOmitted):
 			t.skipped.Add(1)
 			a.Log.WarnContext(ctx, "message skipped", "partition", d.Partition, "offset", d.Offset, "error", err)

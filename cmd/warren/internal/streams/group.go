@@ -15,7 +15,7 @@ import (
 
 func (a *app) groupCommand() *cobra.Command {
 	return cli.Group("group", "List a stream's groups, and see who owns each partition",
-		"  warren group list invoices\n  warren group describe invoices billing", a.groupList(), a.groupDescribe(), a.groupForget())
+		"  warren group list invoices\n  warren group describe invoices billing", a.groupList(), a.groupDescribe(), a.groupForget(), a.groupDelete())
 }
 
 // groupInfo is a line of group list --json.
@@ -149,6 +149,26 @@ left for retention to remove, and it is listed again if it runs.`,
 				}
 				if err == nil {
 					a.Notef("%s is forgotten on %s", cli.Safe(args[1]), cli.Safe(args[0]))
+				}
+				return err
+			})
+		},
+	}
+}
+
+func (a *app) groupDelete() *cobra.Command {
+	return &cobra.Command{
+		Use:   "delete NAME GROUP",
+		Short: "Delete a group that has no members, with its offsets and journals",
+		Long: `Delete a group that has no members, with its journals. It is no longer listed, retention removes what it has
+stored in the stream, and it starts afresh if it is used again. The stream's messages stay.`,
+		Example: "  warren group delete invoices trial",
+		Args:    cli.Arguments("NAME", "GROUP"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.WithAdmin(cmd.Context(), func(_ *superstream.Cluster, client *admin.Client) error {
+				err := client.DeleteGroup(cmd.Context(), args[0], args[1])
+				if err == nil {
+					a.Notef("%s is deleted from %s", cli.Safe(args[1]), cli.Safe(args[0]))
 				}
 				return err
 			})
