@@ -2,9 +2,13 @@ package pgoutbox
 
 import (
 	"context"
+	"database/sql"
+	"encoding/base64"
 	"hash/fnv"
 	"math/rand/v2"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -26,28 +30,83 @@ import (
 // [producer.ErrInvalidMessage], none is added, and tx can go on.
 func (o *Outbox) Add(ctx context.Context, tx pgx.Tx, messages ...superstream.Message) error {
 	if tx == nil {
-		return errs.Invalid("the transaction is nil: get one from the pool's Begin")
+		return errNoTransaction
 	}
+	return o.add(ctx, messages, func(locks []int64, encoded [][]byte) error {
+		var b pgx.Batch
+		b.Queue(lockKeys(`$1::bigint[]`), locks)
+		b.Queue(o.insert(`$4::bytea[]`, `message`), rand.Int64(), format, o.cfg.Stream, encoded)
+		return tx.SendBatch(ctx, &b).Close()
+	})
+}
+
+// AddSQL is [Outbox.Add] for a transaction of database/sql, in two round trips.
+func (o *Outbox) AddSQL(ctx context.Context, tx *sql.Tx, messages ...superstream.Message) error {
+	if tx == nil {
+		return errNoTransaction
+	}
+	// Drivers differ on arrays, so these go as text.
+	return o.add(ctx, messages, func(locks []int64, encoded [][]byte) error {
+		numbers := joined(locks, func(lock int64) string { return strconv.FormatInt(lock, 10) })
+		if _, err := tx.ExecContext(ctx, lockKeys(`string_to_array($1::text, ',')::bigint[]`), numbers); err != nil {
+			return err
+		}
+		insert := o.insert(`string_to_array($4::text, ',')`, `decode(message, 'base64')`)
+		_, err := tx.ExecContext(ctx, insert, rand.Int64(), format, o.cfg.Stream, joined(encoded, base64.StdEncoding.EncodeToString))
+		return err
+	})
+}
+
+var errNoTransaction = errs.Invalid("the transaction is nil: begin one first")
+
+func joined[T any](items []T, text func(T) string) string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = text(item)
+	}
+	return strings.Join(texts, ",")
+}
+
+// lockKeys is SQL that comes before insert. A lock outlasts the commit, and the ids are drawn under it.
+// So the ids of one key rise in commit order, and whoever sees a row also sees that key's earlier ones.
+func lockKeys(array string) string {
+	return `SELECT count(pg_advisory_xact_lock(k)) FROM unnest(` + array + `) k`
+}
+
+func (o *Outbox) insert(array, message string) string {
+	return `INSERT INTO ` + o.messages + ` (token, format, stream, message)
+		SELECT $1, $2, $3, ` + message + ` FROM unnest(` + array + `) WITH ORDINALITY m (message, n) ORDER BY n`
+}
+
+// add gives write the messages' locks in their order, and their rows.
+func (o *Outbox) add(ctx context.Context, messages []superstream.Message, write func(locks []int64, encoded [][]byte) error) (err error) {
 	if len(messages) == 0 {
 		return nil
 	}
+	var afters []func(producer.Result)
+	defer func() {
+		for _, after := range afters {
+			after(producer.Result{Err: err})
+		}
+	}()
 	encoded, locks := make([][]byte, len(messages)), make([]int64, len(messages))
-	for i := range messages {
-		raw, err := o.encode(&messages[i])
-		if err != nil {
+	for i, msg := range messages {
+		for _, middleware := range o.cfg.Middleware {
+			after, err := middleware(ctx, &msg)
+			if err != nil {
+				return err
+			}
+			if after != nil {
+				afters = append(afters, after)
+			}
+		}
+		if encoded[i], err = o.encode(&msg); err != nil {
 			return err
 		}
-		encoded[i], locks[i] = raw, o.lockOf(messages[i].Key)
+		locks[i] = o.lockOf(msg.Key)
 	}
 	slices.Sort(locks)
-
-	// A lock outlasts the commit, and the ids are drawn under it. So the ids of one key
-	// rise in commit order, and whoever sees a row also sees that key's earlier ones.
-	var b pgx.Batch
-	b.Queue(`SELECT count(pg_advisory_xact_lock(k)) FROM unnest($1::bigint[]) k`, slices.Compact(locks))
-	b.Queue(`INSERT INTO `+o.messages+` (token, format, stream, message)
-		SELECT $1, $2, $3, message FROM unnest($4::bytea[]) WITH ORDINALITY m (message, n) ORDER BY n`, rand.Int64(), format, o.cfg.Stream, encoded)
-	return pg.Explain(o.messages, "add to the outbox", tx.SendBatch(ctx, &b).Close())
+	return pg.Explain(o.messages, "add to the outbox", write(slices.Compact(locks), encoded))
 }
 
 // encode gives a message as the broker will store it.

@@ -9,6 +9,7 @@ package pgoutbox
 import (
 	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -16,6 +17,7 @@ import (
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/pg"
+	"github.com/warren/warren/producer"
 )
 
 // format is the version of the rows that this package writes and understands.
@@ -46,6 +48,10 @@ type Config struct {
 	// Lease is how long the active relay may be dead or stuck before another takes
 	// over. It affects only that pause, and never what is stored. Default: 5 s.
 	Lease time.Duration
+	// Middleware sees each message in Add, in this order, and what it changes is stored in the
+	// row. Its result is Add's, which comes before the commit. Package telemetry has one that
+	// carries the trace.
+	Middleware []producer.Middleware
 }
 
 // Outbox is the messages for one stream that wait in PostgreSQL. It is safe for
@@ -53,7 +59,8 @@ type Config struct {
 type Outbox struct {
 	cfg              Config
 	pool             *pgxpool.Pool
-	messages, relays string // the tables' names, quoted
+	messages, relays string   // the tables' names, quoted
+	running          sync.Map // has each *relay as a key
 }
 
 // New returns an outbox on pool, which stays the caller's to close. It does not

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren/internal/access"
@@ -34,10 +35,12 @@ func (o *Outbox) Relay(ctx context.Context, cluster *superstream.Cluster) error 
 		return access.ErrNoCluster
 	}
 	pool := access.Pool(cluster)
-	r := relay{
+	r := &relay{
 		cursor: cursor{Outbox: o, owner: rand.Text()}, cluster: cluster, log: pool.Log().With("stream", o.cfg.Stream, "table", o.cfg.Table),
 		backoff: retry.Backoff{First: 100 * time.Millisecond, Max: 2 * time.Second},
 	}
+	o.running.Store(r, nil)
+	defer o.running.Delete(r)
 	working, cancel := conn.Either(ctx, pool.Context())
 	defer cancel()
 	for pause := time.Duration(0); retry.Sleep(working, pause); {
@@ -49,10 +52,12 @@ func (o *Outbox) Relay(ctx context.Context, cluster *superstream.Cluster) error 
 		case working.Err() != nil:
 		case errors.Is(err, errReplaced):
 			r.worked()
+			r.health.Store(&health{})
 			pause = o.cfg.Lease / 10
 		case r.refusals.Final(err, errs.Retryable(err)):
 			return fmt.Errorf("relay the outbox to %q: %w", o.cfg.Stream, err)
 		default:
+			r.health.Store(&health{trouble: err})
 			r.log.Warn("the outbox relay will try again", "error", err)
 			pause = r.backoff.Next()
 		}
@@ -70,6 +75,7 @@ type relay struct {
 	log      *slog.Logger
 	backoff  retry.Backoff
 	refusals errs.Refusals
+	health   atomic.Pointer[health]
 }
 
 func (r *relay) worked() {
@@ -127,6 +133,7 @@ func (r *relay) publish(ctx context.Context, unused bool) error {
 		stored = max(stored, s.Sequence)
 	}
 	r.log.Info("the outbox relay is active")
+	active := &health{producer: p}
 	for {
 		if err := r.send(ctx, p); err != nil {
 			return err
@@ -136,6 +143,7 @@ func (r *relay) publish(ctx context.Context, unused bool) error {
 			return err
 		}
 		r.worked()
+		r.health.Store(active)
 		if r.producer != cfg.Name {
 			return nil
 		}

@@ -21,7 +21,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "Retention has removed messages of {{ $labels.messaging_destination_name }} that {{ $labels.messaging_consumer_group_name }} has not handled"
-          description: Start the group, or keep messages for longer. If the group is no longer used, run warren group forget.
+          description: Start the group, or keep messages for longer. If the group is no longer used, run warren group delete.
 
       - alert: WarrenPartitionStalled
         expr: |
@@ -62,6 +62,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} gets no confirms from {{ $labels.messaging_destination_name }}"
           description: Its messages fail when their delivery timeout ends. Run warren doctor, and look for a disk alarm on the broker.
+
+      - alert: WarrenOutboxBehind
+        expr: max by (messaging_destination_name) (warren_outbox_age_seconds) > 60
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "A message for {{ $labels.messaging_destination_name }} has waited {{ $value | humanizeDuration }} in the outbox"
+          description: If warren_outbox_active is 0, no relay is running or none can work. The relay's log has the cause.
 
       - alert: WarrenConfirmsSlow
         expr: histogram_quantile(0.99, sum by (messaging_destination_name, le) (rate(warren_producer_confirm_duration_seconds_bucket[5m]))) > 1

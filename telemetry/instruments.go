@@ -22,7 +22,10 @@ type instruments struct {
 	lag, overtaken                metric.Int64ObservableGauge
 	restoring, stateSize          metric.Int64ObservableGauge
 	late                          metric.Int64ObservableCounter
-	unconfirmed, bufferedSize     metric.Int64ObservableUpDownCounter // so that a stream's producers add up
+
+	outboxWaiting, outboxActive metric.Int64ObservableGauge
+	outboxAge                   metric.Float64ObservableGauge
+	unconfirmed, bufferedSize   metric.Int64ObservableUpDownCounter // so that a stream's producers add up
 }
 
 // maker turns one of a meter's constructors into one that collects its errors.
@@ -68,6 +71,10 @@ func (in *instruments) create(m metric.Meter) error {
 		restoring: maker(&errs, m.Int64ObservableGauge)("warren.state.restoring", "{partition}", "1 while a partition's owner reads its state back."),
 		stateSize: maker(&errs, m.Int64ObservableGauge)("warren.state.size", "By", "Memory that a pipeline's state takes."),
 		late:      maker(&errs, m.Int64ObservableCounter)("warren.state.late", "{message}", "Messages that came after their window was closed."),
+
+		outboxWaiting: maker(&errs, m.Int64ObservableGauge)("warren.outbox.waiting", "{message}", "Committed messages that are not yet relayed, up to 100,000."),
+		outboxAge:     maker(&errs, m.Float64ObservableGauge)("warren.outbox.age", "s", "How long ago the oldest of those was added."),
+		outboxActive:  maker(&errs, m.Int64ObservableGauge)("warren.outbox.active", "{relay}", "1 while some relay holds the lease."),
 	}
 	return errors.Join(errs...)
 }

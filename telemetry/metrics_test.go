@@ -6,12 +6,14 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/warren/warren/brokertest"
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/amqptest"
 	"github.com/warren/warren/internal/testutil/streamtest"
+	"github.com/warren/warren/pgoutbox"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/queue"
 	"github.com/warren/warren/superstream"
@@ -42,6 +44,12 @@ func TestAScrapeShowsLagRiseAndFall(t *testing.T) {
 	expect(-1)
 }
 
+type lateOutbox struct{}
+
+func (lateOutbox) Status(context.Context) (pgoutbox.Status, error) {
+	return pgoutbox.Status{Stream: "s", Waiting: 7, Age: 90 * time.Second, Active: true}, nil
+}
+
 // It ends by checking that every metric in the docs, the dashboard and the alerts has been seen.
 func TestMetricsFollowConfirmsReconnectsAndOwnership(t *testing.T) {
 	r := newRig(t, nil)
@@ -55,6 +63,8 @@ func TestMetricsFollowConfirmsReconnectsAndOwnership(t *testing.T) {
 	p := e.Producer(sending)
 	defer r.tel.ObserveProducer("s", p)()
 	defer r.tel.ObserveLag(r.Cluster, reading)()
+	defer r.tel.ObserveOutbox(lateOutbox{})()
+	testutil.Equal(t, []float64{r.scrape("warren_outbox_waiting"), r.scrape("warren_outbox_age_seconds"), r.scrape("warren_outbox_active")}, 7, 90, 1)
 	failures := make(chan error, 2)
 	member := e.Start(reading, func(context.Context, *superstream.Delivery) error {
 		select {

@@ -127,8 +127,9 @@ func LeaveStandby(pool *pgxpool.Pool, err error) {
 }
 
 func code(err error) string {
-	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return refusal.Code
+	var refusal interface{ SQLState() string } // Other drivers' errors have it too.
+	if errors.As(err, &refusal) {
+		return refusal.SQLState()
 	}
 	return ""
 }
