@@ -119,7 +119,8 @@ type Config struct {
 	Middleware []Middleware
 
 	// DrainTimeout is how long running handlers get at a hand-over and when the
-	// run ends, before their context does. Default: 30 s. In a group it is at
+	// run ends, before their context does. The last commit gets 10 s more. Default:
+	// 15 s, so that a run ends within the 30 s that Kubernetes allows. In a group it is at
 	// most 45 s, since the broker waits only 60 s for a hand-over.
 	DrainTimeout time.Duration
 	// RefreshInterval is how often to look for added partitions, which are read
@@ -159,7 +160,7 @@ func (cfg *Config) complete() error {
 	cfg.BufferBytes = cmp.Or(cfg.BufferBytes, 32<<20)
 	cfg.BatchSize = cmp.Or(cfg.BatchSize, 1024)
 	cfg.CommitInterval = cmp.Or(cfg.CommitInterval, time.Second)
-	cfg.DrainTimeout = cmp.Or(cfg.DrainTimeout, 30*time.Second)
+	cfg.DrainTimeout = cmp.Or(cfg.DrainTimeout, 15*time.Second)
 	switch {
 	case cfg.BufferBytes < minBuffer:
 		return invalid("BufferBytes is %d: use at least %d", cfg.BufferBytes, minBuffer)

@@ -138,7 +138,7 @@ type ReaderConfig struct {
 	// Run returns ErrIdle. Time spent handling or reconnecting does not count.
 	IdleTimeout time.Duration
 	// DrainTimeout is how long work in progress may go on once Run is stopping.
-	// The default is 30 s.
+	// The default is 15 s.
 	DrainTimeout time.Duration
 
 	// Middleware wraps every handler; the first is the outermost.
@@ -251,7 +251,7 @@ func (s Source) mayDropRedelivered(sub *subscription) bool {
 func (c ReaderConfig) withDefaults() ReaderConfig {
 	fallback(&c.Ack, AckAfterHandler)
 	fallback(&c.CheckpointInterval, 5*time.Second)
-	fallback(&c.DrainTimeout, 30*time.Second)
+	fallback(&c.DrainTimeout, 15*time.Second)
 	fallback(&c.Window, &Window{})
 	c.Sources = slices.Clone(c.Sources)
 	for i := range c.Sources {

@@ -38,7 +38,7 @@ type IngestConfig struct {
 }
 
 // readerDrainTimeout is the default of [queue.ReaderConfig.DrainTimeout].
-const readerDrainTimeout = 30 * time.Second
+const readerDrainTimeout = 15 * time.Second
 
 // NewIngest returns a shovel that moves queues into a stream, and acknowledges
 // each message once the stream has confirmed it. Of several that move one queue into one
