@@ -3,7 +3,7 @@
 // leaders and commit by majority, and fails on demand.
 //
 // It is a test double, written from the broker's source and checked against a real
-// one. It has no queues, accounts, TLS or disk, and its speed says nothing about
+// one. It has no queues, passwords, TLS or disk, and its speed says nothing about
 // RabbitMQ's. docs/testing.md lists what it leaves out. Package brokertest gives a test
 // the real thing.
 //

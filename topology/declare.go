@@ -32,6 +32,9 @@ const (
 // and retention, that is fine; otherwise the error matches [ErrMismatch] and
 // nothing is changed. Leaders are spread over the cluster's nodes. Several
 // processes may declare the same spec at once.
+//
+// Declaring a stream that exists needs only read or write permission. The broker compares
+// retention only for a user who may configure the stream, so for any other that is not checked.
 func Declare(ctx context.Context, cluster *superstream.Cluster, spec Spec) error {
 	bindings, err := spec.Bindings()
 	if err != nil {
@@ -58,7 +61,8 @@ func Declare(ctx context.Context, cluster *superstream.Cluster, spec Spec) error
 		kind := map[bool]string{true: "plain", false: "super"}[existing.Plain]
 		return errs.Errorf(ErrMismatch, "%q exists as a %s stream: declare it as it is, or choose another name", spec.Name, kind)
 	case spec.Plain:
-		return pool.WithControl(ctx, func(c *conn.Conn) error { return d.ensureStreams(ctx, c) })
+		exists := err == nil
+		return pool.WithControl(ctx, func(c *conn.Conn) error { return d.ensureStreams(ctx, c, exists) })
 	case err == nil && slices.Equal(existing.Names(), d.streams):
 		return d.compare(ctx, d.streams)
 	}
@@ -89,7 +93,7 @@ func (d declaration) create(ctx context.Context) error {
 			return c.CreateSuperStream(ctx, d.spec.Name, d.streams, d.keys, d.spec.spellings()[0])
 		})
 		switch {
-		case conn.HasCode(err, wire.StreamExists):
+		case conn.HasCode(err, wire.StreamExists), conn.HasCode(err, wire.AccessRefused) && before.exchange:
 			seen, err := d.awaitRival(ctx, rivalPatience)
 			if err != nil {
 				return err
@@ -195,6 +199,9 @@ func (d declaration) compare(ctx context.Context, have []string) error {
 	return d.pool.WithControl(ctx, func(c *conn.Conn) error {
 		for i, key := range d.keys {
 			routed, err := c.Route(ctx, name, key)
+			if conn.HasCode(err, wire.AccessRefused) { // A reader may not ask, and has only the names.
+				break
+			}
 			if err != nil {
 				return err
 			}
@@ -202,7 +209,7 @@ func (d declaration) compare(ctx context.Context, have []string) error {
 				return errs.Errorf(ErrMismatch, "partition %q of %q is not bound with the key %q", d.streams[i], name, key)
 			}
 		}
-		return d.ensureStreams(ctx, c)
+		return d.ensureStreams(ctx, c, true)
 	})
 }
 
@@ -215,7 +222,7 @@ func brief(names []string) string {
 
 // ensureStreams creates each stream, which for one that exists is the only way
 // to have the broker compare its settings.
-func (d declaration) ensureStreams(ctx context.Context, c *conn.Conn) error {
+func (d declaration) ensureStreams(ctx context.Context, c *conn.Conn, exist bool) error {
 	spellings := d.spec.spellings()
 	for _, stream := range d.streams {
 		var err error
@@ -229,6 +236,10 @@ func (d declaration) ensureStreams(ctx context.Context, c *conn.Conn) error {
 		if conn.HasCode(err, wire.PreconditionFailed) {
 			return errs.Errorf(ErrMismatch, "%q exists with other retention or replica settings than those asked for (%s), or is not a stream: "+
 				"declare it as it is (rabbitmqctl list_queues name arguments shows how), and change retention with a policy", stream, d.spec.settings())
+		}
+		if exist && conn.HasCode(err, wire.AccessRefused) {
+			d.pool.Log().Info("the stream exists, and its retention is not compared without configure permission", "stream", stream)
+			return nil
 		}
 		if err != nil && !conn.HasCode(err, wire.StreamExists) {
 			return err

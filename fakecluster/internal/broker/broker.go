@@ -40,6 +40,7 @@ type Broker struct {
 	streams   []*stream
 	byName    map[string]*stream
 	exchanges map[string][]binding
+	accounts  map[string]*Account
 	alarm     bool
 
 	groups   *coordinator.Coordinator
@@ -49,7 +50,7 @@ type Broker struct {
 
 // New returns a cluster with all its nodes up.
 func New(cfg Config) *Broker {
-	b := &Broker{cfg: cfg, random: rand.New(rand.NewPCG(cfg.Seed, 0)), byName: map[string]*stream{}, exchanges: map[string][]binding{}}
+	b := &Broker{cfg: cfg, random: rand.New(rand.NewPCG(cfg.Seed, 0)), byName: map[string]*stream{}, exchanges: map[string][]binding{}, accounts: map[string]*Account{}}
 	for i, at := range cfg.Nodes {
 		b.nodes = append(b.nodes, &node{index: i, Address: at})
 	}

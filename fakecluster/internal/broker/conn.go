@@ -26,6 +26,7 @@ type conn struct {
 	node   *node
 	socket *socket
 
+	account *Account // nil if the user may do everything
 	stage   stage
 	needs   int  // the size of the frame that is being read
 	hungUp  bool // the client has closed its end

@@ -94,6 +94,7 @@ func (c *conn) greet(q *request) outcome {
 		c.send(ok.Texts([]string{"PLAIN"}))
 	case q.key == wire.SASLAuthenticate:
 		c.stage = loggedIn
+		c.logIn(*q)
 		c.send(ok)
 		c.send(wire.Begin(nil, wire.Tune).Uint32(offeredFrameMax).Uint32(offeredHeartbeat))
 	case q.key == wire.Open && c.stage == loggedIn:
@@ -126,10 +127,10 @@ func (c *conn) serve(q *request) outcome {
 		q.Code() // An error does not decline.
 		c.answered(q.correlation, q.offset())
 	case wire.Partitions:
-		c.list(q, q.Text(), func(binding) bool { return true })
+		c.list(q, q.Text(), c.maySee, func(binding) bool { return true })
 	case wire.Route:
 		key := q.Text()
-		c.list(q, q.Text(), func(bound binding) bool { return bound.key == key })
+		c.list(q, q.Text(), c.mayWrite, func(bound binding) bool { return bound.key == key })
 	case wire.Create, wire.Delete, wire.CreateSuperStream, wire.DeleteSuperStream:
 		c.manage(q)
 	case wire.CommandVersions:
@@ -161,19 +162,28 @@ func appendVersions(f wire.Frame) wire.Frame {
 func (c *conn) manage(q *request) {
 	name := q.Text()
 	var act func() wire.Code
+	may := c.mayConfigure(name)
 	switch q.key {
 	case wire.Create:
 		arguments := q.Properties()
 		act = func() wire.Code { return c.b.create(name, arguments, c.node) }
 	case wire.CreateSuperStream:
 		partitions, keys, arguments := q.Texts(), q.Texts(), q.Properties()
+		may = c.mayManage(name, partitions)
 		act = func() wire.Code { return c.b.createSuper(name, partitions, keys, arguments, c.node) }
 	case wire.Delete:
 		act = func() wire.Code { return c.b.deleteStream(name) }
 	default:
+		if bindings, exists := c.b.exchanges[name]; exists {
+			may = c.mayManage(name, streamsOf(bindings))
+		}
 		act = func() wire.Code { return c.b.deleteSuper(name) }
 	}
-	if q.Err() == nil {
+	switch {
+	case q.Err() != nil:
+	case may:
 		c.send(q.answer(act()))
+	default:
+		c.send(q.answer(wire.AccessRefused))
 	}
 }

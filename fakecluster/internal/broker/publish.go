@@ -18,7 +18,7 @@ func (c *conn) declarePublisher(id uint8, name, streamName string) wire.Code {
 	if c.b.alarm || c.publishers[id] != nil || len(name) > wire.MaxName {
 		return wire.PreconditionFailed
 	}
-	s, code := c.b.find(streamName)
+	s, code := c.find(streamName, c.mayWrite)
 	if code != wire.OK {
 		return code
 	}

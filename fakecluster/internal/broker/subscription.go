@@ -47,7 +47,7 @@ func (c *conn) subscribe(q *request) {
 	if !q.exhausted() {
 		properties = q.Properties()
 	}
-	s, code := c.b.find(name)
+	s, code := c.find(name, c.mayRead)
 	grouped := properties["single-active-consumer"] == "true"
 	switch {
 	case q.Err() != nil:

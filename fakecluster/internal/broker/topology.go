@@ -156,19 +156,23 @@ func (b *Broker) AddPartition(super, name, key string) wire.Code {
 }
 
 // list answers with the streams of an exchange's bindings that match.
-func (c *conn) list(q *request, exchange string, match func(binding) bool) {
+func (c *conn) list(q *request, exchange string, may func(...string) bool, match func(binding) bool) {
 	bindings, exists := c.b.exchanges[exchange]
-	code := wire.OK
-	if !exists {
+	code, streams := wire.OK, streamsOf(where(bindings, match))
+	switch {
+	case !may(exchange) || !may(streams...):
+		code, streams = wire.AccessRefused, nil
+	case !exists:
 		code = wire.StreamNotFound
 	}
-	var streams []string
-	for _, bound := range bindings {
-		if match(bound) {
-			streams = append(streams, bound.stream)
-		}
-	}
 	c.send(q.answer(code).Texts(streams))
+}
+
+func streamsOf(bindings []binding) (streams []string) {
+	for _, bound := range bindings {
+		streams = append(streams, bound.stream)
+	}
+	return streams
 }
 
 // noLeader is the node reference of a stream that has none.
@@ -185,7 +189,7 @@ func (c *conn) metadata(q *request) outcome {
 	}
 	f = f.Uint32(uint32(len(names)))
 	for _, name := range names {
-		s, code := c.b.find(name)
+		s, code := c.find(name, c.maySee)
 		f = f.Text(name).Uint16(uint16(code))
 		if code != wire.OK {
 			f = f.Uint16(noLeader).Uint32(0)

@@ -5,7 +5,7 @@ import "github.com/warren/warren/internal/wire"
 // storeOffset drops what it cannot store without a word.
 func (c *conn) storeOffset(q *request) outcome {
 	name, streamName, offset := q.Text(), q.Text(), q.Uint64()
-	s, code := c.b.find(streamName)
+	s, code := c.find(streamName, c.mayRead)
 	switch {
 	case q.Err() != nil || code != wire.OK || len(name) > wire.MaxName || c.backlog > 0 && c.deposed[s]:
 	case s.leader.node.state != up:
@@ -21,7 +21,7 @@ func (c *conn) storeOffset(q *request) outcome {
 // query answers from the leader's memory, which can hold what no replica has.
 func (c *conn) query(q *request) outcome {
 	name := q.Text()
-	s, code := c.b.find(q.Text())
+	s, code := c.find(q.Text(), c.mayRead)
 	var n uint64
 	switch {
 	case code != wire.OK:
@@ -43,7 +43,7 @@ func (c *conn) query(q *request) outcome {
 
 // stats answers from this node's replica, if it has one.
 func (c *conn) stats(q *request) {
-	s, code := c.b.find(q.Text())
+	s, code := c.find(q.Text(), c.mayRead)
 	if code != wire.OK {
 		c.send(q.answer(code).Uint32(0))
 		return
