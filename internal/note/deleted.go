@@ -59,6 +59,9 @@ func ExpireGroup(a *conn.Attachment, group string, end int64) error {
 			return err
 		}
 	}
+	if err := expireState(a, group); err != nil {
+		return err
+	}
 	if _, err := expire(a, end, once...); err != nil {
 		return err
 	}
@@ -71,5 +74,14 @@ func ExpireGroup(a *conn.Attachment, group string, end int64) error {
 func expireJournal(a *conn.Attachment, salt int64) error {
 	identity, end := journalNames(salt)
 	_, err := expire(a, 0, identity, end)
+	return err
+}
+
+func expireState(a *conn.Attachment, group string) error {
+	shards := Name("shards", group)
+	if err := expireRounds(a, shards); err != nil {
+		return err
+	}
+	_, err := expire(a, 0, shards, Name("state", group), Name("late", group))
 	return err
 }

@@ -62,5 +62,8 @@ func Shards(a *conn.Attachment, group string) (int, error) {
 // KeepShards notes what [Shards] is to give, unless that is noted. It gives the count that stands.
 func KeepShards(a *conn.Attachment, group string, count int) (int, error) {
 	stored, err := Once(a, Name("shards", group), Kept|int64(count))
+	if err == nil && stored == 0 { // The group was deleted.
+		return count, Put(a, Name("shards", group), Kept|int64(count))
+	}
 	return int(stored &^ Kept), err
 }
