@@ -24,7 +24,7 @@ var errNotYet = errors.New("not yet")
 func delayed(s Spec) Workload {
 	keys := s.keys(13)
 	return Workload{
-		Streams: []Stream{{Name: s.Stream, Partitions: s.Partitions}},
+		Streams: []Stream{{Name: s.Stream, Partitions: s.Partitions, Growths: int(s.Seed % 2)}},
 		Senders: []Sender{s.input(keys, producer.Config{})},
 		Member: func(ctx context.Context, p *Process) error {
 			return p.supervise(ctx, func(cluster *superstream.Cluster) error {
