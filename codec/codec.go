@@ -5,6 +5,38 @@
 // [JSON], [String] and [Bytes] cover types known at compile time. [JSONRows]
 // checks bodies against a [Schema] given at run time. Protocol Buffers are in
 // the protobuf subpackage, so that this one links the standard library alone.
+//
+// # Types of a schema
+//
+// Each type is listed with its Go value and its form in JSON. You can write it in any letter case and with
+// any spacing. A number or boolean may be written as a string, but a number is never accepted for a
+// string, date or time.
+//
+//   - boolean: bool; true or false
+//   - tinyint, smallint, int, bigint: int8, int16, int32, int64; a whole number, such as 1, 1.0 or 1e3; all
+//     64 bits are kept
+//   - float, double: float32, float64; a number, "NaN", "Infinity" or "-Infinity"
+//   - decimal(p,s): codec.Decimal; a number, read exactly
+//   - string: string; a string of valid UTF-8
+//   - bytes: []byte; base64, standard or URL-safe, with or without padding
+//   - date: codec.Date; "2026-01-31"
+//   - time: codec.TimeOfDay; "15:04", "15:04:05" or "15:04:05.25"
+//   - timestamp: time.Time, in UTC; RFC 3339; a space may stand for the T, the zone may be +0100 or UTC,
+//     and no zone means UTC
+//   - array<T>: []any; an array
+//   - map<K,V>: map[string]any, by the key's text; an object
+//   - row<name T, ...>: codec.Row; an object
+//
+// # Limits
+//
+//   - nesting of a schema, and of a protobuf message read as a row: 64 levels
+//   - nesting of a JSON body, ignored fields included: 10,000 levels
+//   - digits of a decimal: 76
+//   - .proto text: 1 MiB
+//   - a body: 64 MiB once inflated; otherwise the broker's max_message_size applies
+//
+// JSONRows reads the body in place, as does the code that takes a key from a JSON field. To compare both
+// with encoding/json through a broker, run go test ./internal/e2e -run '^$' -bench 'Rows|KeyField'.
 package codec
 
 import (

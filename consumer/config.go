@@ -50,7 +50,9 @@ type Config struct {
 	// that offset or time are the last that are read. A partition that has not got
 	// that far is read to the end that it had at the start.
 	StopAt Position
-	// MaxMessages ends the run after this many messages, over all partitions.
+	// MaxMessages ends the run after this many messages, over all partitions. With Concurrency or
+	// RunDeferred, a paused or parked partition keeps the part of them that it has taken in, so the
+	// run waits for Resume.
 	MaxMessages int64
 
 	// BufferBytes bounds the messages that are fetched and not yet handled. The
@@ -108,7 +110,8 @@ type Config struct {
 	// OnRevoked is called after a partition's last message and before its last
 	// automatic commit, when it is given up in good order; the next owner waits.
 	// OnLost is called in its place when the partition was taken away: nothing can
-	// be committed, and another member may be running already.
+	// be committed, and another member may be running already. If the last commit fails
+	// after OnRevoked, the cluster handle's Hooks.Lost is called, and OnLost is not.
 	OnRevoked, OnLost func(context.Context, superstream.PartitionEvent)
 	// OnGap is called when retention has removed offsets that were still unread.
 	// Reading goes on after them. A gap is also logged as a warning.

@@ -80,6 +80,9 @@ func (c *Consumer) RunBatch(ctx context.Context, handle BatchHandler) error {
 // Offsets are committed up to the oldest message that is not done, and a hand-over
 // waits for those that were started. A message takes its room in the buffer until
 // it and all before it are done.
+//
+// A partition starts no more messages while its share of BufferBytes is full. It also has at most one
+// unfinished message for each 320 bytes of that share.
 func (c *Consumer) RunDeferred(ctx context.Context, handle DeferredHandler) error {
 	if handle == nil {
 		return errNoHandler
@@ -180,7 +183,8 @@ func (c *Consumer) owner(partition string) *term {
 
 // Commit stores how far each owned partition has been handled. The message that a
 // running handler has is not included. It returns nil only once the offsets would
-// outlive their partitions' leaders.
+// outlive their partitions' leaders, and waits while one is elected. If the consumer owns no
+// partition, as after OnLost or the end of the run, it stores nothing and returns nil.
 func (c *Consumer) Commit(ctx context.Context) error {
 	if c.cfg.Group == "" {
 		return errNoGroup

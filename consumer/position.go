@@ -12,6 +12,10 @@ import (
 )
 
 // Position is a place in a partition. Its zero value is [First].
+//
+// A new group notes where it began, so that a restart with Next() does not skip what arrived in between. It
+// notes no start for First() at offset 0, or for an offset that the partition has not reached. In those
+// cases, a later run's Start applies until the group has committed.
 type Position struct {
 	kind  positionKind
 	value int64 // an offset, a count, or milliseconds since the epoch

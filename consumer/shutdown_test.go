@@ -33,7 +33,6 @@ func TestTheWorstShutdownTakesUnder30Seconds(t *testing.T) {
 			if took := time.Since(began); took >= 30*time.Second || err == nil {
 				e.T.Errorf("with a broker that freezes after %v, it took %v and returned %v", frozenAfter, took, err)
 			}
-			e.T.Log(time.Since(began))
 		})
 	}
 }

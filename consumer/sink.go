@@ -31,6 +31,19 @@ type Batching struct {
 // The context of write ends when any of the batch's partitions is lost, or has run
 // out of its drain timeout. If write then fails, it is called again without that
 // partition, and that does not count as a retry.
+//
+// A message stays in the buffer until it is written. A batch is written at once when any partition has
+// filled its share of the buffer, or holds one message for each 320 bytes of its share.
+//
+//   - A partition is handed over, or the run ends. It writes what it holds without waiting.
+//   - You call Pause. It still writes what it holds, which is at most two batches of each partition.
+//   - A partition is lost. It drops that partition's messages, and ends the context of a write that has
+//     any. If that write fails, it is made again without them.
+//   - A write fails. The failure policy applies to the whole batch, and no other batch is written
+//     meanwhile. The retry shows in the Status of each of the batch's partitions.
+//   - The policy is Skip or DeadLetter. It halves the batch until it has the first bad message, and then
+//     tries all the rest. One among 5,000 takes at most 15 calls besides its Retries.
+//   - The policy is Park. It tries each partition's part by itself, and parks those that fail.
 func (c *Consumer) RunSink(ctx context.Context, batching Batching, write BatchHandler) error {
 	if write == nil {
 		return errNoHandler

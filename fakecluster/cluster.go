@@ -9,6 +9,18 @@
 //
 // By default it opens no socket, so it runs under [testing/synctest], where a minute's
 // wait takes no time. Start it inside the bubble.
+//
+// # What it models
+//
+// It models super streams, chunks, deduplication, sub-entries, filters, stored offsets, retention, credit
+// and each node's statistics. A stream commits by majority, and what only its leader had is lost with the
+// leader. Single active consumer follows RabbitMQ 4.2.5, with its wait for a lost node and its flaw of
+// choosing a member again without telling it.
+//
+// One suite checks these facts frame by frame on both the fake and a real broker: go test ./fakecluster
+// -run Conformance. Three are checked on the fake only, since they need exact timing or a minute's wait:
+// the loss of what only a leader had, the end of the wait for a frozen node's members, and the allowance
+// that entries lost with a leader keep for good.
 package fakecluster
 
 import (

@@ -5,6 +5,14 @@
 // Taking a partition raises a fencing number in its row. Every transaction
 // starts by locking that row and checking the number, so a former owner that
 // is still running cannot commit.
+//
+// # Frozen owners
+//
+// If an owner freezes inside a transaction, it holds locks that its successor needs. PostgreSQL ends a
+// transaction that goes for Config.IdleTimeout (30 s) without a statement. Raise that if your handler waits
+// longer between two statements. If the owner is frozen in the middle of a statement, as in CopyFrom, its
+// successor ends that session once the statement is half of IdleTimeout old. For that, the members must log
+// in as one role. The successor's Status shows the wait, and it is not Ready meanwhile.
 package pgoffsets
 
 import (

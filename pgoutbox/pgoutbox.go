@@ -4,6 +4,38 @@
 // exists only if that commits. [Outbox.Relay] then stores it in the stream exactly
 // once, in the order in which the transactions with its key committed, and deletes
 // its row. Any number of processes may add and relay.
+//
+// # Relays
+//
+// The active relay takes up to 4,096 rows or 4 MiB as a batch, gives each a sequence number, and commits
+// that list. It then sends the batch through a named producer, and deletes the rows when all are confirmed.
+// If it dies, the next relay sends the same batch with the same numbers, and the broker drops what it
+// already has. The producer gets a new name, between two batches, whenever the table is found in another
+// database or another run of the server. A copy of a database therefore never shares a name with its
+// original.
+//
+//   - A relay is killed. Another goes on when the lease ends, and nothing is stored twice.
+//   - A relay freezes, is replaced, and wakes up. The broker drops its batch, and it stands by.
+//   - The stream grows. A batch that is sent again goes where it went before, and nothing is stored twice.
+//   - The database or the broker is down. The relay logs it and waits, while rows gather in the table.
+//   - The stream or a table is missing. Relay returns ErrNotFound. If it was working before, it first tries
+//     for 3 s.
+//   - The stream or a table is created again. New messages are stored.
+//   - The database is copied, and both relay to one stream. The messages of both are stored. A row that was
+//     waiting in both, and not yet in a batch, is sent by each.
+//   - A long transaction holds a snapshot, as pg_dump does. The relay does not look over the rows that it
+//     has deleted, so polls stay cheap. An open transaction that has itself added to the outbox suspends
+//     that.
+//   - The database goes back to an earlier state. New messages are stored. Rows that have come back may be
+//     stored again.
+//   - A partition forgets the producer's name, as it can after 255 others. New messages are stored. A batch
+//     that is sent again may be stored twice.
+//   - The broker cannot take a row, as when its frame_max was lowered or its key is not bound. Relay
+//     returns an error with the row's id. Later rows wait until you mend the cause or delete the row.
+//
+// To measure the relay, run go test ./pgoutbox -run '^$' -bench Relay -benchtime 300x. It starts a broker
+// and a database that waits for its disk. It times a backlog of 300,000 messages of 100 bytes, and then the
+// delay from a commit to a consumer's handler when the relay is idle.
 package pgoutbox
 
 import (
@@ -43,7 +75,8 @@ type Config struct {
 	// properties. Keep it 300 bytes or more below the broker's stream.frame_max.
 	// Default: 1,000,000, which fits the broker's default.
 	MaxMessageBytes int
-	// PollInterval is how often an idle relay looks for new rows. Default: 20 ms.
+	// PollInterval is how often an idle relay looks for new rows. It polls because NOTIFY
+	// would make the writers' commits take turns. Default: 20 ms.
 	PollInterval time.Duration
 	// Lease is how long the active relay may be dead or stuck before another takes
 	// over. It affects only that pause, and never what is stored. Default: 5 s.

@@ -5,6 +5,20 @@
 // the new one and resends, through the broker's deduplication, so that each
 // message is stored once and each key's order is kept. Other partitions go on
 // meanwhile.
+//
+// # Names
+//
+// A partition remembers the 255 names that wrote last, and forgets the others when it starts a new segment
+// file. A producer without sequences has an automatic name, which it hands on when it closes: to the
+// process's next producer, or through the stream when the cluster handle closes. So short-lived producers
+// use few names, however many there are. One that is killed, or whose account may not read, uses one up. If
+// hundreds of those come and go while a named producer is idle, give them NoDeduplication, and accept that
+// their resends may be stored twice.
+//
+//   - A producer that gets no sequences makes no use of its Name, so any number of processes can share one.
+//     On one cluster handle, New refuses a name that an open producer of the stream has, with or without
+//     sequences.
+//   - A name that has a sequence of 2^60 or more refuses smaller ones with ErrSequence.
 package producer
 
 import (

@@ -18,7 +18,8 @@ import (
 type Connection struct {
 	// URL is amqp://user:password@host:port/vhost, or amqps:// for TLS. Its
 	// query may hold heartbeat, connection_timeout, channel_max, frame_max,
-	// cacertfile, certfile, keyfile, server_name_indication and auth_mechanism.
+	// cacertfile, certfile, keyfile, server_name_indication, auth_mechanism and
+	// verify=verify_peer.
 	// The fields below take precedence over those.
 	URL string
 	// FailoverURLs are tried in order when URL cannot be reached.

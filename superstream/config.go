@@ -44,7 +44,8 @@ type Config struct {
 	TLS *tls.Config
 
 	// LoadBalancer says that the URLs are balancers, and that the nodes cannot
-	// be dialled. A node is then reached by connecting until the balancer picks it.
+	// be dialled. A node is then reached by connecting until the balancer picks it,
+	// up to 40 times.
 	LoadBalancer bool
 	// MapAddress turns the host:port that a node advertises into the one to
 	// dial, as a broker in a container needs.
@@ -53,7 +54,8 @@ type Config struct {
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
 	// Name labels the connections in the broker's management UI. The default is
-	// the program's name.
+	// the program's name. Each label ends with its role: control, producer, consumer,
+	// group or offsets.
 	Name string
 	// Timeout bounds a connection attempt, a request, and a wait for confirms
 	// that makes no progress, after which the link is replaced. Default: 10 s.

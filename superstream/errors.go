@@ -38,4 +38,8 @@ type BrokerError = conn.BrokerError
 
 // Retryable reports whether the same call may succeed later with nothing
 // changed. Running producers and consumers retry such errors by themselves.
+//
+// Once a handle has logged in, a refused login or virtual host matches ErrUnavailable too, and so is
+// retried. The reason is that from 4.2.7 and 4.3.1 the broker gives the same answer at a connection limit.
+// That case is tested only with a scripted refusal.
 func Retryable(err error) bool { return errs.Retryable(err) }

@@ -14,6 +14,10 @@ import (
 // map[string]any, or one of [Symbol], [UUID], [Char], [Decimal], [Array], [Map]
 // and [Described]. An int is read back as an int64, a uint as a uint64, and a
 // slice of another type as an Array. Values nest at most 64 deep.
+//
+// Some valid messages crash the AMQP 0-9-1 readers of a stream, because the broker cannot convert them.
+// They have an annotation whose name does not start with x-, or a header that is a UUID, a Char or a
+// []uint64. The producer sends such messages, and logs a warning for the first.
 type Properties struct {
 	// Headers are the application properties, which AMQP 0-9-1 calls headers.
 	Headers map[string]any

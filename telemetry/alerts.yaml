@@ -1,5 +1,5 @@
 # Prometheus alert rules for Warren's metrics. List this file under rule_files, and set the
-# thresholds to suit your traffic. docs/telemetry.md explains each rule.
+# thresholds to suit your traffic.
 groups:
   - name: warren
     rules:

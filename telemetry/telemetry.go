@@ -5,6 +5,25 @@
 // to it, beside those that it has. Trace context travels in a message's headers,
 // so one trace follows the message across queues, shovels and streams. The
 // methods fit the fields of shovel.Options that have their names.
+//
+// # Attributes
+//
+// The metrics have these attributes. In Prometheus they are labels, with underscores in place of the dots.
+//
+//   - messaging.destination.name: the stream, the queue that is read, or the exchange that is sent to
+//     (amq.default for the default one)
+//   - messaging.destination.partition.id: the partition's name
+//   - messaging.consumer.group.name: the group
+//   - server.address, server.port: the node, on the metrics of connections; the first configured address,
+//     on spans
+//   - warren.role: control, producer, consumer or queue
+//   - warren.change: how a partition changed hands: assigned, revoked (given up in good order) or lost
+//   - error.type: on a failure: timeout, canceled, too_large, buffer_full, nacked, unroutable, unconfirmed,
+//     access_refused, not_found, closed, unavailable, panic, or another error's Go type
+//
+// No metric has a key, a routing key or an offset as an attribute, so the number of series does not grow
+// with your traffic. OpenTelemetry's SDK keeps 2,000 series of each metric by default. Raise that limit if
+// you have many hundreds of partitions.
 package telemetry
 
 import (

@@ -1,6 +1,19 @@
 // Package protobuf provides codecs for Protocol Buffers: [New] for generated
 // types, and [Rows] for a message type whose .proto text is known only at run
 // time.
+//
+// # Rows
+//
+// These are protobuf's types, and what they are in a row:
+//
+//   - uint32, uint64: bigint, decimal(20,0)
+//   - an enum: its value's name
+//   - google.protobuf.Timestamp: timestamp
+//   - a wrapper type: its value
+//   - Struct, ListValue, Value: the JSON that it holds
+//   - Duration, FieldMask: a string such as "3.5s" or "a.b,c"; you may also write it as a row of its fields
+//   - Any: its message's JSON with "@type", or type_url and value if the text does not define that type
+//   - an unset field: null if the field tracks presence, and otherwise its default
 package protobuf
 
 import (

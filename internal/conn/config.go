@@ -1,5 +1,23 @@
 // Package conn holds stream connections, their pool, the look-up of leaders
 // and the recovery loop. It deals in bytes, never in messages.
+//
+// A connection has a reading and a writing goroutine, and user code runs on neither. Producers, consumers
+// and look-ups never share one, because a disk alarm stops the broker from reading any connection that has
+// a publisher. A group's locks have connections of their own, since a call to the broker's coordinator
+// holds up all else on its connection, and so do its commits, which must not queue behind chunks. A leader
+// that is starting holds up any connection that asks it for an offset, so Warren first waits until it is
+// serving. Creating or deleting a super stream takes a connection too, because the broker sends nothing on
+// it until it has finished.
+//
+// A partition uses a connection through an attachment. It ends when the connection does, or the stream
+// leaves that node. One loop then finds the node, connects and attaches again, for producers and consumers
+// alike. Readers prefer a replica, and spread over four connections to each node; all else goes to the
+// leader.
+//
+// When a connection owes an answer and is silent for 200 ms, the pool asks the cluster whether the stream
+// has moved. A request about a frozen node hangs, so it is repeated on a new connection every 250 ms. After
+// a second the pool goes by the last answer that it had, and readers leave a replica that has owed an
+// answer for 4 s.
 package conn
 
 import (

@@ -7,6 +7,10 @@
 //
 // Whoever sends into a hole does so under a name that is made from it, and sends nothing
 // beyond it until it is filled. So a name that has gone past a hole has no messages missing.
+//
+// The fault is in handle_batch of osiris_writer.erl, in osiris 1.10.3 as RabbitMQ 4.2.5 has it. To see it
+// with any client, publish under a name at full speed to a stream with small segments, kill -9 the node,
+// and send the unconfirmed messages again.
 package dedup
 
 import (

@@ -1,6 +1,22 @@
 // Package engine buffers, batches, confirms and resends messages. Package producer is its
 // public face, and documents what each method promises. A pipeline and an outbox use it
 // directly, with [Options] that users do not have.
+//
+// Send encodes a message once, into its partition's lane: a queue of unconfirmed messages with rising ids.
+// The writer pulls from the lanes when its socket is free. A lane with nothing in flight goes at once; a
+// busy one spaces out frames that are not full, since the broker makes a chunk of each. Confirms move the
+// lane's head. A new link first asks internal/dedup what is stored, and sends the rest again under the same
+// name. A sub-entry is resent as it was packed.
+//
+// The broker can have sequences whose messages it never wrote: a hole. A hole's snapshot is always the last
+// chunk of its leader's epoch, so dedup bisects the log for the ends of epochs, once for each, and reads
+// back through the trailers to find where the hole starts. A lane fills a hole under a name that is made
+// from it, and sends nothing beyond until it is full. Every writer of a name does that alike, so they can
+// overlap.
+//
+// The broker stops reading a connection that has 50,000 entries unconfirmed, and never gives back those
+// that a dead leader held. So a connection's publishers share a smaller window, each has a minimum, and a
+// connection that lost entries in flight is replaced.
 package engine
 
 import (

@@ -6,6 +6,22 @@
 // routing by hash, that moves keys. Warren's consumers still handle each
 // producer's messages for a key in order, and a named producer that replays its
 // input still stores each message once.
+//
+// # Order
+//
+// Among Warren's own producers and consumers, a key keeps its order except in these cases:
+//
+//   - The stream grew before it had a producer that marks switches. It is read with no waiting.
+//   - A producer whose account may not read starts after the growth. It cannot learn of the growth, so its
+//     messages can overtake those of an earlier producer.
+//   - One producer stops, partitions are bound by hand, and another starts. The second does not know of the
+//     growth, so its messages can overtake the first one's. Grow with Warren to avoid that. It does not
+//     happen if a producer was running during the growth, or if a named producer has used its own sequences
+//     before.
+//   - A producer goes on by the old count for more than 10 minutes, and is replaced without having
+//     switched. Its successor's messages can overtake those that were sent after the 10 minutes.
+//   - A lazy producer starts while a partition is down. After 2 s it goes on without the mark that would
+//     put its messages after its predecessor's.
 package grow
 
 import (

@@ -1,6 +1,15 @@
 // Package fetch turns a subscription into batches of messages. It grants credit,
 // checks and parses chunks, applies the filter, finds gaps, and notices a
 // subscription that has gone quiet. It knows nothing of groups or handlers.
+//
+// A chunk is summed piece by piece as it is read, and parsed in place. Credit covers the room that is left
+// in the partition's share of the buffer, and reads a quarter of that share ahead over a short distance,
+// rising to all of it at a round trip of 15 ms. If chunks suddenly grow past the credit already given, the
+// subscription is closed until there is room. A subscription takes the broker's own entries too, so that a
+// jump in offsets can only be a gap. One that goes quiet is checked against its node's statistics, because
+// the broker does not always say when a replica has restarted under it. Start positions are turned into
+// offsets first, so they mean the same after a reconnection. The broker gives a stream no identity, so
+// every new attachment checks that the last chunk seen is still there, unchanged.
 package fetch
 
 import (

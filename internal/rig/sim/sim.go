@@ -4,6 +4,22 @@
 //
 // A seed fixes the schedule and the cluster's delays. It does not fix the order in
 // which Go runs goroutines, so a rare failure may take several runs to come back.
+//
+// For group and ways, the simulation has these rules too:
+//
+//   - No message waits over a second longer than a group's promises allow. Their time runs once most nodes
+//     are up and anything frozen has been noticed. A member that goes within 20 s of a node's fault counts
+//     as gone with the node.
+//   - The members' shares differ by at most one once all is quiet.
+//   - A member counts as dead if it leaves while it has no leader to commit to. With a Store or a
+//     processor, so does one that loses a partition while most nodes are away.
+//
+// A paused member's sockets and timers stand still, as under SIGSTOP. On waking, all its overdue timers
+// fire at once and race with its input. In a quarter of the pauses the timers stop 100 ms after the
+// sockets, which catches the member in a write, and in another quarter only the sockets stop. The product
+// has no hook for this. The test builds itself again with go test -overlay, from a copy of the source in
+// which internal/rig/pause can postpone every timer. So it needs the go command when it runs, and adds
+// nothing to coverage.
 package sim
 
 import (

@@ -1,6 +1,30 @@
 // Package workload has the programs that run under faults: producers, groups and pipelines.
 // The simulation runs them on a fake cluster and the chaos harness on a real one, and
 // package ledger judges what they record.
+//
+// # The workloads
+//
+//   - group: a producer and a group, with default settings
+//   - ways: the same with a Store, a processor, a deferred handler or a sink, as the seed decides
+//   - growth: a group and three producers on a stream that grows; one producer is killed again and again,
+//     and replays its input
+//   - delayed: a group whose handler fails on some keys until they have been delayed
+//   - pipeline: a group that re-keys one stream into another, either of which may grow
+//
+// In all of them, no message may be lost, stored twice, or stored or handled out of its key's order. No two
+// members may handle one partition at once, unless one of them was paused. For each input of a pipeline,
+// the outputs of exactly one run of its handler must be stored, all of them.
+//
+// group and ways may handle nothing twice, except what a member had not committed when it died or was
+// paused. What was handled before a paused member's late write landed may be repeated too.
+//
+// Both rigs take two flags for the pipeline. retain limits each partition to so many bytes, and the
+// destination is then read as it is written. handler picks an entry of workload/handlers.go. All but pure
+// send something else when they run again, and the default, mixed, uses all of those. Some or all of the
+// members that run pure have no journal.
+//
+// To add a handler, add an entry there. To add a workload, add one to workloads in workload/workload.go,
+// and a test that calls sweep with its name.
 package workload
 
 import (

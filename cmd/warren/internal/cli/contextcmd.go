@@ -49,7 +49,12 @@ func (a *App) contextAdd() *cobra.Command {
 		Use:   "add NAME",
 		Short: "Save the connection flags that are given, under a name",
 		Long: `Save the connection flags that are given, under a name. They replace a context of that name.
-The file is WARREN_CONTEXTS_FILE, or warren/contexts.json in your configuration directory. Only you can read it.`,
+The file is WARREN_CONTEXTS_FILE, or warren/contexts.json in your configuration directory. Only you can read it.
+
+A flag wins over a context. A context that you name, with --context or WARREN_CONTEXT, replaces the URLs and TLS
+files of the environment. The current context only fills in what the environment leaves out, and is not used at
+all if a flag or a variable gives a stream or AMQP URL, which may be another cluster's. The file holds any
+password that is in a URL, but only the path of a password file.`,
 		Example: "  warren context add prod --url rabbitmq-stream://ops@rabbit-1 --management-url http://ops@rabbit-1:15672 --password-file ~/.rabbit-password",
 	}, func(file *contextsFile, name string) (contextInfo, error) {
 		saved, err := a.flagsAsContext(name)

@@ -33,7 +33,12 @@ func (a *app) consumeCommand() *cobra.Command {
 		Use:   "consume NAME",
 		Short: "Print each message on a line, alone or as a member of a group",
 		Long: `Print each message's body on a line, in order within each partition.
-In a group, a line is written before its offset is committed, and the next run goes on from there.`,
+In a group, a line is written before its offset is committed, and the next run goes on from there.
+
+If the output is a file, it is synced to disk before each commit. --tail counts messages before --key or
+--filter picks among them. --until waits for a time in the future, which is refused in a group, but not for an
+offset beyond the end. In a group, --until-end also waits for the other members. A group that keeps its offsets
+in a store of its own is refused.`,
 		Example: `  warren consume invoices --until-end
   warren consume invoices --group billing --json
   warren consume invoices --from 1h --until 15m --key acme

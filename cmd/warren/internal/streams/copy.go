@@ -61,7 +61,13 @@ func (a *app) copyCommand() *cobra.Command {
 		Use:   "copy SRC DEST",
 		Short: "Copy a stream into another, exactly once",
 		Long: `Copy each message of SRC into DEST, which must exist, with its key and properties. Each is stored exactly once,
-even if the command is killed and run again. The next run with the same group goes on where this one stopped.`,
+even if the command is killed and run again. The next run with the same group goes on where this one stopped.
+
+The command knows DEST by a random number that it keeps there, so it does not matter how you write the cluster's
+address. For another cluster or virtual host, the default group ends in @ and that number. If DEST is deleted
+and created again, a copy to another cluster starts afresh. One within a cluster, or with --group, stops and
+says how to start again. The first cluster's password is not sent to the second. With a flag for keys, a message
+that has no key there is a bad one.`,
 		Example: `  warren copy invoices invoices-by-customer --key-field customer.id
   warren copy invoices invoices --dest-url rabbitmq-stream://ops@other-cluster --dest-password-file other.txt --until-end`,
 		Args: cli.Arguments("SRC", "DEST"),

@@ -31,9 +31,14 @@ type groupInfo struct {
 func (a *app) groupList() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:     "list NAME",
-		Short:   "List the groups that are running or have stored offsets",
-		Long:    "List the groups that are running on a stream or have stored offsets in it. It needs --management-url.",
+		Use:   "list NAME",
+		Short: "List the groups that are running or have stored offsets",
+		Long: `List the groups that are running on a stream or have stored offsets in it. It needs --management-url.
+
+The broker hides other users' members from a user without the tag monitoring, and the groups of a stream that
+the user may not read. With management_agent.disable_metrics_collector or management.disable_stats, it hides all
+members and the groups' names. The command then shows the rest, names the cause, and exits 1 if a group may be
+missing.`,
 		Example: "  warren group list invoices",
 		Args:    cli.Arguments("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -46,7 +46,16 @@ func (a *app) produceCommand() *cobra.Command {
 		Use:   "produce NAME [FILE]",
 		Short: "Send each line of a file, or of standard input, as a message",
 		Long: `Send each line of FILE, or of standard input, as a message, as the lines arrive.
-It exits 0 only when all are confirmed. Messages without a key are spread evenly.`,
+It exits 0 only when all are confirmed. Messages without a key are spread evenly.
+
+A bad line stops the command with its number, after the earlier lines are confirmed. The input is UTF-8, or
+UTF-16 with a byte-order mark. CRLF line ends, blank lines and a missing last newline change nothing. Bodies in
+other encodings pass unchanged, but keys and JSON must be Unicode. A line may have 16 MiB, and its message must
+fit the broker's frame.
+
+--name needs a key, or a stream with one partition. It notes the count and the checksum of the lines in the
+stream, and refuses a later run unless its input begins with those lines and it has the same flags for keys and
+routing. To check piped input, it keeps those lines in a temporary file.`,
 		Example: `  warren produce invoices invoices.jsonl --key-field customer.id
   echo 'acme:hello' | warren produce invoices --key-separator :
   warren produce invoices export.jsonl --key-field id --name nightly   # safe to run again

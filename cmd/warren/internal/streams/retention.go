@@ -70,7 +70,10 @@ func (a *app) topologyAlter() *cobra.Command {
 		Short: "Change the retention of every partition",
 		Long: `Change the retention of every partition, and print what is then in force. Shorter retention removes
 messages for good. It puts the policy warren-retention-NAME, and so needs --management-url with a user who
-has the tag policymaker.`,
+has the tag policymaker.
+
+Only one policy applies to a stream, so the new one starts as a copy of any that applied before. topology delete
+removes it only if it has --management-url. Otherwise it applies to the next stream of that name.`,
 		Example: "  warren topology alter invoices --max-age 48h",
 		Args:    cli.Arguments("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -31,7 +31,10 @@ func (a *app) topCommand() *cobra.Command {
 		Short: "Watch streams and groups live: rates, lag and owners",
 		Long: `Watch streams and groups live: rates, lag and owners. The arrow keys pick a row, enter shows its partitions,
 and q quits. It needs --management-url, unless it is given NAME and --group; it then shows no owners.
-If the output is not a terminal, it prints a table at each interval.`,
+If the output is not a terminal, it prints a table at each interval.
+
+A look costs one small request for each idle partition. The management API is asked less often when it is slow,
+so a new stream or member can take up to 30 seconds to show.`,
 		Example: "  warren top\n  warren top invoices --group billing --interval 1s",
 		Args:    cli.Arguments("[NAME]"),
 		RunE: func(cmd *cobra.Command, args []string) error {

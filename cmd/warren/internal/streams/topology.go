@@ -28,7 +28,9 @@ func (a *app) topologyCreate() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "create NAME (--partitions N | --binding-keys a,b,c | --plain)",
 		Short: "Create a super stream",
-		Long:  "Create a super stream. Creating the same one again is fine; one that exists with other settings is an error.",
+		Long: `Create a super stream. Creating the same one again is fine; one that exists with other settings is an error.
+
+A partition's name must be UTF-8, and may have 234 bytes less the length of the virtual host's name.`,
 		Example: `  warren topology create invoices --partitions 3 --max-age 7d
   warren topology create orders --binding-keys amer,emea,apac --max-bytes 10GB`,
 		Args: cli.Arguments("NAME"),
@@ -157,7 +159,11 @@ func (a *app) topologyDelete() *cobra.Command {
 		Use:   "delete NAME",
 		Short: "Delete a super stream, with its messages and stored offsets",
 		Long: `Delete a super stream, with its messages and stored offsets.
-With --management-url, its pipelines' journals go too. Without it, run "warren journal delete" first.`,
+With --management-url, its pipelines' journals go too. Without it, run "warren journal delete" first.
+
+The broker takes any stream that is bound to the exchange for a partition, even an archive. One that is not
+named NAME-KEY and bound with KEY, or that does not count on from NAME-0, needs --force. A single partition
+cannot be deleted.`,
 		Example: "  warren topology delete invoices",
 		Args:    cli.Arguments("NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
