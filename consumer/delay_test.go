@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -29,11 +30,11 @@ func delaying(e *streamtest.Env, delay time.Duration) consumer.Config {
 func failureHeaders(e *streamtest.Env, stream string, names ...string) (all []string) {
 	e.Must(e.Consumer(consumer.Config{Stream: stream, StopAtEnd: true}).Run(e.Ctx, func(_ context.Context, d *delivery) error {
 		p, err := d.Properties()
-		line := string(d.Body)
+		line := []string{string(d.Body)}
 		for _, name := range names {
-			line += fmt.Sprint(" ", p.Headers["x-failed-"+name])
+			line = append(line, fmt.Sprint(p.Headers["x-failed-"+name]))
 		}
-		all = append(all, line)
+		all = append(all, strings.Join(line, " "))
 		return err
 	}))
 	return all
