@@ -281,7 +281,7 @@ func (c *Consumer) Ready() error {
 	for _, p := range c.allPartitions() {
 		// A member that is taking its turn leaves and joins again, with nothing wrong.
 		said := p.report()
-		if !said.connected && said.phase != ended && (said.trouble != nil || !said.member.EverJoined) {
+		if !said.connected && said.phase != ended && (said.trouble != nil || !said.joined) {
 			return errs.Errorf(superstream.ErrUnavailable, "partition %q is not connected: %w", p.name, cmp.Or(said.trouble, errors.New("it has not been reached yet")))
 		}
 	}

@@ -13,10 +13,15 @@ import (
 // inGroup is a partition as a [group.Partition].
 type inGroup struct{ p *partition }
 
-func (g inGroup) Name() string            { return g.p.name }
-func (g inGroup) Tracker() *group.Tracker { return g.p.tracker.Tracker }
-func (g inGroup) Post(e group.Event)      { g.p.post(fromGroup{e}) }
-func (g inGroup) Report() group.Report    { return g.p.report().member }
+func (g inGroup) Name() string       { return g.p.name }
+func (g inGroup) Post(e group.Event) { g.p.post(fromGroup{e}) }
+
+func (g inGroup) Tracker() *group.Tracker {
+	if g.p.report().phase == locating {
+		return nil
+	}
+	return g.p.tracker.Tracker
+}
 
 func (g inGroup) Owned() (mark wire.Chunk, owned bool) {
 	if t := g.p.owned(); t != nil {
@@ -25,7 +30,7 @@ func (g inGroup) Owned() (mark wire.Chunk, owned bool) {
 	return mark, false
 }
 
-// groupPartitions lists the partitions for the joiner.
+// groupPartitions lists the partitions for the sharer.
 func (c *Consumer) groupPartitions() (all []group.Partition) {
 	for _, p := range c.currentPartitions() {
 		all = append(all, inGroup{p})
@@ -48,15 +53,15 @@ func (r *run) newMember(life context.Context, p *partition, count int) *group.Me
 	return m
 }
 
-// takeFromGroup is the loop's part in an event of its member or of the joiner.
+// takeFromGroup is the loop's part in an event of its member or of the sharer.
 func (l *loop) takeFromGroup(e group.Event) {
 	switch e := e.(type) {
 	case group.LockTrouble:
 		l.trouble[lockPart] = e.Err
 	case group.TrackerTrouble:
 		l.trouble[trackerPart] = e.Err
-	case group.Ownerless:
-		l.trouble[ownerPart] = group.ErrNoOwner
+	case group.Starved:
+		l.member.Starved()
 	case group.ForSeat:
 		l.follow(sac.Event(e))
 	case group.Observed:
@@ -66,9 +71,11 @@ func (l *loop) takeFromGroup(e group.Event) {
 		l.trouble[storePart] = e.Err
 		l.follow(sac.Event{Kind: sac.Failed, Pause: l.looks.Next()})
 	case group.Attached:
+		l.trouble[lockPart] = nil
 		if moved := l.member.Attached(e); moved {
 			l.follow(sac.Event{Kind: sac.LeaderMoved})
 		}
+		l.follow(sac.Event{Kind: sac.Tick})
 	case group.Detached:
 		l.member.Detached(e)
 		l.trouble[lockPart] = e.Err
@@ -77,7 +84,8 @@ func (l *loop) takeFromGroup(e group.Event) {
 		if joined, err := l.member.JoinEnded(e); err != nil {
 			l.fail(err)
 		} else if joined {
-			l.trouble[lockPart], l.trouble[ownerPart] = nil, nil
+			l.trouble[ownerPart] = nil
+			l.follow(sac.Event{Kind: sac.Joined})
 		}
 	case group.LeaveEnded:
 		l.member.LeaveEnded(e)

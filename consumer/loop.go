@@ -55,7 +55,7 @@ type (
 		term *term // nil for a part that outlasts terms
 		err  error
 	}
-	// fromGroup is an event of the member or of the joiner.
+	// fromGroup is an event of the member or of the sharer.
 	fromGroup struct{ news group.Event }
 )
 
@@ -211,6 +211,9 @@ func (l *loop) located(err error) {
 	default:
 		l.enter(standby, nil)
 		l.member.Connect()
+		if l.cfg.StopAtEnd {
+			l.follow(sac.Event{Kind: sac.Wanted, Want: sac.Want{Mine: true}})
+		}
 	}
 }
 
@@ -362,15 +365,15 @@ func (l *loop) finish() {
 	l.follow(sac.Event{Kind: sac.Finished})
 }
 
-// publish makes the loop's state visible to Status and the joiner.
+// publish makes the loop's state visible to Status and the sharer.
 func (l *loop) publish() {
 	r := report{phase: l.phase, term: l.previous, connected: l.reading}
 	if l.phase != locating {
 		r.bounds = l.bounds
 	}
 	if l.member != nil {
-		r.member = l.member.Report(l.phase == standby, l.phase == ended)
-		r.connected = r.member.Standing == group.Joined
+		r.connected = l.member.InPlace()
+		r.joined = r.connected || l.p.said.joined
 	}
 	for _, err := range l.trouble {
 		if err != nil && r.trouble == nil {
@@ -381,10 +384,6 @@ func (l *loop) publish() {
 		r.connected, r.trouble = false, nil
 	}
 	l.p.mu.Lock()
-	before := l.p.said
 	l.p.said = r
 	l.p.mu.Unlock()
-	if r.member.Standing != before.member.Standing || r.member.Chosen != before.member.Chosen {
-		l.group.Signs.Add(sac.Signs{}) // The joiner reads the reports.
-	}
 }

@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/consumer/internal/dispatch"
-	"github.com/warren/warren/consumer/internal/group"
 )
 
 // partition is the side of a partition's loop that others see: its mailbox, its
@@ -32,9 +31,9 @@ type partition struct {
 // report is what a loop says of itself.
 type report struct {
 	phase     phase
-	member    group.Report // zero without a group
-	bounds    *bounds      // once they are fixed
-	term      *term        // the latest that has opened
+	joined    bool    // it has been in place in its group
+	bounds    *bounds // once they are fixed
+	term      *term   // the latest that has opened
 	connected bool
 	trouble   error
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/producer"
+	"github.com/warren/warren/sac"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
@@ -80,7 +81,7 @@ func (c *Consumer) runStream(ctx context.Context, handler dispatch.Handler, open
 		filter: fetch.NewFilter(cfg.Filter, cfg.MatchUnfiltered, cfg.FilterValueOf), retriesOf: c.retriesOf,
 		group: group.Config{
 			Pool: pool, Log: pool.Log(), Stream: cfg.Stream, Group: cfg.Group,
-			Subset: len(cfg.Partitions) > 0, StopAtEnd: cfg.StopAtEnd, Signs: group.NewSigns(),
+			Subset: cfg.Partitions, StopAtEnd: cfg.StopAtEnd, Self: sac.NewMemberID(), Signs: group.NewSigns(),
 		},
 	}
 	r.alive, r.abort = context.WithCancel(ctx)
@@ -136,8 +137,8 @@ func (c *Consumer) supervise(r *run) error {
 		loops.Go(func() { c.follow(r, &loops) })
 	}
 	ctx, cancel := context.WithCancel(r.ctx)
-	if r.cfg.Group != "" {
-		helpers.Go(func() { group.NewJoiner(r.group, c.groupPartitions).Keep(ctx) })
+	if r.cfg.Group != "" && !r.cfg.StopAtEnd {
+		helpers.Go(func() { group.NewSharer(r.group, c.groupPartitions).Keep(ctx) })
 	}
 	loops.Wait()
 	cancel()

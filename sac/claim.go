@@ -2,20 +2,6 @@ package sac
 
 import "time"
 
-const (
-	// shortPatience is how long a holder gets to answer a claim. It is more than
-	// abortAfter, by which a holder that cannot answer has stopped.
-	shortPatience = 1500 * time.Millisecond
-	// longPatience takes its place for a challenge, and after trouble that the holder
-	// has probably had too. It is more than lockedAbortAfter.
-	longPatience = 7 * time.Second
-	troubleLasts = 20 * time.Second
-	askEvery     = 50 * time.Millisecond
-	// maxWaitStep is the most that one poll counts towards the patience. While the
-	// leader is slow to answer the claimant, it is slow for the holder too.
-	maxWaitStep = 400 * time.Millisecond
-)
-
 // claimant is a seat's state while it gets the partition.
 //
 // It stores a claim, and waits until the holder has released the partition or has
@@ -23,117 +9,130 @@ const (
 // stores its own, and checks that the claim is still its own. Of any who do this at
 // once, and a holder that stores a heartbeat meanwhile, at most one goes on.
 type claimant struct {
-	purpose  purpose
-	claim    Claim       // the seat's latest; 0 if it has yet to store one
-	before   Observation // what was there before it
-	mark     Heartbeat   // one that it has tried to store
-	waited   time.Duration
-	waitedAt time.Time
+	purpose purpose
+	claim   Claim       // the seat's latest; 0 if it has yet to store one
+	before  Observation // what was there before it
+	vacant  bool        // that showed no holder, and the partition was the seat's to take
+	mark    Heartbeat   // one that it has tried to store
+
+	// How long the holder has been silent, and how much of that the seat has had the lock.
+	waited, waitedChosen time.Duration
+	waitedAt             time.Time
 }
 
-// silence is how long a holder has left a seat's claims unanswered, over all of them. The
-// broker can choose the seat, or drop it, in the middle of a wait, which then begins again.
-type silence struct {
-	heartbeat Heartbeat
-	offset    int64
-	lasted    time.Duration
-}
-
-// startClaim goes on from an observation that has just been read.
+// startClaim and startTaking go on from an observation that has just been read.
 func (s *Seat) startClaim(p purpose, r Observation) {
-	if r.Heartbeat != s.silence.heartbeat || p == challenge && r.Offset != s.silence.offset {
-		s.silence = silence{heartbeat: r.Heartbeat, offset: r.Offset}
-	}
 	s.claimant = claimant{purpose: p, before: r}
-	if p == ask && !r.Heartbeat.hasHolder() {
-		s.enter(taking)
-	} else {
-		s.enter(asking)
-	}
+	s.enter(claiming)
 }
 
-func (s *Seat) pursueClaim() {
-	waiting := s.ownership <= asking
-	switch {
-	case s.ownership == marking: // The heartbeat may be stored, so the seat must see it through, or release it.
-		if s.closing || s.yielding() {
-			s.parting = released
-			s.enter(releasing)
-			return
-		}
-	case s.closing || s.yielding() || waiting && s.chosen() != (s.ownership == reading || s.purpose == ask):
-		s.vacate()
-		return
+func (s *Seat) startTaking(r Observation) {
+	s.claimant = claimant{before: r, vacant: true}
+	s.enter(taking)
+}
+
+// isHeirOf reports whether the roster gives the seat the partition of this heartbeat's member.
+func (s *Seat) isHeirOf(b Heartbeat) bool {
+	return s.want.Mine && s.want.From != 0 && b.Member() == s.want.From
+}
+
+// mayAsk reports whether the seat has a right to the partition of a holder that lives.
+func (s *Seat) mayAsk(b Heartbeat) bool {
+	if s.isHeirOf(b) && s.want.Gone { // It may only be cut off, and gets time to come back.
+		return s.lock.chosen() && !s.within(longPatience, s.wantedAt)
 	}
-	if !s.ready() {
-		return
-	}
+	return s.lock.chosen() || s.isHeirOf(b) && s.lock.joined
+}
+
+// mayTake reports whether nobody has the partition, and it is this seat's turn.
+func (s *Seat) mayTake(b Heartbeat) bool {
+	heirWithoutLock := b.is(abandoned) && s.isHeirOf(b) && (s.want.Gone || s.state == claiming)
+	return !b.hasHolder() && (s.lock.chosen() || heirWithoutLock)
+}
+
+func (s *Seat) pursue() {
+	withdrawn := s.state == claiming && (s.purpose == ask && !s.mayAsk(s.before.Heartbeat) || !s.want.Mine && s.wantedAt.After(s.since))
 	switch {
-	case s.ownership == marking:
+	case s.state == marking && (s.closing || s.lock.yielding()): // Its heartbeat may be stored.
+		s.parting = released
+		s.enter(releasing)
+	case s.closing || s.lock.yielding() || withdrawn:
+		s.standBy()
+	case !s.ready():
+	case s.state == marking:
 		s.send(Poll{Heartbeat: s.heartbeat})
-	case s.ownership == taking:
+	case s.state == taking:
 		s.claim = newClaim(s.random.Uint64(), take)
 		s.send(Poll{Claim: s.claim})
-	case s.ownership == asking && s.claim == 0:
+	case s.claim == 0:
 		s.claim = newClaim(s.random.Uint64(), s.purpose)
-		s.send(Poll{Claim: s.claim, Look: s.purpose == challenge})
+		s.send(Poll{Claim: s.claim})
 	default:
-		s.send(Poll{Look: s.ownership == asking && s.purpose == challenge})
+		// Another client's member, which the broker may have chosen, shows itself only by commits.
+		look := s.purpose == challenge && !s.lock.chosen()
+		s.send(Poll{Look: look, Peek: look && s.waited >= longPatience-maxWaitStep})
 	}
 }
 
-func (s *Seat) claimed(e Poll, r Observation) {
-	switch changed := r.Heartbeat != s.before.Heartbeat; {
-	case s.ownership == reading:
-		s.startClaim(ask, r)
-	case s.ownership == marking && r.Claim == s.claim:
-		s.hold(r)
-	case s.ownership == marking || s.ownership == taking && changed && r.Heartbeat != s.mark:
-		s.vacate()
-	case s.ownership == taking:
-		s.heartbeat = newHeartbeat(s.random.Uint64()).next(held, 0)
-		s.mark = s.heartbeat
-		s.enter(marking)
-	case s.purpose == challenge && (changed || r.Offset != s.before.Offset):
-		s.vacate()
+// claimed takes what a claimant has read while it waits.
+func (s *Seat) claimed(f flight, r Observation) {
+	s.warned = true
+	changed := r.Heartbeat != s.before.Heartbeat
+	switch {
+	case s.mayTake(r.Heartbeat):
+		s.startTaking(r)
+	case s.purpose == challenge && (changed || f.Look && r.Offset != s.before.Offset):
+		s.standBy()
+		s.reassured = true
+		s.scheduleLook()
+	case changed && !r.Heartbeat.hasHolder(): // The broker chooses the successor.
+		s.standBy()
 	case changed || r.Claim == s.before.Claim: // The holder is alive, or the claim was not stored.
+		r.Offset = s.before.Offset
 		s.startClaim(s.purpose, r)
-		if s.ownership == asking {
-			s.nextAt = s.at.Now.Add(askEvery)
-		}
+		s.nextAt = s.at.Now.Add(soon)
 	default:
-		s.await(e.Claim != 0)
+		s.await(f, r)
 	}
 }
 
 // await counts the time for which the holder could have answered.
-func (s *Seat) await(justClaimed bool) {
-	if !justClaimed {
+func (s *Seat) await(f flight, r Observation) {
+	if f.Claim == 0 {
 		step := min(s.at.Now.Sub(s.waitedAt), maxWaitStep)
-		s.waited, s.silence.lasted = s.waited+step, s.silence.lasted+step
+		s.waited += step
+		s.waitedChosen += step
 	}
-	s.waitedAt, s.nextAt = s.at.Now, s.at.Now.Add(askEvery)
-	patience := shortPatience
-	if s.purpose == challenge {
-		s.nextAt = s.at.Now.Add(checkEvery)
+	if !s.lock.chosen() || !s.lock.chosenAt.Before(s.waitedAt) {
+		s.waitedChosen = 0
 	}
-	if s.purpose == challenge || s.within(troubleLasts, s.troubleAt) {
-		patience = longPatience
+	s.waitedAt, s.nextAt = s.at.Now, s.at.Now.Add(soon)
+	if f.Look {
+		s.nextAt = s.at.Now.Add(pollEvery)
 	}
-	if s.waited >= patience || s.silence.lasted >= longPatience {
+	switch {
+	case s.waitedChosen >= shortPatience && !s.within(troubleLasts, s.troubleAt):
+		s.enter(taking)
+	case s.waited < longPatience:
+	case f.Peek && r.Last <= r.Offset && !s.within(lostLockLasts, s.troubleAt): // Another client's member would have nothing to commit.
+		s.standBy()
+		s.reassured = true
+	default:
 		s.enter(taking)
 	}
 }
 
-// claimFailed goes back to a step that rests on nothing read before the failure. A
-// wait starts again, since the holder may have been cut off too.
-func (s *Seat) claimFailed() {
-	s.silence = silence{}
+// took takes what a seat has read after its last claim, or its first heartbeat.
+func (s *Seat) took(f flight, r Observation) {
 	switch {
-	case s.ownership < asking || s.ownership > marking:
-	case s.purpose == ask && !s.before.Heartbeat.hasHolder():
-		s.enter(taking)
+	case s.state == marking && r.Claim == s.claim:
+		s.hold(f, r)
+	case s.state == marking || r.Heartbeat != s.before.Heartbeat && r.Heartbeat != s.mark:
+		s.standBy()
+		s.nextAt = s.at.Now.Add(soon + time.Duration(s.random.Int64N(int64(pollEvery))))
 	default:
-		s.vacate()
+		s.heartbeat = newHeartbeat(s.self, s.random.Uint64())
+		s.mark = s.heartbeat
+		s.enter(marking)
 	}
 }

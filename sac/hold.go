@@ -2,244 +2,251 @@ package sac
 
 import "time"
 
-// A holder's lease runs from the last moment at which it knows that no claimant's
-// patience had begun to run: it had the broker's lock and heard from the broker, or it
-// read that there was no new claim, or it answered one.
-
-const (
-	// leaseLasts is how long after a renewal a holder starts handlers and commits.
-	leaseLasts = time.Second
-	// abortAfter is when it ends the context of a handler that is still running.
-	abortAfter = 1300 * time.Millisecond
-	// lockedAbortAfter takes its place, from the last look at the claim, for a holder
-	// that has the broker's lock as far as it knows. Only a challenge can come then.
-	lockedAbortAfter = 6500 * time.Millisecond
-	// giveUpAfter is when it ends a term that has no handler running.
-	giveUpAfter = 10 * time.Second
-
-	// checkEvery is how often a holder reads the claim if it has no lock, or has not
-	// heard from the broker for heardLasts.
-	checkEvery = 250 * time.Millisecond
-	heardLasts = 600 * time.Millisecond
-	// behindEvery is how often it does otherwise while it has work, and idleEvery
-	// without. After checkLasts with no answer, the lock renews no lease.
-	behindEvery = time.Second
-	idleEvery   = 4 * time.Second
-	checkLasts  = 5 * time.Second
-
-	// leavingAfter is how long a hand-over goes on before the heartbeat says so.
-	leavingAfter = 30 * time.Millisecond
-	// releaseLimit bounds the wait for the last heartbeat, without which a successor
-	// only waits longer.
-	releaseLimit = 3 * time.Second
-)
-
-// doubt is whether the lock was lost after the lease was renewed. Another client's member would
-// start at once then, so the holder looks before it goes on.
-type doubt uint8
-
-const (
-	noDoubt      doubt = iota
-	beingChecked       // a poll has left since
-	unchecked
-)
-
 // holder is a seat's state while it has the partition.
+//
+// Its lease runs from the last moment at which it knows that no claimant's patience had
+// begun to run: it had the lock and heard from the broker, or it read that there was no
+// new claim, or it answered one.
 type holder struct {
-	heartbeat  Heartbeat // the latest that it has tried to store
-	answered   Claim     // the latest that needs no more heartbeats
-	owes       bool      // a heartbeat, for the claim in the latest observation
-	asked      bool      // a claimant waits for the hand-over
-	superseded bool      // another member has taken the partition
-	parting    status    // of its last heartbeat
-	renewedAt  time.Time
-	checkedAt  time.Time // when it last knew that no challenge was waiting
+	heartbeat Heartbeat // the latest that it has tried to store
+	parting   status    // of its last
+
+	seen, answered Claim     // the latest that it has read, and that needs no more heartbeats
+	seenAt         time.Time // when that poll left
+	owes           bool      // a heartbeat, for the one that it has read
+	challengedAt   time.Time
+
+	asked      bool // one of Warren's members waits for the hand-over
+	ousted     bool // the broker has chosen somebody else
+	superseded bool // another member has taken the partition
+
+	renewedAt     time.Time
+	checkedAt     time.Time // when it last knew that no claim was waiting
+	checkedLosses int       // of the lock, by then
+	triedLosses   int       // by when its latest poll left
 
 	pulseAt        time.Time // when the next sign of life is due
 	pulseCommitted int64
 }
 
-func (s *Seat) hold(r Observation) {
-	s.holder = holder{heartbeat: s.heartbeat, answered: r.Claim}
-	s.renewLease()
-	s.recovered()
+func (s *Seat) hold(f flight, r Observation) {
+	s.holder = holder{heartbeat: s.heartbeat, answered: r.Claim, triedLosses: f.losses}
+	s.stalls = 0
+	s.renewLease(f)
 	s.start(s.before.Heartbeat != 0)
 }
 
 func (s *Seat) start(begun bool) {
 	s.enter(holding)
 	s.plan.Start, s.plan.Begun = true, begun
-	s.pulseAt, s.nextAt = s.at.Now.Add(s.heartbeat.due()), s.at.Now.Add(checkEvery)
+	s.pulseAt, s.nextAt = s.at.Now.Add(s.heartbeat.due()), s.at.Now.Add(pollEvery)
 }
 
-func (s *Seat) hasLease() bool { return s.doubt == noDoubt && !s.reached(s.renewedAt.Add(leaseLasts)) }
+// hasLease is false after a loss of the lock until the holder has looked, since another
+// client's member would have started at once.
+func (s *Seat) hasLease() bool {
+	return s.checkedLosses == s.lock.losses && s.within(lease, s.renewedAt)
+}
 
-func (s *Seat) keepHold() {
-	trusted := s.locked() && !s.owes && s.within(checkLasts, s.checkedAt)
-	if trusted && s.at.Heard.After(s.renewedAt) {
-		s.renewedAt = s.at.Heard
+// trustsLock reports whether word from the broker renews the lease.
+func (s *Seat) trustsLock() bool {
+	return s.lock.held() && !s.owes && s.within(lockLasts, s.checkedAt)
+}
+
+// abortAt is when a term whose lease is not renewed must end.
+func (s *Seat) abortAt() time.Time {
+	limit := s.renewedAt.Add(abortAfter)
+	if s.lock.held() {
+		limit = s.checkedAt.Add(lockedAbortAfter)
 	}
+	if idle := s.renewedAt.Add(giveUpAfter); !s.at.Busy && idle.After(limit) {
+		return idle
+	}
+	return limit
+}
+
+// alert reports whether the holder has cause to read the claim often.
+func (s *Seat) alert() bool {
+	expectsHeir := !s.want.Mine && s.within(longPatience, s.wantedAt)
+	return expectsHeir || s.state == lapsed || !s.trustsLock() || !s.hasLease() || !s.within(heardLasts, s.renewedAt)
+}
+
+// checkAt is when the holder next reads the claim.
+func (s *Seat) checkAt() time.Time {
 	switch {
-	case s.ownership == lapsed:
-		if s.closing {
-			s.vacate()
-			return
-		}
-	case s.plan.Start: // The term has yet to begin.
-	case s.outOfTime():
-		s.plan.Abort = true
-		s.enter(aborting)
-		return
-	case s.ownership == holding && (s.closing || s.asked || s.yielding()):
-		s.plan.Drain, s.ownership, s.since = true, draining, s.at.Now
+	case s.triedLosses != s.lock.losses:
+		return s.at.Now
+	case s.state == holding && s.lock.yielding() && !s.checkedAt.After(s.lock.revokedAt):
+		return later(s.seenAt.Add(soon), s.troubleAt.Add(soon))
+	case s.alert():
+		return s.nextAt
+	case s.at.Behind:
+		return later(s.nextAt, s.checkedAt.Add(lease))
+	default:
+		return later(s.nextAt, together(s.checkedAt.Add(idleEvery)))
 	}
-	if s.poll != nil {
-		return
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
 	}
-	// A heartbeat could overwrite a new holder's, unless it follows a fresh observation.
-	s.owes = s.owes && s.within(leaseLasts, s.observationAt)
-	if next, due := s.pulse(); due && s.hasLease() || s.owes && s.reached(s.nextAt) {
-		s.heartbeat = next
-		s.send(Poll{Heartbeat: next})
-		return
-	}
-	urgent := !trusted || s.doubt != noDoubt || s.ownership == lapsed || s.reached(s.renewedAt.Add(heardLasts))
-	routine := together(s.checkedAt.Add(idleEvery))
-	if s.at.Behind {
-		routine = s.checkedAt.Add(behindEvery)
-	}
-	if s.doubt == unchecked || (urgent || s.reached(routine)) && s.ready() {
-		s.send(Poll{Routine: !urgent && !s.at.Behind})
-	}
+	return b
 }
 
 // together moves a time back to when idle seats all run their polls, which then cost
 // the broker and the client one waking between them.
 func together(t time.Time) time.Time { return t.Add(-time.Duration(t.UnixNano()) % idleEvery) }
 
-func (s *Seat) outOfTime() bool {
-	limit := s.renewedAt.Add(abortAfter)
-	if s.locked() {
-		limit = s.checkedAt.Add(lockedAbortAfter)
+func (s *Seat) keep() {
+	if s.trustsLock() {
+		s.renewedAt = later(s.renewedAt, s.at.Heard)
 	}
-	return s.reached(limit) && (s.at.Busy || s.reached(s.renewedAt.Add(giveUpAfter)))
+	if s.lock.yielding() {
+		s.ousted = s.ousted || !s.within(lease, s.lock.revokedAt) // It has not found out why in time.
+		s.lock.spent = s.lock.spent || !s.want.Mine
+	}
+	switch {
+	case s.state == lapsed && s.closing:
+		s.standBy()
+		return
+	case s.state == lapsed || s.plan.Start: // There is no term yet.
+	case s.past(s.abortAt()):
+		s.plan.Abort = true
+		s.enter(aborting)
+		return
+	case s.state == holding && (s.closing || s.asked || s.ousted):
+		s.plan.Drain, s.state = true, draining
+	}
+	if s.out != nil {
+		return
+	}
+	// A heartbeat could overwrite a new holder's, unless it follows a fresh observation.
+	s.owes = s.owes && s.within(lease, s.seenAt)
+	switch step, due := s.pulse(); {
+	case due && s.hasLease() || s.owes && s.past(s.nextAt):
+		s.heartbeat = s.heartbeat.next(held, step)
+		s.send(Poll{Heartbeat: s.heartbeat})
+		s.triedLosses = s.lock.losses
+	case s.past(s.checkAt()):
+		s.send(Poll{Routine: !s.alert() && !s.at.Behind})
+		s.triedLosses = s.lock.losses
+	}
+	if s.past(s.pulseAt) {
+		s.pulseAt, s.pulseCommitted = s.at.Now.Add(s.heartbeat.due()), s.at.Committed
+	}
 }
 
-// pulse gives the next heartbeat, and whether it is due unasked. That is when a
-// hand-over takes time, and ever more seldom while the term is behind and commits
-// nothing. A term that is caught up stores none.
-func (s *Seat) pulse() (next Heartbeat, due bool) {
-	step := s.heartbeat.step()
-	switch {
-	case s.ownership == draining && s.reached(s.since.Add(leavingAfter)) && !s.heartbeat.is(leaving):
-		return s.heartbeat.next(leaving, step), true
-	case s.ownership != lapsed && s.reached(s.pulseAt):
-		stalled := s.at.Committed == s.pulseCommitted
-		if stalled && s.at.Behind {
-			step, due = min(step+1, maxStep), true
-		} else if !stalled && step > 0 {
-			step, due = 0, true
-		}
-		s.pulseAt, s.pulseCommitted = s.at.Now.Add(Heartbeat(step).due()), s.at.Committed
+// pulse gives the next heartbeat's step, and whether that heartbeat is due unasked. It is
+// due ever more seldom while the term is behind and commits nothing. A term that is
+// caught up stores none.
+func (s *Seat) pulse() (step int, due bool) {
+	switch stalled := s.at.Committed == s.pulseCommitted; {
+	case s.state == lapsed || !s.past(s.pulseAt):
+	case stalled && s.at.Behind:
+		return min(s.heartbeat.step()+1, maxStep), true
+	case !stalled && s.heartbeat.step() > 0:
+		return 0, true
 	}
-	if s.heartbeat.is(leaving) {
-		return s.heartbeat.next(leaving, step), due
-	}
-	return s.heartbeat.next(held, step), due
+	return s.heartbeat.step(), false
 }
 
 // checked takes the observation that a holder has read.
-func (s *Seat) checked(e Poll, r Observation) {
-	if e.Heartbeat != 0 && s.owes {
-		s.answered, s.owes = s.observation.Claim, false
+func (s *Seat) checked(f flight, r Observation) {
+	if f.Heartbeat != 0 && s.owes {
+		s.answered, s.owes = s.seen, false
 	}
-	claimed := r.Claim != s.answered
-	// Another client's member shows itself only by its commits. So does a former holder
-	// that wakes, so the term ends in good order, and nothing need be repeated.
-	foreign := s.ownership != lapsed && r.Stored && (r.Offset < s.sent.Committed || r.Offset > s.at.Attempted)
-	s.asked = s.asked || foreign && !s.locked()
-	s.plan.Shared = claimed
-	mine := r.Heartbeat.sameHolder(s.heartbeat)
+	s.seen, s.seenAt, s.nextAt = r.Claim, f.Now, f.Now.Add(pollEvery)
+	claimed, mine := r.Claim != s.answered, r.Heartbeat.sameHolder(s.heartbeat)
 	// No member that reads claims has started since this seat did, or none was chosen.
-	rightful := !claimed && (s.locked() || r.Claim == s.claim && r.Heartbeat < 0)
-	s.nextAt = s.sent.Now.Add(checkEvery)
-	switch {
-	case claimed && r.Claim.purpose() == take, !mine && !rightful:
-		s.observation = r // This claim is older than the seat's stepping down, so it shows no successor.
+	rightful := !claimed && (s.lock.held() || r.Claim == s.claim && r.Heartbeat < 0)
+	if claimed && r.Claim.purpose() == take || !mine && !rightful {
 		s.supersede()
 		return
-	case claimed || !mine: // Another's heartbeat is a former holder's late word.
+	}
+	if claimed && r.Claim.purpose() == challenge {
+		s.challengedAt = s.at.Now
+	}
+	s.asked = s.asked || claimed && r.Claim.purpose() == ask
+	s.noticeOthers(f, r)
+	if claimed || !mine { // Another's heartbeat is a former holder's late word.
 		s.owes, s.nextAt = true, s.at.Now
-		s.asked = s.asked || claimed && r.Claim.purpose() == ask
-		if e.Heartbeat == 0 {
+		if f.Heartbeat == 0 {
 			return
 		}
-		s.nextAt = s.at.Now.Add(askEvery)
+		s.nextAt = s.at.Now.Add(soon)
 	}
-	s.renewLease()
-	if s.ownership == lapsed {
-		s.asked = false // The claimant asks again, by when the term can commit.
+	s.renewLease(f)
+	if s.state == lapsed {
+		s.asked, s.ousted = false, false // The claimant asks again, by when the term can commit.
 		s.start(true)
 	}
 }
 
+// noticeOthers decides whether the broker has given the partition to another client's
+// member, which stores no claim.
+func (s *Seat) noticeOthers(f flight, r Observation) {
+	switch {
+	case s.state == lapsed:
+	case !s.lock.held():
+		// It shows itself by its commits. So does a former holder that wakes, so the term
+		// ends in good order, and nothing need be repeated.
+		s.ousted = s.ousted || r.Stored && (r.Offset < f.Committed || r.Offset > s.at.Attempted)
+	case s.state != holding || !f.yielding || !s.lock.yielding():
+	case s.within(longPatience, s.challengedAt): // The challenger has subscribed, and will leave again.
+		s.leaveLock(rejoinAfter)
+	default:
+		s.ousted = true
+	}
+}
+
 // renewLease follows a poll that has found nothing amiss. The lease runs from when it left.
-func (s *Seat) renewLease() {
-	s.checkedAt = s.sent.Now
-	if s.sent.Now.After(s.renewedAt) {
-		s.renewedAt = s.sent.Now
-	}
-	if s.doubt == beingChecked {
-		s.doubt = noDoubt
-	}
+func (s *Seat) renewLease(f flight) {
+	s.checkedAt, s.checkedLosses, s.renewedAt = f.Now, f.losses, later(s.renewedAt, f.Now)
 }
 
 // supersede gives the partition up without a word.
 func (s *Seat) supersede() {
 	s.superseded = true
-	if s.plan.Start { // The term has yet to begin, so there is none to abort.
+	switch {
+	case s.plan.Start: // The term has yet to begin, so there is none to abort.
 		s.plan.Start, s.plan.Begun = false, false
-		s.vacate()
-		return
-	}
-	switch s.ownership {
-	case holding, draining:
+		s.standBy()
+	case s.hasTerm():
 		s.plan.Abort = true
 		s.enter(aborting)
-	case aborting, vacant:
-	default:
-		s.vacate()
+	case s.state != aborting:
+		s.standBy()
 	}
 }
 
-// finished takes the end of the term. One that ends unasked takes the seat out of
-// the group for a moment, so that another member can have the partition.
+// finished takes the end of the term. Unless the broker has chosen somebody else already,
+// the seat then leaves the lock for a moment, so that it can.
 func (s *Seat) finished() {
 	switch {
-	case s.ownership == aborting && !s.superseded:
+	case s.state == aborting && !s.superseded:
 		s.enter(lapsed)
-	case s.ownership == aborting:
-		s.vacate()
-	default:
-		s.parting = abandoned
-		if s.locked() || s.asked {
-			s.parting = released
-		}
-		if s.ownership == holding && s.locked() {
-			s.rejoin((*member).Close)
-		}
-		if s.within(abortAfter, s.renewedAt) {
-			s.enter(releasing)
-		} else {
-			s.vacate()
-		}
+		return
+	case s.state == aborting:
+		s.standBy()
+		return
+	}
+	s.lock.spent = s.lock.spent || s.asked || !s.ousted && s.lock.chosen()
+	s.parting = abandoned
+	if s.lock.held() || s.ousted {
+		s.parting = released
+	}
+	if s.within(abortAfter, s.renewedAt) {
+		s.enter(releasing)
+	} else {
+		s.standBy()
 	}
 }
 
 func (s *Seat) release() {
 	switch {
-	case s.reached(s.since.Add(releaseLimit)):
-		s.vacate()
+	case !s.within(releaseLimit, s.since):
+		s.standBy()
 	case s.ready():
 		s.heartbeat = s.heartbeat.next(s.parting, 0)
 		s.send(Poll{Heartbeat: s.heartbeat})

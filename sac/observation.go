@@ -7,26 +7,35 @@ import "time"
 // that does not read claims.
 //
 // From the top, a negative one has 39 bits that name the holder, 19 that count its
-// heartbeats, 2 for its status, and 3 that say when the next is due.
+// heartbeats, 2 for its status, and 3 that say when the next is due. The holder's name is
+// its [MemberID] and 9 random bits, or all random if it keeps no roster.
 type Heartbeat int64
 
 type status int64
 
 const (
 	held      status = iota // the holder answers claims
-	leaving                 // it does, and is finishing a hand-over
-	released                // it has committed and stopped
-	abandoned               // it has too, but the broker may choose nobody for a minute
+	leaving                 // the same; only members that keep no roster store it
+	released                // it has committed and stopped, and the broker chooses its successor
+	abandoned               // it has too, but without the lock, so the broker may choose nobody
 )
 
 const (
-	statusShift, countShift, holderShift = 3, 5, 24
+	statusShift, countShift, holderShift, memberShift = 3, 5, 24, 63 - memberBits
 	// maxStep makes a holder that stays behind store a heartbeat every 64 s.
 	maxStep = 5
 )
 
-func newHeartbeat(random uint64) Heartbeat {
-	return Heartbeat(1<<63 | random>>holderShift<<holderShift)
+func newHeartbeat(m MemberID, random uint64) Heartbeat {
+	return Heartbeat(1<<63|uint64(m)<<memberShift|random%(1<<memberShift)).next(held, 0)
+}
+
+// Member is who stored the heartbeat, or zero.
+func (b Heartbeat) Member() MemberID {
+	if b >= 0 {
+		return 0
+	}
+	return MemberID(b >> memberShift & (1<<memberBits - 1))
 }
 
 // next is the same holder's next heartbeat.
@@ -46,7 +55,7 @@ func (b Heartbeat) hasHolder() bool { return b.is(held) || b.is(leaving) }
 func (b Heartbeat) step() int { return int(b & 7) }
 
 // due is how soon a holder that has messages waiting shows its next sign of life.
-func (b Heartbeat) due() time.Duration { return 2 * time.Second << min(b.step(), maxStep) }
+func (b Heartbeat) due() time.Duration { return 2 * lease << min(b.step(), maxStep) }
 
 // Claim is what a member stores when it wants a partition. Zero is none. It has
 // bit 62 set, so that retention keeps it, 60 random bits, and 2 for its purpose.
@@ -55,8 +64,8 @@ type Claim int64
 type purpose int64
 
 const (
-	ask       purpose = iota // the broker has chosen the claimant: hand over
-	challenge                // messages are waiting: show a sign of life
+	ask       purpose = iota // the partition is the claimant's: hand over
+	challenge                // the holder seems to be gone: show a sign of life
 	take                     // the claimant is starting
 )
 

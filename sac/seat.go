@@ -5,299 +5,222 @@ import (
 	"time"
 )
 
-const (
-	// answerLimit is when a hand-over is cut short, whatever user code is doing. At
-	// 60 s the broker would drop the connection, with all its locks.
-	answerLimit = 57 * time.Second
-	// rejoinPause is how long a seat stays out after it has left by itself.
-	rejoinPause = 500 * time.Millisecond
-	// retryPause follows a poll that has failed.
-	retryPause = 50 * time.Millisecond
-)
-
-// EventKind says what has happened to a [Seat].
-type EventKind uint8
-
-// The events.
-const (
-	// Tick is only time passing.
-	Tick EventKind = iota
-	// Called asks the seat to join, and Dismissed to leave until it is called again.
-	Called
-	Dismissed
-	// Updated is the broker's word on the current membership.
-	Updated
-	// Disconnected says that the membership is gone, and with it any lock.
-	Disconnected
-	// LeaderMoved says that the partition's leader is on another node than before.
-	LeaderMoved
-	// Returned ends a poll with its observation, and Failed without one.
-	Returned
-	Failed
-	// Finished says that the term has ended and will commit nothing more.
-	Finished
-	// Closed asks the seat to leave for good.
-	Closed
-)
-
-// Event is something that has happened to a [Seat].
-type Event struct {
-	Kind EventKind
-	// Correlation and Active go with Updated, and Observation with Returned.
-	Correlation uint32
-	Active      bool
-	Observation Observation
-	// Pause goes with Failed, and is how long a standby waits before it looks again.
-	Pause time.Duration
-}
-
-// Moment is how things stand at an event.
-type Moment struct {
-	Now time.Time
-	// Heard is when the membership's connection last brought anything.
-	Heard time.Time
-	// The rest is about the term, if there is one. Busy says that a handler is at
-	// work, and Behind that there may be messages that are not committed.
-	Busy, Behind bool
-	// Committed is the last offset that is stored, and Attempted the last that may be.
-	Committed, Attempted int64
-}
-
-// Plan is what the caller must do after an event, in the order of the fields.
-type Plan struct {
-	// Hold says that no handler may start, and nothing be committed, until a plan
-	// says otherwise.
-	Hold bool
-	Step
-	// Begun goes with Start, and says that the group has owned the partition before.
-	Begun bool
-	// Join subscribes to the broker's lock, as a new membership.
-	Join bool
-	// Poll, if not nil, is run and answered with Returned or Failed. There is one
-	// at a time.
-	Poll *Poll
-	// Ownerless says that the seat is joining again, since the partition seems to have
-	// no owner. Reorder asks for a turn for the same reason, and Reconnect for the
-	// connection of the former membership to be ended, in case the broker has kept it.
-	Ownerless, Reorder, Reconnect bool
-	// Displaced asks for a turn, since the seat has joined again without one.
-	Displaced bool
-	// Shared says that another member has claimed the partition.
-	Shared bool
-	// Wake is when to send a Tick, if no other event comes first. Zero is never.
-	Wake time.Time
-	// Done says that the seat has left for good.
-	Done bool
-}
-
-// ownership is how far a seat has got in having the partition.
-type ownership uint8
+// state is how far a seat has got in having the partition. docs/groups.md draws them.
+type state uint8
 
 const (
-	vacant    ownership = iota // it runs the watchdog
-	reading                    // the broker has chosen it, and it is finding the holder
-	asking                     // it has stored a claim, and waits for the holder's answer
-	taking                     // it is storing the claim that says so
-	marking                    // it is storing its first heartbeat
-	holding                    // a term is running
-	draining                   // the term is finishing its work and committing
-	aborting                   // the term is ending without a commit
-	lapsed                     // it has no term, and starts one if nobody else has
-	releasing                  // it is storing its last heartbeat
+	standby   state = iota // it watches the partition
+	claiming               // it has stored a claim, and waits for the holder's answer
+	taking                 // it is storing the claim that says that it starts
+	marking                // it is storing its first heartbeat
+	holding                // a term is running
+	draining               // the term is finishing its work and committing
+	releasing              // it is storing its last heartbeat
+	aborting               // the term is ending without a commit
+	lapsed                 // it has no term, and starts one if nobody else has
 )
 
-// Seat is one consumer's place in a group, in one partition, through any number of
-// memberships. It is not safe for concurrent use.
+// Seat is one consumer's place in a group, in one partition. It is not safe for
+// concurrent use.
+//
+// A term is one stretch of ownership: read the stored offset, handle messages, commit.
 type Seat struct {
+	self      MemberID
 	random    *rand.Rand
 	lookEvery time.Duration
 	at        Moment // of the event being taken
 	plan      Plan   // for it
 
-	member      *member // nil when not subscribed
-	called      bool    // it is to join at joinAt, once it has left
-	joinAt      time.Time
-	closing     bool
-	deactivated time.Time // when the member began to drain
-	troubleAt   time.Time // when a membership was last cut off, or a poll failed
-	movedAt     time.Time
+	state     state
+	since     time.Time // when it last changed
+	want      Want
+	wantedAt  time.Time // when that last changed
+	closing   bool
+	troubleAt time.Time // when the lock's connection or a poll last failed
+	nextAt    time.Time // no poll leaves sooner
+	out       *flight   // the poll that has yet to return
 
-	doubt         doubt
-	ownership     ownership
-	since         time.Time   // when ownership last changed
-	observation   Observation // the latest
-	observationAt time.Time   // when its poll left
-
-	poll     *Poll // is out
-	sent     Moment
-	outdated bool      // ownership has changed since it left
-	nextAt   time.Time // no poll leaves sooner
-
-	silence silence
+	lock lock
 	watchdog
 	claimant
 	holder
 }
 
-// NewSeat returns a seat that joins when it is called. While nothing seems wrong, a
-// standby runs a poll about once in lookEvery.
-func NewSeat(lookEvery time.Duration, random rand.Source) *Seat {
-	return &Seat{random: rand.New(random), lookEvery: lookEvery}
+// flight is a poll, and how things stood when it left.
+type flight struct {
+	Poll
+	Moment
+	losses   int  // of the lock
+	yielding bool // the broker had deactivated the seat
+	outdated bool // the state has changed since
 }
 
-// NeedsCall reports whether the seat is out of the group until it is called.
-func (s *Seat) NeedsCall() bool { return s.member == nil && !s.called && !s.closing }
+// NewSeat returns a member's seat, which wants nothing yet. While nothing seems wrong, a
+// standby runs a poll about once in lookEvery.
+func NewSeat(self MemberID, lookEvery time.Duration, random rand.Source) *Seat {
+	return &Seat{self: self, random: rand.New(random), lookEvery: lookEvery}
+}
 
 // Step takes an event, and says what to do.
 func (s *Seat) Step(e Event, at Moment) Plan {
 	s.at, s.plan = at, Plan{}
 	if s.since.IsZero() {
-		s.vacate()
+		s.standBy()
+		s.scheduleLook()
 	}
 	s.take(e)
-	for before := ownership(255); s.ownership != before; {
-		before = s.ownership
-		s.reconcile()
+	for {
+		before := s.state
+		s.advance()
+		if s.state == before {
+			break
+		}
 	}
-	if s.member == nil && s.called && !s.closing && s.reached(s.joinAt) {
-		s.member, s.called, s.plan.Join = new(member), false, true
-	}
-	s.plan.Hold = s.ownership != holding && s.ownership != draining || !s.hasLease()
-	s.plan.Done = s.closing && s.ownership == vacant && s.member == nil
+	s.tendLock()
+	s.plan.Hold = !s.hasTerm() || !s.hasLease()
+	s.plan.Done = s.closing && s.state == standby && !s.lock.requested
+	s.plan.Wake = s.wake()
 	return s.plan
 }
 
 func (s *Seat) take(e Event) {
 	switch e.Kind {
 	case Tick:
-	case Called:
-		s.called, s.joinAt = s.member == nil || s.member.closing, s.at.Now
-	case Dismissed:
-		s.called = false
-		s.handshake((*member).Close)
+	case Wanted:
+		s.want, s.wantedAt, s.warned, s.reassured = e.Want, s.at.Now, false, false
+		if e.Want.Mine || s.state != standby {
+			s.nextAt = s.at.Now
+		}
+	case Joined:
+		s.lock.joined = s.lock.requested
+		s.hurry()
 	case Updated:
-		s.handshake(func(m *member) Step { return m.Update(e.Correlation, e.Active) })
+		s.updated(e.Correlation, e.Active)
+		s.hurry()
 	case Disconnected:
-		s.handshake((*member).Disconnect)
-		s.called, s.troubleAt, s.doubt = false, s.at.Now, unchecked
+		s.leaveLock(0)
+		s.lock.losses++
+		s.troubleAt = s.at.Now
 	case LeaderMoved:
-		s.movedAt, s.troubleAt, s.nextAt = s.at.Now, s.at.Now, s.at.Now
-	case Returned, Failed:
-		s.returned(e)
+		s.troubleAt, s.nextAt = s.at.Now, s.at.Now
+	case Returned:
+		s.returned(e.Observation)
+	case Failed:
+		s.failed(e.Pause)
 	case Finished:
 		s.finished()
 	case Closed:
 		s.closing = true
-		s.handshake((*member).Close)
 	}
 }
 
-// handshake gives the member an event. A member's term is the time that it has the
-// broker's lock, so only its answers and its leaving concern the caller.
-func (s *Seat) handshake(event func(*member) Step) {
-	if s.member == nil {
-		return
-	}
-	step := event(s.member)
-	s.plan.Answer = append(s.plan.Answer, step.Answer...)
-	if step.Drain {
-		s.deactivated = s.at.Now
-	}
-	if step.Leave {
-		s.member, s.plan.Leave = nil, true
+// hurry has a standby look at once, since its place at the lock has changed.
+func (s *Seat) hurry() {
+	if s.state == standby {
+		s.nextAt = s.at.Now
 	}
 }
 
-// rejoin leaves the group for a moment, so that another member can be chosen.
-func (s *Seat) rejoin(how func(*member) Step) {
-	if s.member != nil && !s.member.closing {
-		s.called, s.joinAt = true, s.at.Now.Add(rejoinPause)
-	}
-	s.handshake(how)
-}
-
-// chosen reports whether the broker wants this seat to have the partition.
-func (s *Seat) chosen() bool { return s.member != nil && s.member.State() == stateOwner }
-
-// yielding reports whether the seat has the broker's lock and is to give it up.
-func (s *Seat) yielding() bool { return s.member != nil && s.member.State() == stateDraining }
-
-// locked reports whether the broker will choose nobody else yet.
-func (s *Seat) locked() bool { return s.chosen() || s.yielding() }
-
-func (s *Seat) enter(c ownership) {
-	s.ownership, s.since, s.nextAt, s.outdated = c, s.at.Now, s.at.Now, true
-}
-
-func (s *Seat) returned(e Event) {
-	poll := *s.poll
-	s.poll = nil
-	switch {
-	case e.Kind == Failed:
-		s.claimFailed()
-		s.troubleAt, s.nextAt, s.owes = s.at.Now, s.at.Now.Add(retryPause), false
-		if s.ownership == vacant {
-			s.nextAt = s.at.Now.Add(max(e.Pause, retryPause))
-		}
-		return
-	case s.outdated:
-	case s.ownership == vacant:
-		s.looked(poll, e.Observation)
-	case s.ownership <= marking:
-		s.claimed(poll, e.Observation)
-	case s.ownership == releasing:
-		s.vacate()
-	default:
-		s.checked(poll, e.Observation)
-	}
-	s.observation, s.observationAt = e.Observation, s.sent.Now
-}
-
-// reconcile moves ownership one step towards what the broker and the caller want.
-func (s *Seat) reconcile() {
-	if s.yielding() && s.reached(s.deactivated.Add(answerLimit)) {
-		s.rejoin((*member).Disconnect)
+// advance does what the state calls for now, which may be to enter another.
+func (s *Seat) advance() {
+	if s.lock.yielding() && s.past(s.lock.revokedAt.Add(answerLimit)) {
+		s.leaveLock(rejoinAfter)
 		s.supersede()
 	}
-	switch s.ownership {
-	case vacant:
-		// A claim that is on its way must land before the next member is chosen.
-		if s.yielding() && (s.poll == nil || s.poll.Claim == 0 || s.reached(s.since.Add(releaseLimit))) {
-			s.handshake((*member).Finished)
-		}
-		if s.chosen() {
-			s.enter(reading)
-		} else if !s.closing {
-			s.watch()
-		}
-	case reading, asking, taking, marking:
-		s.pursueClaim()
+	switch s.state {
+	case standby:
+		s.watch()
+	case claiming, taking, marking:
+		s.pursue()
 	case holding, draining, lapsed:
-		s.keepHold()
-	case aborting:
+		s.keep()
 	case releasing:
 		s.release()
+	case aborting:
 	}
 }
 
-// reached reports whether it is t yet, and has the seat woken then if not.
-func (s *Seat) reached(t time.Time) bool {
-	if !s.at.Now.Before(t) {
-		return true
+func (s *Seat) returned(r Observation) {
+	f := *s.out
+	s.out = nil
+	if f.outdated {
+		return
 	}
-	if s.plan.Wake.IsZero() || t.Before(s.plan.Wake) {
-		s.plan.Wake = t
+	switch s.state {
+	case standby:
+		s.looked(f, r)
+	case claiming:
+		s.claimed(f, r)
+	case taking, marking:
+		s.took(f, r)
+	case holding, draining, lapsed:
+		s.checked(f, r)
+	case releasing:
+		s.standBy()
+	case aborting:
 	}
-	return false
 }
+
+// failed goes back to a step that rests on nothing read before the failure. A claimant's
+// wait starts again, since the holder may have been cut off too.
+func (s *Seat) failed(pause time.Duration) {
+	s.out, s.troubleAt, s.owes = nil, s.at.Now, false
+	switch starting := s.state == taking || s.state == marking; {
+	case starting && s.vacant:
+		s.enter(taking)
+	case starting || s.state == claiming:
+		s.standBy()
+	}
+	s.nextAt = s.at.Now.Add(max(pause, soon))
+}
+
+func (s *Seat) enter(next state) {
+	s.state, s.since, s.nextAt = next, s.at.Now, s.at.Now
+	if s.out != nil {
+		s.out.outdated = true
+	}
+}
+
+func (s *Seat) send(p Poll) {
+	s.out = &flight{Poll: p, Moment: s.at, losses: s.lock.losses, yielding: s.lock.yielding()}
+	s.plan.Poll = &p
+}
+
+// wake is the next time at which the seat may have something to do unasked, or zero.
+func (s *Seat) wake() (first time.Time) {
+	consider := func(t time.Time) {
+		if t.After(s.at.Now) && (first.IsZero() || t.Before(first)) {
+			first = t
+		}
+	}
+	consider(s.lock.awayUntil)
+	if s.lock.yielding() {
+		consider(s.lock.revokedAt.Add(lease))
+		consider(s.lock.revokedAt.Add(answerLimit))
+	}
+	switch s.state {
+	case standby, releasing:
+		consider(s.nextAt)
+		if s.out != nil || s.state == releasing {
+			consider(s.since.Add(releaseLimit))
+		}
+	case claiming, taking, marking:
+		consider(s.nextAt)
+	case holding, draining, lapsed:
+		for _, t := range []time.Time{s.checkAt(), s.pulseAt, s.abortAt(), s.renewedAt.Add(heardLasts), s.renewedAt.Add(lease)} {
+			consider(t)
+		}
+	case aborting:
+	}
+	return first
+}
+
+func (s *Seat) hasTerm() bool { return s.state == holding || s.state == draining }
+
+func (s *Seat) past(t time.Time) bool { return !s.at.Now.Before(t) }
 
 // ready reports whether a poll can leave now.
-func (s *Seat) ready() bool { return s.poll == nil && s.reached(s.nextAt) }
-
-func (s *Seat) send(e Poll) {
-	s.poll, s.plan.Poll, s.sent, s.outdated = &e, &e, s.at, false
-	s.doubt = min(s.doubt, beingChecked)
-}
+func (s *Seat) ready() bool { return s.out == nil && s.past(s.nextAt) }
 
 func (s *Seat) within(d time.Duration, of time.Time) bool {
 	return !of.IsZero() && s.at.Now.Sub(of) < d

@@ -2,6 +2,7 @@ package note
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/warren/warren/internal/conn"
 )
@@ -40,3 +41,18 @@ func Heartbeat(group string) string { return Name("owner", group) }
 
 // Claim is the name of the number by which a member asks for a partition.
 func Claim(group string) string { return Name("claim", group) }
+
+// Roster stands for the members of a group that share the same partitions. Its notes are in
+// the first of those, and package sac lays out their values.
+type Roster string
+
+// Roll is the name of the number by which a member calls the roll.
+func (r Roster) Roll() string { return Name("roll", string(r)) }
+
+// Slot is the name of a member's entry.
+func (r Roster) Slot(index int) string { return fmt.Sprint(Name("slot", string(r)), "-", index) }
+
+// Session is the name of the lock by which a member shows that it lives.
+func (r Roster) Session(number int64) string {
+	return fmt.Sprint(Name("session", string(r)), "-", number)
+}

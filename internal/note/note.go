@@ -26,6 +26,10 @@ func Narrow(stored int64) uint64 { return uint64(stored & math.MaxInt64) }
 // process it is. The broker ignores it, and its management API shows it.
 const MemberProperty = "warren-member"
 
+// RosterProperty is the one in which it names its roster, at the locks of its partitions
+// and of its session.
+const RosterProperty = "warren-roster"
+
 // Name is the name of a note about a group or a producer. A hash keeps it within the
 // broker's limit.
 func Name(kind, of string) string { return fmt.Sprintf("warren-%s-%016x", kind, Hash(of)) }

@@ -3,6 +3,7 @@ package group
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,6 +25,8 @@ const (
 	lookSpacing = 400 * time.Millisecond
 	// endPoll is how often a standby looks whether the owner has reached the end.
 	endPoll = 200 * time.Millisecond
+	// maxPlaces is the most subscriptions that a starved member makes to one lock.
+	maxPlaces = 8
 )
 
 // Update is the broker's word to a membership.
@@ -64,6 +67,8 @@ type Member struct {
 
 	seat *sac.Seat
 	wake time.Time
+	told bool // the seat has heard what to want
+	mine bool // that is the partition
 	news chan Update
 
 	attachment *conn.Attachment // nil while there is none
@@ -74,11 +79,11 @@ type Member struct {
 
 	// The latest membership.
 	number   int
-	sub      *conn.Subscription // once it has had an update
-	joinedAt time.Time          // zero until the broker has taken it
-	chosen   bool               // its last update was an activation
-	leave    context.CancelFunc
-	left     chan struct{} // closed when it is gone; nil once the loop knows
+	subs     []*conn.Subscription // those that have had an update
+	joinedAt time.Time            // zero until the broker has taken it
+	places   chan struct{}        // asks for another subscription
+	leave    context.CancelFunc   // nil once it has ended
+	left     chan struct{}        // closed when it is gone; nil once the loop knows
 }
 
 // NewMember makes a member, whose goroutines last until life ends.
@@ -89,7 +94,7 @@ func NewMember(life context.Context, cfg MemberConfig, p Partition) *Member {
 	}
 	return &Member{
 		cfg: cfg, life: life, p: p, tracker: newTracker(cfg.Group, p.Name(), cfg.Load != nil),
-		seat: sac.NewSeat(every, rand.NewPCG(rand.Uint64(), rand.Uint64())), news: make(chan Update, maxUpdates),
+		seat: sac.NewSeat(cfg.Self, every, rand.NewPCG(rand.Uint64(), rand.Uint64())), news: make(chan Update, maxUpdates),
 		mixed: errs.Refusals{Worked: true},
 	}
 }
@@ -160,6 +165,9 @@ func (m *Member) Connect() {
 func (m *Member) Attached(e Attached) (moved bool) {
 	moved = m.home != "" && m.home != e.attachment.Home()
 	m.attachment, m.home = e.attachment, e.attachment.Home()
+	if moved { // Members may have gone with the node, and no word of it.
+		signal(m.cfg.Signs.fault)
+	}
 	return moved
 }
 
@@ -202,17 +210,20 @@ func (m *Member) Updated(u Update) sac.Event {
 	if u.number != m.number || m.leave == nil {
 		return sac.Event{Kind: sac.Tick}
 	}
-	m.sub, m.chosen = u.sub, u.active
-	if !u.active {
-		m.cfg.Signs.Add(sac.Signs{Shared: true})
+	if !slices.Contains(m.subs, u.sub) {
+		m.subs = append(m.subs, u.sub)
 	}
 	return sac.Event{Kind: sac.Updated, Correlation: u.correlation, Active: u.active}
 }
 
 // Step gives the seat an event.
 func (m *Member) Step(e sac.Event, at sac.Moment) sac.Plan {
-	if m.attachment == nil && e.Kind == sac.Called {
-		e.Kind = sac.Tick
+	switch e.Kind {
+	case sac.Wanted:
+		m.told, m.mine = true, e.Want.Mine
+	case sac.Finished:
+		signal(m.cfg.Signs.change)
+	default:
 	}
 	if m.attachment != nil && m.attachment.Context().Err() == nil {
 		at.Heard = m.attachment.Heard()
@@ -225,11 +236,13 @@ func (m *Member) Step(e sac.Event, at sac.Moment) sac.Plan {
 // CarryOut does a plan's part with the broker.
 func (m *Member) CarryOut(plan sac.Plan) {
 	if len(plan.Answer) > 0 {
-		m.sub.Answer(plan.Answer...)
+		for _, sub := range m.subs {
+			sub.Answer(plan.Answer...)
+		}
 	}
 	if plan.Leave {
 		m.leave()
-		m.sub, m.joinedAt, m.leave, m.chosen = nil, time.Time{}, nil, false
+		m.subs, m.joinedAt, m.places, m.leave = nil, time.Time{}, nil, nil
 	}
 	if plan.Join {
 		m.join()
@@ -239,9 +252,6 @@ func (m *Member) CarryOut(plan sac.Plan) {
 	}
 	if plan.Ownerless {
 		m.cfg.Log.Warn("rejoining", "partition", m.p.Name(), "group", m.cfg.Group, "cause", ErrNoOwner)
-	}
-	if plan.Reorder || plan.Displaced || plan.Shared {
-		m.cfg.Signs.Add(sac.Signs{Reorder: plan.Reorder, Displaced: plan.Displaced, Shared: plan.Shared})
 	}
 	if plan.Reconnect && m.former != nil {
 		m.former.Break(ErrNoOwner)
@@ -272,10 +282,13 @@ func (m *Member) runPoll(e sac.Poll) Event {
 func (m *Member) join() {
 	ctx, leave := context.WithCancel(m.life)
 	before, left := m.left, make(chan struct{})
-	m.number, m.leave, m.left = m.number+1, leave, left
-	cfg, p, attachment, number, news := m.cfg, m.p, m.attachment, m.number, m.news
+	m.number, m.leave, m.left, m.places = m.number+1, leave, left, make(chan struct{}, 1)
+	cfg, p, attachment, number, news, places := m.cfg, m.p, m.attachment, m.number, m.news, m.places
 	properties := conn.LockProperties(cfg.Group)
 	properties[note.MemberProperty] = memberName(cfg.Pool)
+	if !cfg.StopAtEnd {
+		properties[note.RosterProperty] = cfg.roster().Roll()
+	}
 	if p.Name() != cfg.Stream {
 		properties["super-stream"] = cfg.Stream
 	}
@@ -292,17 +305,43 @@ func (m *Member) join() {
 		if before != nil {
 			<-before
 		}
-		sub, err := attachment.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, sink)
+		subscribe := func() (*conn.Subscription, error) {
+			return attachment.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, sink)
+		}
+		sub, err := subscribe()
 		if conn.HasCode(err, wire.PreconditionFailed) {
 			err = errs.Invalid("%w: group %q has members that read this partition as a plain stream and as part of a super stream: use one way, or another name", err, cfg.Group)
 		}
 		p.Post(JoinEnded{attachment, number, err})
 		if err == nil {
-			<-ctx.Done()
-			sub.Leave(context.WithoutCancel(ctx))
+			keepPlaces(ctx, sub, places, subscribe)
 		}
 	})
 }
+
+// keepPlaces keeps a subscription until ctx ends, and adds another whenever it is asked to.
+func keepPlaces(ctx context.Context, first *conn.Subscription, asked <-chan struct{}, subscribe func() (*conn.Subscription, error)) {
+	subs := []*conn.Subscription{first}
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-asked:
+			if len(subs) == maxPlaces {
+				continue
+			}
+			if sub, err := subscribe(); err == nil { // The first serves without it.
+				subs = append(subs, sub)
+			}
+		}
+	}
+	for _, sub := range subs {
+		sub.Leave(context.WithoutCancel(ctx))
+	}
+}
+
+// Starved subscribes to the lock once more. The broker gives partition i to subscriber
+// i mod n, so that comes to choose this member over the members of other clients.
+func (m *Member) Starved() { signal(m.places) }
 
 // PassedOver reports whether the broker has had time to choose this member, if it would.
 func (m *Member) PassedOver() bool { return !m.joinedAt.IsZero() && time.Since(m.joinedAt) > endPoll }
@@ -321,18 +360,7 @@ func (m *Member) Wait() {
 	}
 }
 
-// Report says where the member stands, given whether its partition is on standby or has ended.
-func (m *Member) Report(standby, ended bool) Report {
-	r := Report{Standing: Changing, EverJoined: m.refusals.Worked, Chosen: m.chosen, Standby: standby}
-	switch {
-	case ended:
-		r.Standing = Departed
-	case m.attachment == nil:
-		r.Standing = Unreached
-	case !m.joinedAt.IsZero():
-		r.Standing = Joined
-	case m.left == nil && m.seat.NeedsCall():
-		r.Standing = WaitingForTurn
-	}
-	return r
+// InPlace reports whether the member knows its part, and has subscribed to the lock if that takes it.
+func (m *Member) InPlace() bool {
+	return m.attachment != nil && (m.told && !m.mine || !m.joinedAt.IsZero())
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/sac"
 	"github.com/warren/warren/topology"
 )
 
@@ -50,64 +51,58 @@ func HasMembers(ctx context.Context, pool *conn.Pool, stream topology.Stream, gr
 func checkVacant(ctx context.Context, pool *conn.Pool, stream topology.Stream, group string) error {
 	names := slices.Compact(slices.Sorted(slices.Values(stream.Names())))
 	properties := conn.LockProperties(group)
-	if len(names) > 1 {
-		// A member that has the turn may have left every partition. None joins while this has it.
-		leave, err := joinAlone(ctx, pool, stream.Partitions[0].Name, turnProperties(group))
-		if err != nil {
-			return err
-		}
-		defer leave()
-	} else if !stream.Plain {
+	if len(names) == 1 && !stream.Plain {
 		properties["super-stream"] = stream.Name
+	}
+	// A member on the roster may be at no partition's lock, while it starts or takes over.
+	var slots []sac.Entry
+	first, roster := stream.Partitions[0].Name, Config{Stream: stream.Name, Group: group}.roster()
+	err := pool.AtLeader(ctx, first, conn.Consuming, func(a *conn.Attachment) (err error) {
+		slots, _, err = readRoster(a.Context(), a, roster, 0)
+		return err
+	})
+	if err != nil {
+		return err
 	}
 	visits, ctx := errgroup.WithContext(ctx)
 	visits.SetLimit(visitWidth)
-	for _, name := range names {
+	for _, e := range slots {
 		visits.Go(func() error {
-			leave, err := joinAlone(ctx, pool, name, properties)
-			if err == nil {
-				leave()
-			}
-			return err
+			return joinAlone(ctx, pool, first, conn.LockProperties(roster.Session(int64(e.Session()))))
 		})
+	}
+	for _, name := range names {
+		visits.Go(func() error { return joinAlone(ctx, pool, name, properties) })
 	}
 	return visits.Wait()
 }
 
-// joinAlone joins a group as its active member, or gives errOccupied.
-func joinAlone(ctx context.Context, pool *conn.Pool, partition string, properties map[string]string) (leave func(), err error) {
-	var sub *conn.Subscription
+// joinAlone joins a group as its active member and leaves again, or gives errOccupied.
+func joinAlone(ctx context.Context, pool *conn.Pool, partition string, properties map[string]string) error {
 	recovery := conn.Recovery{Pool: pool, Stream: partition, Role: conn.Locking}
-	attachment, err := recovery.Attach(ctx, func(a *conn.Attachment) (err error) {
-		sub, err = awaitChoice(a, properties)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return func() {
-		sub.Leave(context.WithoutCancel(ctx))
+	attachment, err := recovery.Attach(ctx, func(a *conn.Attachment) error { return awaitChoice(a, properties) })
+	if err == nil {
 		attachment.Release()
-	}, nil
+	}
+	return err
 }
 
-func awaitChoice(a *conn.Attachment, properties map[string]string) (*conn.Subscription, error) {
+func awaitChoice(a *conn.Attachment, properties map[string]string) error {
 	ctx := a.Context()
 	sub, chosen, err := a.RequestLock(ctx, properties)
 	if conn.HasCode(err, wire.PreconditionFailed) {
-		return nil, errOccupied
+		return errOccupied
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
+	defer sub.Leave(context.WithoutCancel(ctx))
 	select {
 	case <-chosen:
-		return sub, nil
+		return nil
 	case <-time.After(choiceWait):
-		err = errOccupied
+		return errOccupied
 	case <-ctx.Done():
-		err = context.Cause(ctx)
+		return context.Cause(ctx)
 	}
-	sub.Leave(ctx)
-	return nil, err
 }

@@ -121,13 +121,18 @@ func (t *Tracker) Insist(ctx context.Context, use func(context.Context, *conn.At
 	}
 }
 
-func (t *Tracker) heartbeat(ctx context.Context) (b sac.Heartbeat, err error) {
-	err = t.Insist(ctx, func(ctx context.Context, a *conn.Attachment) error {
-		n, _, err := a.QueryOffset(ctx, t.heartbeatName, t.partition)
-		b = sac.Heartbeat(n)
-		return err
-	})
-	return b, err
+// heartbeat reads it, unless the leader is out of reach.
+func (t *Tracker) heartbeat(ctx context.Context) (b sac.Heartbeat, ok bool) {
+	t.mu.Lock()
+	leader := t.leader
+	t.mu.Unlock()
+	if leader == nil {
+		return 0, false
+	}
+	ctx, cancel := leader.Bind(ctx)
+	defer cancel()
+	n, _, err := leader.QueryOffset(ctx, t.heartbeatName, t.partition)
+	return sac.Heartbeat(n), err == nil
 }
 
 // run runs a poll's part with the broker. There is one at a time.

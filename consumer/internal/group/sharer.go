@@ -1,0 +1,271 @@
+package group
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/retry"
+	"github.com/warren/warren/sac"
+)
+
+const (
+	// startEvery is how often a member that does not have its share yet looks again.
+	startEvery = 20 * time.Millisecond
+	// scanLimit bounds a reading of the heartbeats, and the wait for one more partition
+	// to be in reach for the first time.
+	scanLimit = time.Second
+	// lastRescan is as far apart as those readings get while nothing changes.
+	lastRescan = 32 * time.Second
+	// starvedAfter is how long a member has a share and no partition before it presses for one.
+	starvedAfter = 2 * time.Second
+)
+
+// Signs wake the sharer.
+type Signs struct {
+	change chan struct{} // a term has ended
+	fault  chan struct{} // a leader has moved
+}
+
+// NewSigns makes a set.
+func NewSigns() Signs { return Signs{make(chan struct{}, 1), make(chan struct{}, 1)} }
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Sharer keeps a consumer on its group's roster, and tells each of its seats what to want.
+type Sharer struct {
+	cfg        Config
+	partitions func() []Partition
+	roster     *sac.Roster
+	began      time.Time
+
+	members    []sac.Member // as of the latest wants; nil before the first
+	shares     []share      // by partition
+	reachedAt  time.Time    // when a partition last came in reach for the first time
+	rescanAt   time.Time
+	rescanWait time.Duration
+	fedAt      time.Time // when the member last had a partition, or pressed for one
+}
+
+// share is what the sharer knows of a partition.
+type share struct {
+	Partition
+	heartbeat  sac.Heartbeat
+	read, told bool
+	want       sac.Want
+}
+
+// NewSharer makes a sharer. Each call of partitions gives a new slice of those there are by then.
+func NewSharer(cfg Config, partitions func() []Partition) *Sharer {
+	return &Sharer{cfg: cfg, partitions: partitions, roster: sac.NewRoster(cfg.Self), began: time.Now(), fedAt: time.Now()}
+}
+
+// Keep works until ctx ends, which takes the consumer off the roster.
+func (s *Sharer) Keep(ctx context.Context) {
+	s.list()
+	sessions := make(chan *session)
+	var keeper sync.WaitGroup
+	defer keeper.Wait()
+	first := s.shares[0].Name()
+	keeper.Go(func() { s.keepSessions(ctx, first, sessions) })
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case current := <-sessions:
+			s.serve(current)
+			sessions <- nil
+		case <-time.After(scanLimit):
+			s.doWithout(ctx)
+		}
+	}
+}
+
+// keepSessions offers one session after another, and waits until each is handed back.
+func (s *Sharer) keepSessions(ctx context.Context, partition string, sessions chan *session) {
+	recovery := conn.Recovery{Pool: s.cfg.Pool, Stream: partition, Role: conn.Tracking, Persist: true}
+	for {
+		notes, err := recovery.Attach(ctx, func(a *conn.Attachment) error { return a.Serving() })
+		if err != nil { // The partition's own tracker meets that too, and ends the run.
+			return
+		}
+		current, err := openSession(ctx, s.cfg, s.roster, notes)
+		if err == nil {
+			select {
+			case sessions <- current:
+				<-sessions
+			case <-ctx.Done():
+			}
+			err = current.close(nil)
+		}
+		notes.Release()
+		if ctx.Err() == nil {
+			s.cfg.Log.Debug("returning to the roster", "stream", s.cfg.Stream, "group", s.cfg.Group, "cause", err)
+		}
+	}
+}
+
+// doWithout has a member that has never read the roster take the partitions that nobody has.
+func (s *Sharer) doWithout(ctx context.Context) {
+	if s.members != nil || time.Since(s.began) < sac.RollPatience {
+		return
+	}
+	s.list()
+	s.scan(ctx)
+	for i, p := range s.shares {
+		if !p.want.Mine {
+			s.tell(i, sac.Unheld(p.heartbeat))
+		}
+	}
+}
+
+// serve lasts as long as a session.
+func (s *Sharer) serve(current *session) {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		select {
+		case <-current.ctx.Done():
+			return
+		case other := <-current.freed:
+			s.roster.Freed(other)
+			current.watch()
+		case <-timer.C:
+		}
+		s.list()
+		select {
+		case <-s.cfg.Signs.fault:
+			current.calls = true
+		case <-s.cfg.Signs.change:
+			s.rescanAt, s.rescanWait = time.Time{}, 0
+		default:
+		}
+		called, err := current.attend(len(s.shares))
+		if err != nil {
+			current.end(err)
+			return
+		}
+		members := s.roster.Members()
+		if members != nil && (called || !slices.Equal(members, s.members) || !time.Now().Before(s.rescanAt)) {
+			current.calls = s.reshare(current.ctx, members) || current.calls
+		}
+		s.feed()
+		if s.starting() {
+			timer.Reset(max(startEvery, time.Since(s.began)/10))
+		} else {
+			timer.Reset(retry.OnGrid(sac.RollEvery, sac.RollEvery))
+		}
+	}
+}
+
+// starting reports whether a young member has yet to tell some seat its part.
+func (s *Sharer) starting() bool {
+	return time.Since(s.began) < sac.RollPatience && slices.ContainsFunc(s.shares, func(p share) bool { return !p.told })
+}
+
+// list adds the partitions that the consumer has found since.
+func (s *Sharer) list() {
+	for _, p := range s.partitions()[len(s.shares):] {
+		s.shares, s.reachedAt, s.rescanAt = append(s.shares, share{Partition: p}), time.Now(), time.Time{}
+	}
+	if len(s.cfg.Subset) > 0 { // Members may name them in any order.
+		slices.SortFunc(s.shares, func(a, b share) int { return cmp.Compare(a.Name(), b.Name()) })
+	}
+}
+
+// reshare tells the seats what to want among these members. It reports whether the others
+// should do so too, since this one has dropped a partition that none of them has.
+func (s *Sharer) reshare(ctx context.Context, members []sac.Member) (dropped bool) {
+	changed, whole := s.scan(ctx)
+	s.rescanWait = min(2*s.rescanWait, lastRescan)
+	if changed || !whole || !slices.Equal(members, s.members) || s.rescanWait == 0 {
+		s.rescanWait = sac.RollEvery / 2
+	}
+	s.rescanAt = time.Now().Add(s.rescanWait)
+	if time.Since(s.reachedAt) < scanLimit && slices.ContainsFunc(s.shares, func(p share) bool { return !p.read }) {
+		s.rescanAt = time.Time{} // A guess at the rest would move partitions for nothing.
+		return false
+	}
+	s.members = members
+	heartbeats := make([]sac.Heartbeat, len(s.shares))
+	for i, p := range s.shares {
+		heartbeats[i] = p.heartbeat
+	}
+	for i, want := range s.roster.Wants(members, heartbeats) {
+		last := heartbeats[i].Member()
+		dropped = dropped || s.shares[i].want.Mine && !want.Mine && !slices.ContainsFunc(members, func(m sac.Member) bool { return m.ID == last })
+		s.tell(i, want)
+	}
+	return dropped
+}
+
+func (s *Sharer) tell(i int, want sac.Want) {
+	if p := &s.shares[i]; p.read && (!p.told || want != p.want) {
+		p.told, p.want = true, want
+		p.Post(ForSeat{Kind: sac.Wanted, Want: want})
+	}
+}
+
+// scan reads the heartbeats. It reports whether a partition has changed hands, and whether
+// all were in reach.
+func (s *Sharer) scan(ctx context.Context) (changed, whole bool) {
+	ctx, cancel := context.WithTimeout(ctx, scanLimit)
+	defer cancel()
+	var (
+		reads                sync.WaitGroup
+		moved, fresh, missed atomic.Bool
+	)
+	for i := range s.shares {
+		p := &s.shares[i]
+		tracker := p.Tracker()
+		if tracker == nil {
+			missed.Store(true)
+			continue
+		}
+		reads.Go(func() {
+			b, ok := tracker.heartbeat(ctx)
+			if !ok {
+				missed.Store(true)
+				return
+			}
+			moved.CompareAndSwap(false, b.Member() != p.heartbeat.Member())
+			fresh.CompareAndSwap(false, !p.read)
+			p.heartbeat, p.read = b, true
+		})
+	}
+	reads.Wait()
+	if fresh.Load() {
+		s.reachedAt = time.Now()
+	}
+	return moved.Load(), !missed.Load()
+}
+
+// feed has a member press for the last partition of its share, if the broker gives them all
+// to the members of other clients. The first partition always goes to its oldest subscriber.
+func (s *Sharer) feed() {
+	last := 0
+	for i, p := range s.shares {
+		if _, owned := p.Owned(); owned {
+			last = 0
+			break
+		}
+		if p.want.Mine && !p.want.Gone {
+			last = i
+		}
+	}
+	switch {
+	case last == 0:
+		s.fedAt = time.Now()
+	case time.Since(s.fedAt) >= starvedAfter:
+		s.fedAt = time.Now()
+		s.shares[last].Post(Starved{})
+	}
+}

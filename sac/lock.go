@@ -1,0 +1,85 @@
+package sac
+
+import "time"
+
+// lock is a seat's subscription to the broker's single active consumer on the partition.
+// Of Warren's members only the holder and the heir subscribe, so the broker's own rule
+// decides nothing among them. Other clients go by nothing else.
+//
+// The broker activates the next subscriber as soon as this one answers a deactivation or
+// unsubscribes. So a seat does neither until its term has committed, and then answers
+// together all the updates that have piled up.
+type lock struct {
+	requested bool
+	joined    bool      // the broker has taken the subscription
+	active    bool      // its latest word
+	pending   []uint32  // a deactivation, and the updates since
+	revokedAt time.Time // when that came
+	chosenAt  time.Time // when the latest activation did
+	spent     bool      // the subscription is to end as soon as the seat stands by
+	awayUntil time.Time // there is no new one sooner
+	losses    int       // of its connection
+}
+
+// chosen reports whether the broker wants this seat to have the partition.
+func (l *lock) chosen() bool { return l.active && !l.yielding() }
+
+// yielding reports whether the seat has the lock and is to give it up.
+func (l *lock) yielding() bool { return len(l.pending) > 0 }
+
+// held reports whether the broker will choose nobody else yet.
+func (l *lock) held() bool { return l.active || l.yielding() }
+
+func (s *Seat) updated(correlation uint32, active bool) {
+	if s.lock.chosen() && !active {
+		s.lock.revokedAt = s.at.Now
+	}
+	if active {
+		s.lock.chosenAt = s.at.Now
+	}
+	if s.lock.yielding() || s.lock.active && !active {
+		s.lock.pending = append(s.lock.pending, correlation)
+	} else {
+		s.plan.Answer = append(s.plan.Answer, correlation)
+	}
+	s.lock.active = active && s.lock.requested
+}
+
+func (s *Seat) answerPending() {
+	s.plan.Answer, s.lock.pending = append(s.plan.Answer, s.lock.pending...), nil
+}
+
+// leaveLock answers what is pending too, since the broker drops a connection that does not.
+func (s *Seat) leaveLock(away time.Duration) {
+	s.answerPending()
+	s.plan.Leave = s.plan.Leave || s.lock.requested
+	s.lock = lock{awayUntil: s.at.Now.Add(away), losses: s.lock.losses}
+}
+
+// needsLock reports whether the seat belongs among the lock's subscribers.
+func (s *Seat) needsLock() bool {
+	if s.closing || s.state == standby || s.state == claiming {
+		// A holder that is only cut off must find the heir's challenge when the broker deactivates it.
+		return !s.closing && (s.want.Mine && (!s.want.Gone || s.warned || s.lock.requested) || s.stalls > 0)
+	}
+	return true
+}
+
+// tendLock joins, answers and leaves as the state allows.
+func (s *Seat) tendLock() {
+	// A claim that is on its way must land before the next subscriber is chosen.
+	claimOut := s.out != nil && s.out.Claim != 0 && s.within(releaseLimit, s.since)
+	switch {
+	case !s.lock.requested:
+		s.lock.requested = s.needsLock() && !s.at.Heard.IsZero() && s.past(s.lock.awayUntil)
+		s.lock.spent, s.plan.Join = false, s.lock.requested
+	case s.state != standby || claimOut:
+	case s.lock.spent:
+		s.leaveLock(rejoinAfter)
+	case !s.needsLock():
+		s.leaveLock(0)
+	case s.lock.yielding():
+		s.answerPending()
+		s.nextAt = s.at.Now.Add(soon)
+	}
+}
