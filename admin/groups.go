@@ -39,14 +39,27 @@ func (s subscription) member() string {
 type seats struct {
 	members int
 	owner   string
+	rosters []string // those that are counted in members
 }
 
 // roll has the running groups, by partition and then by name.
 type roll map[string]map[string]seats
 
+// roster names the one that the subscription's member is on, if any.
+func (s subscription) roster() string {
+	name, _ := s.Properties[note.RosterProperty].(string)
+	return name
+}
+
 func (c *Client) roll(ctx context.Context) (roll, error) {
 	subscriptions, err := get[[]subscription](ctx, c, route{"stream", "consumers", c.vhost}, columns("queue", "active", "properties", "connection_details"))
-	all := roll{}
+	// Of the members on a roster only a partition's owner is at its lock, but each has a session.
+	all, sessions := roll{}, map[string]int{}
+	for _, s := range subscriptions {
+		if name, _ := s.Properties["name"].(string); note.Is(name) && s.roster() != "" {
+			sessions[s.roster()]++
+		}
+	}
 	for _, s := range subscriptions {
 		group, _ := s.Properties["name"].(string)
 		if fmt.Sprint(s.Properties["single-active-consumer"]) != "true" || group == "" || note.Is(group) {
@@ -56,7 +69,12 @@ func (c *Client) roll(ctx context.Context) (roll, error) {
 			all[s.Queue.Name] = map[string]seats{}
 		}
 		in := all[s.Queue.Name][group]
-		in.members++
+		switch roster := s.roster(); {
+		case roster == "":
+			in.members++
+		case !slices.Contains(in.rosters, roster):
+			in.members, in.rosters = in.members+max(sessions[roster], 1), append(in.rosters, roster)
+		}
 		if s.Active {
 			in.owner = s.member()
 		}

@@ -279,7 +279,7 @@ func (c *Consumer) Ready() error {
 		return errs.Errorf(superstream.ErrUnavailable, "stream %q has not been reached yet", unreached)
 	}
 	for _, p := range c.allPartitions() {
-		// A member that is taking its turn leaves and joins again, with nothing wrong.
+		// A member that has been given a partition joins its lock, with nothing wrong.
 		said := p.report()
 		if !said.connected && said.phase != ended && (said.trouble != nil || !said.joined) {
 			return errs.Errorf(superstream.ErrUnavailable, "partition %q is not connected: %w", p.name, cmp.Or(said.trouble, errors.New("it has not been reached yet")))

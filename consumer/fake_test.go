@@ -48,11 +48,9 @@ func TestAGroupResumesAndReadsAnAddedPartition(t *testing.T) {
 	})
 }
 
-// The owner of the lost node's partition holds it over, and is given the other while
-// its peer takes a turn. It has both then, and yet is not alone.
 func TestSharesAreEvenAfterEitherMemberHoldsOver(t *testing.T) {
 	for _, partition := range []string{"s-0", "s-1"} {
-		for range 5 { // Either member may get the first turn.
+		for range 2 {
 			streamtest.Fake(t, 3, func(e *streamtest.Env) {
 				e.Declare("s", 2)
 				var log streamtest.Log

@@ -40,13 +40,13 @@ func (o *owners) watch(cfg consumer.Config) consumer.Config {
 	return cfg
 }
 
-// secondPartition is a group on s-1 alone, which the broker moves to the second
-// member that joins. s-1 gets the messages numbered 0 to n.
+// secondPartition is a group on two partitions, of which s-1 goes to the second member
+// that joins. It gets the messages numbered 0 to n.
 func secondPartition(e *streamtest.Env, n int) consumer.Config {
 	e.T.Helper()
 	e.Declare("s", 2)
 	e.Fill("s-1", 0, n)
-	return consumer.Config{Stream: "s", Group: "g", Partitions: []string{"s-1"}}
+	return consumer.Config{Stream: "s", Group: "g"}
 }
 
 func TestJoinsAndLeavesUnderLoad(t *testing.T) {
@@ -116,8 +116,10 @@ func TestMembersThatJoinAtOnceNeverOverlap(t *testing.T) {
 	log.Exactly(t, 0, n)
 }
 
-func TestAHandOverWaitsForTheHandler(t *testing.T) {
-	e := streamtest.Shared(t)
+func TestAHandOverWaitsForTheHandler(t *testing.T) { streamtest.Fake(t, 1, handOverFromAHandler) }
+
+func handOverFromAHandler(e *streamtest.Env) {
+	t := e.T
 	cfg, g := secondPartition(e, 100), newGate(40)
 	var calls events
 	calls.watch(&cfg)
@@ -126,7 +128,7 @@ func TestAHandOverWaitsForTheHandler(t *testing.T) {
 	<-g.reached
 	var log streamtest.Log
 	second := e.Start(cfg, log.Handle)
-	e.Must(first.Commit(e.Ctx)) // A round trip on the connection, so the deactivation has come.
+	time.Sleep(10 * time.Second)
 	if second.Owned() != 0 {
 		t.Fatal("the second member took over from a running handler")
 	}
@@ -148,7 +150,7 @@ func TestAHandOverWaitsForTheHandler(t *testing.T) {
 	if got := g.Numbers()[had:]; got[0] != 100 || len(got) != 10 {
 		t.Errorf("handled %v after coming back", got)
 	}
-	calls.await(t, "assigned", "revoked", "assigned", "revoked", "assigned", "revoked")
+	calls.await(t, "assigned", "assigned", "revoked", "assigned", "revoked", "assigned", "revoked", "revoked")
 }
 
 func TestAHandlerThatOutlastsAHandOverIsCancelled(t *testing.T) {
@@ -240,6 +242,7 @@ func TestAGroupAtNextKeepsItsPlaceBeforeAnyMessage(t *testing.T) {
 func TestALostPartitionEndsTheHandlersContext(t *testing.T) {
 	e := streamtest.Shared(t)
 	cfg, g := secondPartition(e, 10), newGate(4)
+	cfg.Partitions = []string{"s-1"}
 	var calls events
 	calls.watch(&cfg)
 	cfg.CommitEvery = 1

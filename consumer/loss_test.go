@@ -159,7 +159,10 @@ func waitForStore(e *streamtest.Env) {
 	}
 	e.Declare("untroubled", 0)
 	e.Fill("untroubled", 0, 10)
-	e.Read(consumer.Config{Stream: "untroubled", Group: "g", Store: store})
+	var again streamtest.Log
+	r = e.Start(consumer.Config{Stream: "untroubled", Group: "g", Store: store}, again.Handle)
+	again.Await(t, 10)
+	r.Stop()
 	if got, want := taken("s"), taken("untroubled")+heartbeats; recoveries.Load() > 0 || got > want {
 		t.Errorf("the member rejoined %d times, and took %d offsets where %d will do", recoveries.Load(), got, want)
 	}

@@ -113,7 +113,7 @@ func TestHasMembersFindsIdleMembersAndMovesNothing(t *testing.T) {
 	}
 }
 
-// Another client stores no heartbeat, takes no turn, and here reads one partition only.
+// Another client stores no heartbeat, is on no roster, and here reads one partition only.
 func TestHasMembersFindsAnotherClient(t *testing.T) {
 	onFakeAndBroker(t, func(e *streamtest.Env) {
 		e.Declare("s", 3)

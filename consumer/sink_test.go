@@ -81,6 +81,7 @@ func awaitHeld(e *streamtest.Env, r *streamtest.Running, n int) {
 	testutil.Eventually(e.T, "messages to be held", func() bool {
 		return len(slices.DeleteFunc(r.Status(), func(s consumer.PartitionStatus) bool { return s.BufferedBytes == 0 })) == n
 	})
+	time.Sleep(100 * time.Millisecond) // The rest arrive.
 }
 
 func TestASinkWritesByCountAndThenByTime(t *testing.T) {

@@ -39,6 +39,7 @@ func joinAsGhost(e *streamtest.Env) {
 func TestAStandbyRejoinsWhenTheOwnerShowsNoLife(t *testing.T) {
 	e := streamtest.Shared(t)
 	cfg := secondPartition(e, 0)
+	cfg.Partitions = []string{"s-1"}
 	var log streamtest.Log
 	r := e.Start(cfg, log.Handle)
 	r.AwaitOwned(1)
@@ -54,9 +55,10 @@ func TestAStandbyRejoinsWhenTheOwnerShowsNoLife(t *testing.T) {
 func TestAStandbyLeavesABusyOwnerAlone(t *testing.T) {
 	e := streamtest.Shared(t)
 	cfg, g := secondPartition(e, 0), newGate(0)
-	standby := e.Start(cfg, ignore)
+	cfg.Partitions = []string{"s-1"}
 	owner := e.Start(cfg, g.handle)
 	owner.AwaitOwned(1)
+	standby := e.Start(cfg, ignore)
 	e.Fill("s-1", 0, 10)
 	node, err := access.Pool(e.Cluster).Control(e.Ctx)
 	e.Must(err)

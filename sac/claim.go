@@ -15,9 +15,9 @@ type claimant struct {
 	vacant  bool        // that showed no holder, and the partition was the seat's to take
 	mark    Heartbeat   // one that it has tried to store
 
-	// How long the holder has been silent, and how much of that the seat has had the lock.
-	waited, waitedChosen time.Duration
-	waitedAt             time.Time
+	// How long the holder has been silent, and for how much of that it has had no lock.
+	waited, waitedUnlocked time.Duration
+	waitedAt               time.Time
 }
 
 // startClaim and startTaking go on from an observation that has just been read.
@@ -96,22 +96,28 @@ func (s *Seat) claimed(f flight, r Observation) {
 	}
 }
 
+// holderIsUnlocked reports whether the holder has been without the lock since the last poll.
+func (s *Seat) holderIsUnlocked() bool {
+	b := s.before.Heartbeat
+	return s.lock.chosen() && s.lock.chosenAt.Before(s.waitedAt) || b.is(unlocked) && s.isHeirOf(b)
+}
+
 // await counts the time for which the holder could have answered.
 func (s *Seat) await(f flight, r Observation) {
 	if f.Claim == 0 {
 		step := min(s.at.Now.Sub(s.waitedAt), maxWaitStep)
 		s.waited += step
-		s.waitedChosen += step
+		s.waitedUnlocked += step
 	}
-	if !s.lock.chosen() || !s.lock.chosenAt.Before(s.waitedAt) {
-		s.waitedChosen = 0
+	if !s.holderIsUnlocked() {
+		s.waitedUnlocked = 0
 	}
 	s.waitedAt, s.nextAt = s.at.Now, s.at.Now.Add(soon)
-	if f.Look {
+	if f.Look && s.waitedUnlocked == 0 {
 		s.nextAt = s.at.Now.Add(pollEvery)
 	}
 	switch {
-	case s.waitedChosen >= shortPatience && !s.within(troubleLasts, s.troubleAt):
+	case s.waitedUnlocked >= shortPatience && !s.within(troubleLasts, s.troubleAt):
 		s.enter(taking)
 	case s.waited < longPatience:
 	case f.Peek && r.Last <= r.Offset && !s.within(lostLockLasts, s.troubleAt): // Another client's member would have nothing to commit.

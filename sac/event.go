@@ -11,6 +11,8 @@ const (
 	Tick EventKind = iota
 	// Wanted brings a new [Want].
 	Wanted
+	// Requeued asks a seat that waits at the lock to go to the end of the line.
+	Requeued
 	// Joined says that the broker has taken the seat's subscription to the lock.
 	Joined
 	// Updated is the broker's word on that subscription.

@@ -10,10 +10,10 @@ import (
 
 // The broker's choice starts no term. The seat first has to claim the partition.
 func ExampleSeat() {
-	seat := sac.NewSeat(time.Second, rand.NewPCG(1, 2))
-	at := sac.Moment{Now: time.Unix(1, 0)}
+	seat := sac.NewSeat(sac.NewMemberID(), time.Second, rand.NewPCG(1, 2))
+	at := sac.Moment{Now: time.Unix(1, 0), Heard: time.Unix(1, 0)}
 
-	plan := seat.Step(sac.Event{Kind: sac.Called}, at)
+	plan := seat.Step(sac.Event{Kind: sac.Wanted, Want: sac.Want{Mine: true}}, at)
 	fmt.Println("join:", plan.Join)
 
 	plan = seat.Step(sac.Event{Kind: sac.Updated, Correlation: 7, Active: true}, at)

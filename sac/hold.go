@@ -11,6 +11,9 @@ type holder struct {
 	heartbeat Heartbeat // the latest that it has tried to store
 	parting   status    // of its last
 
+	lockedAt     time.Time // when it last had the lock, or else began
+	saidUnlocked bool      // the stored heartbeat may say that it has none
+
 	seen, answered Claim     // the latest that it has read, and that needs no more heartbeats
 	seenAt         time.Time // when that poll left
 	owes           bool      // a heartbeat, for the one that it has read
@@ -30,7 +33,7 @@ type holder struct {
 }
 
 func (s *Seat) hold(f flight, r Observation) {
-	s.holder = holder{heartbeat: s.heartbeat, answered: r.Claim, triedLosses: f.losses}
+	s.holder = holder{heartbeat: s.heartbeat, answered: r.Claim, lockedAt: s.at.Now, triedLosses: f.losses}
 	s.stalls = 0
 	s.renewLease(f)
 	s.start(s.before.Heartbeat != 0)
@@ -48,15 +51,18 @@ func (s *Seat) hasLease() bool {
 	return s.checkedLosses == s.lock.losses && s.within(lease, s.renewedAt)
 }
 
+// locked reports whether any claimant must be long in patience.
+func (s *Seat) locked() bool { return s.lock.held() && !s.saidUnlocked }
+
 // trustsLock reports whether word from the broker renews the lease.
 func (s *Seat) trustsLock() bool {
-	return s.lock.held() && !s.owes && s.within(lockLasts, s.checkedAt)
+	return s.locked() && !s.owes && s.within(lockLasts, s.checkedAt)
 }
 
 // abortAt is when a term whose lease is not renewed must end.
 func (s *Seat) abortAt() time.Time {
 	limit := s.renewedAt.Add(abortAfter)
-	if s.lock.held() {
+	if s.locked() {
 		limit = s.checkedAt.Add(lockedAbortAfter)
 	}
 	if idle := s.renewedAt.Add(giveUpAfter); !s.at.Busy && idle.After(limit) {
@@ -102,6 +108,9 @@ func (s *Seat) keep() {
 	if s.trustsLock() {
 		s.renewedAt = later(s.renewedAt, s.at.Heard)
 	}
+	if s.lock.held() {
+		s.lockedAt = s.at.Now
+	}
 	if s.lock.yielding() {
 		s.ousted = s.ousted || !s.within(lease, s.lock.revokedAt) // It has not found out why in time.
 		s.lock.spent = s.lock.spent || !s.want.Mine
@@ -123,9 +132,11 @@ func (s *Seat) keep() {
 	}
 	// A heartbeat could overwrite a new holder's, unless it follows a fresh observation.
 	s.owes = s.owes && s.within(lease, s.seenAt)
-	switch step, due := s.pulse(); {
-	case due && s.hasLease() || s.owes && s.past(s.nextAt):
-		s.heartbeat = s.heartbeat.next(held, step)
+	step, due := s.pulse()
+	status, news := s.status()
+	switch {
+	case (due || news && s.past(s.nextAt)) && s.hasLease() || s.owes && s.past(s.nextAt):
+		s.heartbeat, s.saidUnlocked = s.heartbeat.next(status, step), s.saidUnlocked || status == unlocked
 		s.send(Poll{Heartbeat: s.heartbeat})
 		s.triedLosses = s.lock.losses
 	case s.past(s.checkAt()):
@@ -135,6 +146,15 @@ func (s *Seat) keep() {
 	if s.past(s.pulseAt) {
 		s.pulseAt, s.pulseCommitted = s.at.Now.Add(s.heartbeat.due()), s.at.Committed
 	}
+}
+
+// status gives the next heartbeat's, and whether that is news. A holder says that it has
+// no lock once that has lasted, so that its heir need not wait for the lock if it dies.
+func (s *Seat) status() (next status, news bool) {
+	if s.within(idleEvery, s.lockedAt) {
+		return held, s.saidUnlocked
+	}
+	return unlocked, !s.heartbeat.is(unlocked)
 }
 
 // pulse gives the next heartbeat's step, and whether that heartbeat is due unasked. It is
@@ -163,6 +183,9 @@ func (s *Seat) checked(f flight, r Observation) {
 	if claimed && r.Claim.purpose() == take || !mine && !rightful {
 		s.supersede()
 		return
+	}
+	if mine {
+		s.saidUnlocked = r.Heartbeat.is(unlocked) || s.saidUnlocked && r.Heartbeat != s.heartbeat
 	}
 	if claimed && r.Claim.purpose() == challenge {
 		s.challengedAt = s.at.Now

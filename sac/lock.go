@@ -65,6 +65,12 @@ func (s *Seat) needsLock() bool {
 	return true
 }
 
+// lingers reports whether a seat that waits behind another client's member is to stay while
+// the heir joins. The broker can lose a hand-over during which a subscriber leaves.
+func (s *Seat) lingers() bool {
+	return !s.closing && !s.lock.held() && s.within(lease, s.wantedAt)
+}
+
 // tendLock joins, answers and leaves as the state allows.
 func (s *Seat) tendLock() {
 	// A claim that is on its way must land before the next subscriber is chosen.
@@ -76,7 +82,7 @@ func (s *Seat) tendLock() {
 	case s.state != standby || claimOut:
 	case s.lock.spent:
 		s.leaveLock(rejoinAfter)
-	case !s.needsLock():
+	case !s.needsLock() && !s.lingers():
 		s.leaveLock(0)
 	case s.lock.yielding():
 		s.answerPending()

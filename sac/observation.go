@@ -15,7 +15,7 @@ type status int64
 
 const (
 	held      status = iota // the holder answers claims
-	leaving                 // the same; only members that keep no roster store it
+	unlocked                // it does, and counts on no lock; from a member that keeps no roster, it is handing over
 	released                // it has committed and stopped, and the broker chooses its successor
 	abandoned               // it has too, but without the lock, so the broker may choose nobody
 )
@@ -50,7 +50,7 @@ func (b Heartbeat) sameHolder(other Heartbeat) bool {
 func (b Heartbeat) is(s status) bool { return b < 0 && status(b>>statusShift&3) == s }
 
 // hasHolder reports whether a member may be handling messages that will stop if asked.
-func (b Heartbeat) hasHolder() bool { return b.is(held) || b.is(leaving) }
+func (b Heartbeat) hasHolder() bool { return b.is(held) || b.is(unlocked) }
 
 func (b Heartbeat) step() int { return int(b & 7) }
 

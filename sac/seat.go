@@ -91,6 +91,8 @@ func (s *Seat) take(e Event) {
 		if e.Want.Mine || s.state != standby {
 			s.nextAt = s.at.Now
 		}
+	case Requeued:
+		s.lock.spent = s.lock.spent || s.state == standby && !s.lock.held()
 	case Joined:
 		s.lock.joined = s.lock.requested
 		s.hurry()
@@ -201,6 +203,7 @@ func (s *Seat) wake() (first time.Time) {
 	switch s.state {
 	case standby, releasing:
 		consider(s.nextAt)
+		consider(s.wantedAt.Add(lease))
 		if s.out != nil || s.state == releasing {
 			consider(s.since.Add(releaseLimit))
 		}

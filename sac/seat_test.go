@@ -31,6 +31,9 @@ type appointment struct {
 // seat is a consumer whose term does what the plans say, at once.
 type seat struct {
 	*sac.Seat
+	id           sac.MemberID
+	want         sac.Want
+	subscribed   bool
 	w            *world
 	cut, dead    bool // it cannot reach the leader; it does nothing at all
 	busy, slow   bool // a handler is running; it does not finish when drained
@@ -45,9 +48,9 @@ type seat struct {
 func newWorld(t *testing.T, seats int, seed uint64) (*world, []*seat) {
 	w := &world{t: t, now: time.Unix(1e9, 0), observation: sac.Observation{Offset: -1, Last: -1}, random: rand.New(rand.NewPCG(seed, 0))}
 	for i := range seats {
-		s := &seat{Seat: sac.NewSeat(10*time.Second, rand.NewPCG(seed, uint64(i))), w: w, handled: -1, committed: -1}
+		s := &seat{Seat: sac.NewSeat(sac.MemberID(i+1), 10*time.Second, rand.NewPCG(seed, uint64(i))), id: sac.MemberID(i + 1), w: w, handled: -1, committed: -1}
 		w.seats = append(w.seats, s)
-		s.step(sac.Event{Kind: sac.Called})
+		s.step(sac.Event{Kind: sac.Tick})
 	}
 	return w, w.seats
 }
@@ -78,7 +81,15 @@ func (w *world) run(d time.Duration, cond func() bool) time.Duration {
 
 func (s *seat) handling() bool { return s.term && !s.dead && (!s.hold || s.busy) }
 
-func (s *seat) update(active bool) { s.step(sac.Event{Kind: sac.Updated, Active: active}) }
+func (s *seat) wants(w sac.Want) { s.want = w; s.step(sac.Event{Kind: sac.Wanted, Want: w}) }
+
+// update has the seat want the partition, unless it does, and gives it the broker's word.
+func (s *seat) update(active bool) {
+	if !s.want.Mine {
+		s.wants(sac.Want{Mine: true})
+	}
+	s.step(sac.Event{Kind: sac.Updated, Active: active})
+}
 
 func (s *seat) step(e sac.Event) {
 	w := s.w
@@ -90,10 +101,14 @@ func (s *seat) step(e sac.Event) {
 	}
 	plan := s.Step(e, sac.Moment{Now: w.now, Heard: s.heard, Busy: s.busy, Behind: s.handled > s.committed, Committed: s.committed, Attempted: s.committed})
 	s.hold = plan.Hold
-	for name, happened := range map[string]bool{"abort": plan.Abort, "leave": plan.Leave, "reorder": plan.Reorder, "ownerless": plan.Ownerless, "displaced": plan.Displaced, "done": plan.Done} {
+	for name, happened := range map[string]bool{"abort": plan.Abort, "leave": plan.Leave, "drain": plan.Drain, "ownerless": plan.Ownerless, "done": plan.Done} {
 		if happened && !slices.Contains(s.log, name) {
 			s.log = append(s.log, name)
 		}
+	}
+	s.subscribed = plan.Join || s.subscribed && !plan.Leave
+	if plan.Join {
+		w.after(time.Millisecond, func() { s.step(sac.Event{Kind: sac.Joined}) })
 	}
 	switch {
 	case plan.Abort:
@@ -276,9 +291,7 @@ func TestAnOwnerWithoutTheLockYieldsToAnotherClient(t *testing.T) {
 func TestAStandbyReportsAPartitionThatNobodyTakes(t *testing.T) {
 	w, s := owned(t, 1)
 	s[0].update(false)
-	if took := w.run(time.Minute, func() bool { return slices.Contains(s[0].log, "reorder") }); took < time.Second || took > 2*time.Second {
-		t.Errorf("it asked for a turn after %v", took)
-	}
+	w.run(time.Second, nil)
 	w.observation.Last = 5
 	if took := w.run(time.Minute, func() bool { return slices.Contains(s[0].log, "ownerless") }); took < 7*time.Second || took > 21*time.Second {
 		t.Errorf("it joined again after %v", took)
@@ -292,7 +305,6 @@ func TestAStandbyTakesAPartitionThatNobodyIsGivenAfterAFault(t *testing.T) {
 		w.run(time.Second, nil)
 		if fault {
 			s[0].step(sac.Event{Kind: sac.Disconnected})
-			s[0].step(sac.Event{Kind: sac.Called})
 		}
 		w.observation.Last = 5
 		if took := w.run(time.Minute, s[0].handling); fault != (took < 16*time.Second) || !fault && took < time.Minute {
@@ -310,7 +322,7 @@ func TestAHandOverIsAnsweredBeforeTheBrokerGivesUp(t *testing.T) {
 	}
 }
 
-// Here the coordinator makes no sense at all, and seats are cut off at random.
+// Here the coordinator and the roster make no sense at all, and seats are cut off at random.
 func TestNoTwoSeatsHandleAtOnce(t *testing.T) {
 	for seed := range uint64(testutil.Scale(40, 20_000)) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
@@ -318,13 +330,12 @@ func TestNoTwoSeatsHandleAtOnce(t *testing.T) {
 			var locked *seat
 			for range 25 {
 				s := seats[w.random.IntN(3)]
-				switch w.random.IntN(5) {
+				switch w.random.IntN(6) {
 				case 0:
 					if locked != nil {
 						locked.step(sac.Event{Kind: sac.Disconnected})
 					}
 					locked = s
-					s.step(sac.Event{Kind: sac.Called})
 					s.update(true)
 				case 1:
 					s.cut = !s.cut
@@ -333,6 +344,8 @@ func TestNoTwoSeatsHandleAtOnce(t *testing.T) {
 					s.busy = s.term && !s.hold
 				case 3:
 					s.step(sac.Event{Kind: sac.LeaderMoved})
+				case 4:
+					s.wants(sac.Want{Mine: w.random.IntN(3) > 0, From: w.observation.Heartbeat.Member(), Gone: w.random.IntN(2) == 0})
 				default:
 					w.observation.Last++
 					s.handled = w.observation.Last
@@ -350,10 +363,7 @@ func TestAnOwnerThatLeavesWithoutTheLockIsSucceededAtOnce(t *testing.T) {
 	w.run(time.Second, nil)
 	s[0].step(sac.Event{Kind: sac.Closed})
 	w.run(time.Second, nil)
-	if !w.observation.Heartbeat.Settled(time.Second) {
-		t.Error("its heartbeat would hold up every turn")
-	}
-	s[1].update(true)
+	s[1].wants(sac.Want{Mine: true, From: s[0].id, Gone: true})
 	w.takesOver(s[1], 0, 400*time.Millisecond)
 }
 
@@ -367,51 +377,56 @@ func TestAStandbyThatSawNoNodeFailTakesAnAbandonedPartition(t *testing.T) {
 	w.takesOver(s[1], 7*time.Second, 40*time.Second)
 }
 
-func TestAClaimantThatIsDeactivatedAsksForATurnIfNobodyFollows(t *testing.T) {
-	for _, followed := range []bool{false, true} {
-		w, s := owned(t, 3)
-		s[0].dead = true
+func TestAnHeirGetsThePartitionWhereverItStandsInTheLine(t *testing.T) {
+	for _, deactivates := range []bool{false, true} {
+		w, s := owned(t, 2)
+		s[0].handled = 41
+		s[0].wants(sac.Want{})
+		s[1].wants(sac.Want{Mine: true, From: s[0].id})
+		if deactivates {
+			s[0].step(sac.Event{Kind: sac.Updated})
+		}
+		if w.run(time.Second, func() bool { return !s[0].subscribed }) == time.Second {
+			t.Fatalf("the holder did only %v", s[0].log)
+		}
 		s[1].update(true)
-		w.run(time.Second, nil)
-		s[1].update(false)
-		if followed {
-			s[2].update(true)
-		}
-		w.run(4*time.Second, nil)
-		if slices.Contains(s[1].log, "reorder") == followed {
-			t.Errorf("followed is %t, and it did %v", followed, s[1].log)
+		w.takesOver(s[1], 0, 300*time.Millisecond)
+		if w.observation.Offset != 41 {
+			t.Errorf("the offset is %d", w.observation.Offset)
 		}
 	}
 }
 
-// The broker may choose the seat again untold, and the other then keeps the partition without the lock.
-func TestAnOwnerThatWasReplacedBeforeItSteppedDownAsksForATurn(t *testing.T) {
+func TestAHolderThatTheRosterHasLostKeepsItsPartition(t *testing.T) {
 	w, s := owned(t, 2)
-	s[0].cut = true
-	s[1].step(sac.Event{Kind: sac.LeaderMoved})
-	w.run(15*time.Second, nil)
-	w.observation.Last = 10
-	w.takesOver(s[1], 7*time.Second, 12*time.Second)
+	s[1].wants(sac.Want{Mine: true, From: s[0].id, Gone: true})
+	w.run(time.Second, func() bool { return s[1].subscribed })
 	s[0].update(false)
-	s[0].cut = false
-	w.run(4*time.Second, nil)
-	if !slices.Contains(s[0].log, "reorder") {
-		t.Errorf("it did only %v", s[0].log)
+	w.run(time.Second, func() bool { return !s[0].subscribed })
+	s[1].update(true)
+	w.run(5*time.Second, nil)
+	s[1].wants(sac.Want{})
+	w.run(time.Minute, nil)
+	if !s[0].handling() || !slices.Equal(s[0].log, []string{"leave"}) || s[1].subscribed {
+		t.Errorf("the holder did %v, and the heir %v", s[0].log, s[1].log)
 	}
 }
 
-func TestASeatThatJoinedAgainAsksForItsPlaceOnceThereIsAnOwner(t *testing.T) {
-	w, s := newWorld(t, 1, 1)
-	w.observation.Last = 5
-	w.run(time.Minute, func() bool { return slices.Contains(s[0].log, "ownerless") })
-	w.run(time.Second, nil)
-	if slices.Contains(s[0].log, "displaced") {
-		t.Fatal("it asked while the partition had no owner")
-	}
-	s[0].update(true)
-	w.run(time.Second, nil)
-	if !slices.Contains(s[0].log, "displaced") {
-		t.Errorf("it did only %v", s[0].log)
+func TestADeadOwnerIsReplacedAsSoonWhileTheBrokerKeepsItsLock(t *testing.T) {
+	w, s := owned(t, 2)
+	s[0].step(sac.Event{Kind: sac.Disconnected})
+	w.run(30*time.Second, nil)
+	s[0].dead, w.observation.Last = true, 10
+	s[1].wants(sac.Want{Mine: true, From: s[0].id, Gone: true})
+	w.takesOver(s[1], 1500*time.Millisecond, 1900*time.Millisecond)
+}
+
+func TestAnHeirLeavesAnIdlePartitionToAnotherClient(t *testing.T) {
+	w, s := owned(t, 2)
+	s[0].dead = true
+	s[1].wants(sac.Want{Mine: true, From: s[0].id, Gone: true})
+	if w.run(time.Minute, s[1].handling) < time.Minute {
+		t.Error("it started beside the member that the broker has chosen")
 	}
 }
 

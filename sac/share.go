@@ -36,6 +36,11 @@ func (r *Roster) Wants(members []Member, heartbeats []Heartbeat) []Want {
 	return wants
 }
 
+// IsHeldBy reports whether one of these members has the partition.
+func (b Heartbeat) IsHeldBy(members []Member) bool {
+	return b.hasHolder() && slices.ContainsFunc(members, func(m Member) bool { return m.ID == b.Member() })
+}
+
 // Unheld is what a seat wants while the roster cannot be read: a partition that nobody has.
 func Unheld(b Heartbeat) Want { return Want{Mine: !b.hasHolder()} }
 

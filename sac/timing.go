@@ -35,9 +35,9 @@ const (
 
 // What a claimant keeps to.
 const (
-	// shortPatience is how long a holder gets to answer one that has the lock.
+	// shortPatience is how long a holder without the lock gets to answer.
 	shortPatience = lease * 3 / 2
-	// longPatience is for one without the lock, or with trouble that the holder has probably had too.
+	// longPatience is for one that may have the lock, or has probably had the claimant's trouble too.
 	longPatience = lockedAbortAfter + lease/2
 	// maxWaitStep is the most that one poll counts towards a patience. While the leader is
 	// slow to answer the claimant, it is slow for the holder too.

@@ -55,7 +55,7 @@ func (s *Seat) looked(f flight, r Observation) {
 	case b.hasHolder() && (s.lock.chosen() || s.inheriting() && s.isHeirOf(b)):
 		s.startClaim(challenge, r)
 	case !f.Look: // It has lost the lock meanwhile.
-	case s.stalled(s.challengeAfter(b)) && (b.hasHolder() || b.is(abandoned) || b < 0 && s.within(lostLockLasts, s.troubleAt) && s.needsLock()):
+	case s.stalled(s.challengeAfter(b)) && (b.hasHolder() || b.is(abandoned) || b < 0 && s.within(lostLockLasts, s.troubleAt)):
 		s.startClaim(challenge, r)
 	case !b.hasHolder() && s.stalled(max(longPatience, b.due()+longPatience/2)): // The official client commits every 5 s.
 		s.stalls++

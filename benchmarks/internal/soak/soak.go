@@ -166,7 +166,7 @@ func (s *soak) run(ctx context.Context, faults []fault.Fault, progress io.Writer
 	group.Go(func() error {
 		began := time.Now()
 		for _, f := range faults {
-			if time.Since(began)+s.every+f.About > s.duration {
+			if len(r.Faults) > 0 && time.Since(began)+s.every+f.About > s.duration {
 				break
 			}
 			if err := rig.Sleep(ctx, s.every); err != nil {

@@ -65,6 +65,8 @@ func soakWorker(ctx context.Context, j rig.Job) error {
 	}
 
 	began := time.Now()
+	var measured atomic.Bool // at work; on a slow machine that can take longer than a short soak
+	running := func() bool { return time.Since(began) < j.Duration || !measured.Load() }
 	group.Go(func() error {
 		defer stopConsuming()
 		var (
@@ -75,7 +77,7 @@ func soakWorker(ctx context.Context, j rig.Job) error {
 		rig.Pace(j.Rate, inBursts, func(int, time.Time) bool {
 			sent++
 			err = s.Send(ctx, keys[sent%workload.Keys], workload.Body(workload.Numbered, ledger.Message{Number: uint32(sent)}), nil)
-			return err == nil && time.Since(began) < j.Duration
+			return err == nil && running()
 		})
 		if err = errors.Join(err, s.Flush(ctx)); err != nil {
 			return err
@@ -87,7 +89,7 @@ func soakWorker(ctx context.Context, j rig.Job) error {
 	})
 	group.Go(func() error {
 		interval := max(j.Duration/soakReadings, 250*time.Millisecond)
-		for rig.Sleep(consuming, interval) == nil && time.Since(began) < j.Duration {
+		for rig.Sleep(consuming, interval) == nil && running() {
 			runtime.GC()
 			runtime.GC() // the second empties the pools
 			var stats runtime.MemStats
@@ -97,6 +99,7 @@ func soakWorker(ctx context.Context, j rig.Job) error {
 			if err := json.NewEncoder(os.Stdout).Encode(v); err != nil {
 				return err
 			}
+			measured.Store(v.Handled > 0)
 		}
 		return nil
 	})

@@ -67,8 +67,9 @@ type Member struct {
 
 	seat *sac.Seat
 	wake time.Time
-	told bool // the seat has heard what to want
-	mine bool // that is the partition
+	told bool         // the seat has heard what to want
+	mine bool         // that is the partition
+	last sac.MemberID // whose heartbeat it has seen last
 	news chan Update
 
 	attachment *conn.Attachment // nil while there is none
@@ -223,6 +224,11 @@ func (m *Member) Step(e sac.Event, at sac.Moment) sac.Plan {
 		m.told, m.mine = true, e.Want.Mine
 	case sac.Finished:
 		signal(m.cfg.Signs.change)
+	case sac.Returned:
+		if last := e.Observation.Heartbeat.Member(); last != m.last {
+			m.last = last
+			signal(m.cfg.Signs.change)
+		}
 	default:
 	}
 	if m.attachment != nil && m.attachment.Context().Err() == nil {

@@ -22,12 +22,12 @@ const (
 	// lastRescan is as far apart as those readings get while nothing changes.
 	lastRescan = 32 * time.Second
 	// starvedAfter is how long a member has a share and no partition before it presses for one.
-	starvedAfter = 2 * time.Second
+	starvedAfter = time.Second
 )
 
 // Signs wake the sharer.
 type Signs struct {
-	change chan struct{} // a term has ended
+	change chan struct{} // a partition has changed hands
 	fault  chan struct{} // a leader has moved
 }
 
@@ -54,6 +54,7 @@ type Sharer struct {
 	rescanAt   time.Time
 	rescanWait time.Duration
 	fedAt      time.Time // when the member last had a partition, or pressed for one
+	pressed    int       // which that was, if it still has none; otherwise 0
 }
 
 // share is what the sharer knows of a partition.
@@ -200,8 +201,9 @@ func (s *Sharer) reshare(ctx context.Context, members []sac.Member) (dropped boo
 		heartbeats[i] = p.heartbeat
 	}
 	for i, want := range s.roster.Wants(members, heartbeats) {
-		last := heartbeats[i].Member()
-		dropped = dropped || s.shares[i].want.Mine && !want.Mine && !slices.ContainsFunc(members, func(m sac.Member) bool { return m.ID == last })
+		unheld := !heartbeats[i].IsHeldBy(members)
+		want.Mine = want.Mine || i > 0 && i == s.pressed && unheld
+		dropped = dropped || unheld && s.shares[i].want.Mine && !want.Mine
 		s.tell(i, want)
 	}
 	return dropped
@@ -248,24 +250,27 @@ func (s *Sharer) scan(ctx context.Context) (changed, whole bool) {
 	return moved.Load(), !missed.Load()
 }
 
-// feed has a member press for the last partition of its share, if the broker gives them all
-// to the members of other clients. The first partition always goes to its oldest subscriber.
+// feed looks after a member whose whole share the broker gives to the members of other
+// clients. It presses for the last partition that those have: it goes to the end of the line
+// there, and then subscribes again and again. They keep the first ones whatever it does.
 func (s *Sharer) feed() {
-	last := 0
-	for i, p := range s.shares {
-		if _, owned := p.Owned(); owned {
-			last = 0
-			break
-		}
-		if p.want.Mine && !p.want.Gone {
-			last = i
-		}
+	owns := slices.ContainsFunc(s.shares, func(p share) bool { _, owned := p.Owned(); return owned })
+	if owns || !slices.ContainsFunc(s.shares, func(p share) bool { return p.want.Mine && !p.want.Gone }) {
+		s.fedAt, s.pressed = time.Now(), 0
 	}
-	switch {
-	case last == 0:
-		s.fedAt = time.Now()
-	case time.Since(s.fedAt) >= starvedAfter:
-		s.fedAt = time.Now()
+	if time.Since(s.fedAt) < starvedAfter {
+		return
+	}
+	last := len(s.shares) - 1
+	for last > 0 && s.shares[last].heartbeat.IsHeldBy(s.members) {
+		last--
+	}
+	switch last {
+	case 0:
+	case s.pressed:
 		s.shares[last].Post(Starved{})
+	default:
+		s.shares[last].Post(ForSeat{Kind: sac.Requeued})
 	}
+	s.fedAt, s.pressed, s.rescanAt = time.Now(), last, time.Time{}
 }

@@ -143,13 +143,12 @@ func (b *Broker) loseMembers(n *node, id int) {
 	})
 }
 
-// regainMembers has the coordinator find out which of a node's connections are left.
+// regainMembers has the coordinator take back those of a node's connections that are left.
+// It does not notice that the others are gone, and waits for them as long as before.
 func (b *Broker) regainMembers(n *node) {
 	for _, id := range n.lost {
 		b.ordered(func() {
-			if b.conn(id) == nil {
-				b.groups.Closed(id)
-			} else {
+			if b.conn(id) != nil {
 				b.groups.Reconnected(id)
 			}
 		})

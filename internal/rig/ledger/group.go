@@ -68,7 +68,7 @@ func (c *checker) checkWait(ready int64, call Event) {
 		return
 	}
 	from, to := c.since(max(ready, c.Began.UnixNano())), c.since(call.From)
-	if excess := c.Excess(from, to); excess > ordinaryWait {
+	if excess := c.Excess(call.Partition, from, to); excess > ordinaryWait {
 		c.find(&c.Ownerless, "no owner: partition %d waited from %v to %v, which is %v more than promised", call.Partition, from, to, excess)
 	}
 }

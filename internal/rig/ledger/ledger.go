@@ -51,7 +51,7 @@ type Rules struct {
 	// Closing is how many partitions were sent a marker at the end.
 	Closing int
 	// Excess, if set, is how much of a message's wait no fault accounts for.
-	Excess func(from, to time.Duration) time.Duration
+	Excess func(partition uint8, from, to time.Duration) time.Duration
 	// Began is what the times of Excess and of findings are counted from.
 	Began time.Time
 }

@@ -135,7 +135,7 @@ func TestWhatADeathOrAPauseExcuses(t *testing.T) {
 		"a long one":                    {[]Event{call(0, 0, 5000, 5000), call(0, 1, 5000, 5000)}, "no owner"},
 	} {
 		h := History{Events: append([]Event{{Kind: Sent}, {Kind: Sent, Number: 1}}, c.events...), Stored: []Message{{}, {Number: 1}}}
-		rules := Rules{Keys: keys, Began: time.Unix(0, 0), Excess: func(from, to time.Duration) time.Duration { return to - max(from, 3*time.Second) }}
+		rules := Rules{Keys: keys, Began: time.Unix(0, 0), Excess: func(_ uint8, from, to time.Duration) time.Duration { return to - max(from, 3*time.Second) }}
 		expect(t, name, Check(h, rules), c.want)
 	}
 }

@@ -118,13 +118,19 @@ func (p *process) resume() {
 	p.resumed = nil
 }
 
-func (p *process) die() {
+func (p *process) cut() {
 	p.mu.Lock()
-	p.dead = true
+	defer p.mu.Unlock()
 	for conn := range p.sockets {
 		_ = conn.Close()
 	}
+}
+
+func (p *process) die() {
+	p.mu.Lock()
+	p.dead = true
 	p.mu.Unlock()
+	p.cut()
 	p.stop()
 	p.kill()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/warren/warren/consumer"
@@ -47,6 +48,10 @@ func (w *world) send(ctx, sending context.Context, sender workload.Sender) {
 func (w *world) join(ctx context.Context, number int) {
 	p := w.process(fmt.Sprint("member ", number)).recorded()
 	p.Member, p.pauses, w.members = number, w.stillTimers(number), append(w.members, p)
+	if slices.Contains(w.Others, number) {
+		w.start(ctx, p, w.runOther)
+		return
+	}
 	w.start(ctx, p, func(ctx context.Context, p *workload.Process) error {
 		err := w.workload.Member(ctx, p)
 		// One that exits when it may have been unable to commit counts as dead.

@@ -81,7 +81,7 @@ func (s Schedule) withoutMajority(at time.Duration) bool {
 // Troubled reports whether a node or its connections have failed at or shortly before a time.
 func (s Schedule) Troubled(at time.Duration) bool {
 	return slices.ContainsFunc(s.Steps, func(step Step) bool {
-		return (step.Action == Kill || step.Action == Freeze || step.Action == Cut) && Span{step.At - afterDeath, step.Until + soonAfter}.has(at)
+		return (step.Action == Kill || step.Action == Freeze || step.Action == Cut || step.Action == CutMember) && Span{step.At - afterDeath, step.Until + soonAfter}.has(at)
 	})
 }
 
@@ -108,7 +108,7 @@ func (s Schedule) Allowances() (spans []Span) {
 		case step.Action == Kill:
 			allow(step.At, afterLoss)
 			allow(step.Until, afterLoss)
-		case step.Action == Cut:
+		case step.Action == Cut || step.Action == CutMember:
 			allow(step.At, afterLoss)
 		case step.Action == Freeze || step.Action == Pause:
 			allow(step.At, afterFreeze)

@@ -17,7 +17,7 @@ const maxMembers = 5
 // Action is something that a schedule does.
 type Action string
 
-// The actions. A step's target is a node for the first five, and a member for the last four.
+// The actions. A step's target is a node for the first five, and a member for the last five.
 const (
 	Kill   Action = "kill node"   // and start it again
 	Freeze Action = "freeze node" // and thaw it
@@ -29,6 +29,8 @@ const (
 	Leave  Action = "leave member"
 	Die    Action = "die member"
 	Pause  Action = "pause member"
+	// CutMember ends one member's connections, which to the others looks like its death.
+	CutMember Action = "cut member"
 )
 
 // Step is an action at a time. One that lasts is undone at Until.
@@ -55,11 +57,16 @@ type Schedule struct {
 	Seed       uint64
 	Partitions int
 	Steps      []Step // in order of time
+	// Others are the members that are another client's.
+	Others []int
 }
 
 func (s Schedule) String() string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "seed %d, %d partitions\n", s.Seed, s.Partitions)
+	if len(s.Others) > 0 {
+		fmt.Fprintln(&text, "of another client:", s.Others)
+	}
 	for _, step := range s.Steps {
 		fmt.Fprintln(&text, step)
 	}
@@ -82,6 +89,41 @@ func Generate(seed uint64) Schedule {
 	for range 2 + g.IntN(5) {
 		g.step()
 		g.now += g.pick(0, 20*time.Millisecond, 500*time.Millisecond, 3*time.Second, 3*time.Second, 12*time.Second)
+	}
+	return g.Schedule
+}
+
+// GenerateCalm makes a schedule for more partitions, whose steps each run their course. For
+// every fourth seed some members are another client's, and all only join and leave.
+func GenerateCalm(seed uint64) Schedule {
+	g := generator{Rand: rand.New(rand.NewPCG(seed, 1))}
+	g.Seed, g.Partitions = seed, 2+g.IntN(11)
+	actions := []Action{Join, Join, Join, Leave, Die, Cut, CutMember, Kill}
+	if seed%4 == 0 {
+		actions = []Action{Join, Join, Leave}
+	} else if g.IntN(2) == 0 {
+		g.join()
+	}
+	g.join()
+	for steps := len(g.Steps) + 2 + g.IntN(3); len(g.Steps) < steps; {
+		g.now = g.End() + afterBoth + g.between(0, time.Second)
+		switch action, member := actions[g.IntN(len(actions))], g.alive[g.IntN(len(g.alive))]; {
+		case action == Join:
+			g.join()
+		case action == Cut:
+			g.add(Cut, g.IntN(Nodes), 0, 0)
+		case action == Kill:
+			g.add(Kill, g.IntN(Nodes), g.between(time.Second, 5*time.Second), 0)
+		case action == CutMember:
+			g.add(CutMember, member, 0, 0)
+		case len(g.alive) > 1:
+			g.remove(action, member)
+		}
+	}
+	for member := range g.joined {
+		if seed%4 == 0 && g.IntN(5) < 2 {
+			g.Others = append(g.Others, member)
+		}
 	}
 	return g.Schedule
 }

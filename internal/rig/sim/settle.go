@@ -36,7 +36,7 @@ func (w *world) settle(ctx context.Context, finish func()) {
 func (w *world) awaitEvenShares() {
 	evenSince := w.now()
 	if !w.await(w.Quiet()+afterChange+evenFor, func() bool {
-		if shares, total := w.shares(); total != w.Partitions || slices.Max(shares)-slices.Min(shares) > 1 {
+		if !w.fair() {
 			evenSince = w.now()
 		}
 		return w.now()-evenSince >= evenFor
@@ -46,16 +46,52 @@ func (w *world) awaitEvenShares() {
 	}
 }
 
+// fair reports whether shares differ by at most one. Beside another client's members, each of
+// Warren's must have work if there are enough partitions, and each of the others if there are
+// two for every member.
+func (w *world) fair() bool {
+	shares, total := w.shares()
+	mixed := slices.ContainsFunc(w.Survivors(), func(member int) bool { return slices.Contains(w.Others, member) })
+	for i, member := range w.Survivors() {
+		enough := len(shares)
+		if slices.Contains(w.Others, member) {
+			enough *= 2
+		}
+		if shares[i] == 0 && w.Partitions >= enough {
+			return false
+		}
+	}
+	return total == w.Partitions && (mixed || slices.Max(shares)-slices.Min(shares) <= 1)
+}
+
 // shares counts the partitions of each member that is to be running at the end.
 func (w *world) shares() (shares []int, total int) {
 	for _, member := range w.Survivors() {
 		owned := 0
 		if c := w.members[member].consumer.Load(); c != nil {
 			owned = len(slices.DeleteFunc(c.Status(), func(s consumer.PartitionStatus) bool { return !s.Owned }))
+		} else if slices.Contains(w.Others, member) {
+			owned = w.ownedBy(member)
 		}
 		shares, total = append(shares, owned), total+owned
 	}
 	return shares, total
+}
+
+// ownedBy counts a member's partitions by what it has recorded.
+func (w *world) ownedBy(member int) (owned int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, e := range w.events {
+		switch {
+		case int(e.Member) != member:
+		case e.Kind == ledger.Assigned:
+			owned++
+		case e.Kind == ledger.Revoked:
+			owned--
+		}
+	}
+	return owned
 }
 
 // check has the ledger judge the run, once all processes have ended.
@@ -69,8 +105,7 @@ func (w *world) check(stored []ledger.Message) {
 				s.Steps = append(s.Steps, Step{At: at, Until: at, Action: Die, Target: int(e.Member)})
 			}
 		}
-		allowances := s.Allowances()
-		rules.Excess = func(from, to time.Duration) time.Duration { return Excess(Span{from, to}, allowances) }
+		rules.Excess = s.excess(w.checkMoves(s))
 	}
 	if v := ledger.Check(ledger.History{Events: w.events, Stored: stored}, rules); !v.Sound() {
 		w.failf("%d of %d messages are stored", v.Stored, v.Sent)

@@ -51,6 +51,7 @@ type world struct {
 	processes, senders sync.WaitGroup
 	members            []*process
 	trace              trace
+	stoppedAt          time.Time
 
 	mu       sync.Mutex
 	events   []ledger.Event
@@ -117,6 +118,7 @@ func (w *world) run(ctx context.Context) {
 	w.play(running)
 	w.settle(running, finish)
 	w.tracef("== stop")
+	w.stoppedAt = time.Now()
 	stop()
 	w.processes.Wait()
 	audit()
@@ -183,6 +185,8 @@ func (w *world) do(ctx context.Context, s Step) {
 		w.strike(ledger.Died, s.Target, s.At)
 	case Pause:
 		w.members[s.Target].pause()
+	case CutMember:
+		w.members[s.Target].cut()
 	}
 }
 
@@ -201,7 +205,7 @@ func (w *world) undo(s Step) {
 	case Pause:
 		w.strike(ledger.Paused, s.Target, s.At)
 		w.members[s.Target].resume()
-	case Cut, Join, Leave, Die:
+	case Cut, CutMember, Join, Leave, Die:
 	}
 }
 

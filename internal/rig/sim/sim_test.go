@@ -41,7 +41,9 @@ func seeds() uint64 {
 }
 
 // sweep runs a workload through the seeds, on every core.
-func sweep(t *testing.T, spec workload.Spec) {
+func sweep(t *testing.T, spec workload.Spec) { sweepBy(t, sim.Generate, spec) }
+
+func sweepBy(t *testing.T, generate func(seed uint64) sim.Schedule, spec workload.Spec) {
 	var (
 		taken   atomic.Uint64
 		workers sync.WaitGroup
@@ -50,7 +52,7 @@ func sweep(t *testing.T, spec workload.Spec) {
 	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
 			for n := taken.Add(1); n <= count; n = taken.Add(1) {
-				schedule := sim.Generate(*firstFlag + n - 1)
+				schedule := generate(*firstFlag + n - 1)
 				if *withFlag == "" || slices.ContainsFunc(schedule.Steps, func(s sim.Step) bool { return s.Action == sim.Action(*withFlag) }) {
 					t.Run(fmt.Sprint("seed=", schedule.Seed), func(t *testing.T) { run(t, schedule, spec) })
 				}
@@ -68,6 +70,8 @@ func run(t *testing.T, schedule sim.Schedule, spec workload.Spec) {
 
 func TestGroup(t *testing.T) { sweep(t, workload.Spec{Name: "group"}) }
 
+func TestShares(t *testing.T) { sweepBy(t, sim.GenerateCalm, workload.Spec{Name: "group"}) }
+
 func TestWays(t *testing.T) { sweep(t, workload.Spec{Name: "ways"}) }
 
 func TestGrowth(t *testing.T) { sweep(t, workload.Spec{Name: "growth"}) }
@@ -82,11 +86,4 @@ func TestPipelineUnderRetention(t *testing.T) {
 
 func TestPurePipeline(t *testing.T) {
 	sweep(t, workload.Spec{Name: "pipeline", Handler: workload.PureHandler})
-}
-
-// In some of this schedule's runs, another standby's challenge comes while the member waits for a successor.
-func TestAMemberThatIsChosenAgainUntoldTakesATurn(t *testing.T) {
-	for range seeds() / 5 {
-		run(t, sim.Generate(158), workload.Spec{Name: "group"})
-	}
 }

@@ -90,6 +90,9 @@ type Stream struct {
 
 const groupName = "g"
 
+// Group is the name of every workload's group.
+const Group = groupName
+
 var workloads = map[string]func(Spec) Workload{
 	"group":    func(s Spec) Workload { return group(s, byHandler, false) },
 	"ways":     func(s Spec) Workload { return group(s, way(s.Seed%4), s.Seed%4 == 0 || s.Seed/4%2 == 0) },
