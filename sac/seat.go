@@ -116,9 +116,9 @@ func (s *Seat) take(e Event) {
 	}
 }
 
-// hurry has a standby look at once, since its place at the lock has changed.
+// hurry has a seat that waits look at once, since its place at the lock has changed.
 func (s *Seat) hurry() {
-	if s.state == standby {
+	if s.state == standby || s.state == claiming {
 		s.nextAt = s.at.Now
 	}
 }

@@ -10,7 +10,9 @@ import (
 )
 
 const (
-	watchInterval = 100 * time.Millisecond
+	// watchInterval is how often the connections are looked at while any is at work, and
+	// restInterval how often otherwise.
+	watchInterval, restInterval = 100 * time.Millisecond, 500 * time.Millisecond
 	// overdue is how long a connection may owe an answer and say nothing before
 	// the cluster is asked whether its node is still there.
 	overdue = 200 * time.Millisecond
@@ -29,8 +31,11 @@ const (
 func (p *Pool) watch() {
 	checked := make(chan struct{}, 1)
 	checked <- struct{}{}
-	for retry.Sleep(p.ctx, retry.OnGrid(watchInterval*3/2, watchInterval)) {
-		suspects := p.sweep()
+	for interval := watchInterval; retry.Sleep(p.ctx, retry.OnGrid(interval, interval)); {
+		suspects, working := p.sweep()
+		if interval = restInterval; working {
+			interval = watchInterval
+		}
 		if len(suspects) == 0 {
 			continue
 		}
@@ -46,8 +51,8 @@ func (p *Pool) watch() {
 }
 
 // sweep drops dead and unused connections, and returns the attachments on those
-// that are overdue.
-func (p *Pool) sweep() (suspects []*Attachment) {
+// that are overdue. It also reports whether any has messages flowing, or is slow to answer.
+func (p *Pool) sweep() (suspects []*Attachment, working bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for t, conns := range p.conns {
@@ -57,6 +62,7 @@ func (p *Pool) sweep() (suspects []*Attachment) {
 		}
 		for i, c := range p.conns[t] {
 			silent, owed, attachments := c.condition()
+			working = working || owed > watchInterval || (c.role == Publishing || c.role == Consuming) && silent < lockQuiet
 			switch {
 			case c.role == Control:
 				if c.retired.Load() || i > 0 && owed == 0 && p.conns[t][0].usable() && !p.conns[t][0].stuck() { // A newer one has taken its place.
@@ -76,7 +82,7 @@ func (p *Pool) sweep() (suspects []*Attachment) {
 			}
 		}
 	}
-	return suspects
+	return suspects, working
 }
 
 // condition says how long c has been silent and has owed an answer. It lists

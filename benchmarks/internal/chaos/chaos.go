@@ -41,7 +41,7 @@ type chaos struct {
 	kinds, clients   []string
 	settle           time.Duration
 	out              string
-	routes           bool
+	routes, busy     bool
 	spec             workload.Spec
 
 	trials []*trial
@@ -109,6 +109,8 @@ crash loop and PostgreSQL crashes. It fails if one of them hangs or breaks its p
 	flags.DurationVar(&c.settle, "settle", 15*time.Second, "how long the next fault waits for the clients to resume")
 	flags.StringVar(&c.out, "out", "", "directory for chaos.json, and for Warren's log of its recoveries")
 	flags.BoolVar(&c.routes, "routes", true, "with Warren, also run shovels, ingestion and pgoffsets, which needs PostgreSQL")
+	flags.IntVar(&c.spec.Partitions, "partitions", fault.Partitions, "how many the workload's stream has; faults aim at the first six")
+	flags.BoolVar(&c.busy, "busy", false, "keep every core busy from the first fault to the last")
 	flags.BoolVar(&smoke, "smoke", false, "Warren alone, one cut and one kill")
 	return cmd
 }
@@ -116,6 +118,9 @@ crash loop and PostgreSQL crashes. It fails if one of them hangs or breaks its p
 func (c *chaos) main(ctx context.Context, stdout, progress io.Writer) error {
 	if c.faults < 1 || c.messages < 1 || c.messages > 1e9 {
 		return errors.New("--faults must be above zero, and --messages from 1 to 1,000,000,000")
+	}
+	if c.spec.Partitions < fault.Partitions || c.spec.Partitions > 200 {
+		return fmt.Errorf("--partitions must be from %d to 200", fault.Partitions)
 	}
 	if len(c.clients) == 0 || slices.ContainsFunc(c.clients, func(name string) bool { return name != rig.NameWarren && name != rig.NamePeer }) {
 		return errors.New("--clients must be warren, peer or both")
@@ -134,6 +139,9 @@ func (c *chaos) main(ctx context.Context, stdout, progress io.Writer) error {
 	}
 	if c.spec.Name != plainWorkload {
 		r.Command += fmt.Sprintf(" --workload %s --handler %s --retain %d", c.spec.Name, c.spec.Handler, c.spec.Retain)
+	}
+	if c.spec.Partitions != fault.Partitions || c.busy {
+		r.Command += fmt.Sprintf(" --partitions %d --busy=%t", c.spec.Partitions, c.busy)
 	}
 	if !c.routes {
 		r.Command += " --routes=false"
@@ -215,6 +223,11 @@ func (c *chaos) run(ctx context.Context, faults []fault.Fault, progress io.Write
 		}
 	}
 
+	busy, rest := context.WithCancel(ctx)
+	defer rest()
+	if c.busy {
+		occupy(busy)
+	}
 	var inflicted []ledger.Fault
 	live := c.trials
 	for i, f := range faults {
@@ -259,6 +272,7 @@ func (c *chaos) run(ctx context.Context, faults []fault.Fault, progress io.Write
 			return r, err
 		}
 	}
+	rest()
 	rig.Until(ctx, expected, func() bool {
 		return c.trials[0].sentSoFar() >= c.messages || !c.trials[0].flowing(time.Now().Add(-c.settle))
 	})

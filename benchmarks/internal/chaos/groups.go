@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -23,29 +24,41 @@ var defaults = []string{"net_ticktime = 60", "collect_statistics_interval = 5000
 
 // groups measures what a group promises. Its fields are the flags, and what the rows share.
 type groups struct {
-	rows   []string
-	starts int
-	log    string
+	rows    []string
+	starts  int
+	log     string
+	release string
 
-	out    io.Writer
-	broker *brokertest.Broker
-	missed int
+	out     io.Writer
+	scratch string // a directory
+	broker  *brokertest.Broker
+	missed  int
 }
 
+// groupRow is a measurement. Those with the same cluster number share a cluster.
 type groupRow struct {
-	name  string
-	nodes int
-	run   func(*groups, context.Context) error
+	name    string
+	cluster int
+	run     func(*groups, context.Context) error
 }
+
+// clusterNodes is the size of each cluster. The idle row compares one node with itself.
+var clusterNodes = []int{3, 3, 1}
 
 var groupRows = []groupRow{
-	{"starts", 3, (*groups).evenStarts},
-	{"member", 3, (*groups).memberKilled},
-	{"nodes", 3, (*groups).nodeFaults},
-	{"member-and-node", 3, (*groups).memberAndNodeKilled},
-	{"restart", 3, (*groups).evenAfterFaults},
-	{"freeze", 3, (*groups).nodeFrozen},
-	{"idle", 1, (*groups).idle},
+	{"starts", 0, withCrew(12, (*groups).evenStarts)},
+	{"moves", 0, withCrew(120, (*groups).fewMoves)},
+	{"cuts", 0, withCrew(120, (*groups).busyCuts)},
+	{"deploy", 0, withCrew(64, (*groups).deploy)},
+	{"official", 0, withCrew(8, (*groups).besideThePeer)},
+	{"release", 0, withCrew(8, (*groups).besideARelease)},
+	{"member", 0, (*groups).memberKilled},
+	{"nodes", 0, (*groups).nodeFaults},
+	{"member-and-node", 0, (*groups).memberAndNodeKilled},
+	{"restart", 0, withCrew(12, (*groups).evenAfterFaults)},
+	{"freeze", 0, (*groups).nodeFrozen},
+	{"wide", 1, withCrew(1000, (*groups).wide)},
+	{"idle", 2, withCrew(100, (*groups).idle)},
 }
 
 // PromisesCommand returns the command that measures what groups promise.
@@ -65,19 +78,28 @@ func PromisesCommand() *cobra.Command {
 			if i := slices.IndexFunc(g.rows, func(name string) bool { return !slices.Contains(names, name) }); i >= 0 {
 				return fmt.Errorf("--rows has %q; the rows are %s", g.rows[i], strings.Join(names, ","))
 			}
-			g.out = cmd.OutOrStdout()
-			return errors.Join(g.on(cmd.Context(), 3), g.on(cmd.Context(), 1), g.verdict())
+			scratch, err := os.MkdirTemp("", "warren-promises")
+			if err != nil {
+				return err
+			}
+			g.out, g.scratch = cmd.OutOrStdout(), scratch
+			for cluster := range clusterNodes {
+				err = errors.Join(err, g.on(cmd.Context(), cluster))
+			}
+			return errors.Join(err, os.RemoveAll(scratch), g.verdict())
 		},
 	}
 	cmd.Flags().StringSliceVar(&g.rows, "rows", names, "the rows to run")
 	cmd.Flags().IntVar(&g.starts, "starts", 20, "how many times six members start at one instant")
+	cmd.Flags().StringVar(&g.release, "release", "ef6c2dc", "the git revision whose members the row release upgrades")
 	cmd.Flags().StringVar(&g.log, "log", "", "file for Warren's log of its recoveries")
 	return cmd
 }
 
-// on runs the rows that need a number of nodes.
-func (g *groups) on(ctx context.Context, nodes int) (err error) {
-	rows := slices.DeleteFunc(slices.Clone(groupRows), func(r groupRow) bool { return r.nodes != nodes || !slices.Contains(g.rows, r.name) })
+// on runs a cluster's rows.
+func (g *groups) on(ctx context.Context, cluster int) (err error) {
+	nodes := clusterNodes[cluster]
+	rows := slices.DeleteFunc(slices.Clone(groupRows), func(r groupRow) bool { return r.cluster != cluster || !slices.Contains(g.rows, r.name) })
 	if len(rows) == 0 {
 		return nil
 	}
@@ -111,7 +133,7 @@ func (g *groups) verdict() error {
 }
 
 func (g *groups) stage() *rig.Stage {
-	return &rig.Stage{Broker: g.broker, Job: rig.Job{Contender: rig.NameWarren, Name: rig.UniqueName(), URLs: g.broker.URLs(), Rate: 3000, Workload: workload.Spec{Name: plainWorkload}, Log: g.log}}
+	return &rig.Stage{Broker: g.broker, Job: rig.Job{Contender: rig.NameWarren, Name: rig.UniqueName(), URLs: g.broker.URLs(), Rate: 3000, Workload: workload.Spec{Name: plainWorkload, Partitions: fault.Partitions}, Log: g.log}}
 }
 
 // during runs a producer, a group and a reader through what happen does to them.

@@ -19,7 +19,7 @@ import (
 )
 
 // trial is one client's part in a chaos run: a workload's streams, senders and
-// members, and a probe on each partition.
+// members, and a probe on each of the first partitions.
 type trial struct {
 	*rig.Stage
 	workload   workload.Workload
@@ -66,7 +66,7 @@ func (t *trial) record(e ledger.Event) {
 func (t *trial) without(kind ledger.Kind, since time.Time) (partitions []int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for i, at := range t.latest[kind][:fault.Partitions] {
+	for i, at := range t.latest[kind][:t.Workload.Partitions] {
 		if at < since.UnixNano() {
 			partitions = append(partitions, i)
 		}
@@ -135,7 +135,7 @@ func (t *trial) start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	t.Workload.Stream, t.Workload.Partitions, t.Workload.Rate, t.Workload.Began = t.Name, fault.Partitions, t.Rate, time.Now()
+	t.Workload.Stream, t.Workload.Rate, t.Workload.Began = t.Name, t.Rate, time.Now()
 	if t.workload, err = workload.New(t.Workload); err != nil {
 		return err
 	}
@@ -203,8 +203,8 @@ func (t *trial) start(ctx context.Context) (err error) {
 func (t *trial) startAudit(ctx context.Context) {
 	if t.workload.Steady {
 		t.audit = func() ([]ledger.Message, error) {
-			stored := make([][]ledger.Message, fault.Partitions)
-			_, err := t.ReadAll(ctx, fault.Partitions, func(partition int, c raw.Chunk) error {
+			stored := make([][]ledger.Message, t.Workload.Partitions)
+			_, err := t.ReadAll(ctx, t.Workload.Partitions, func(partition int, c raw.Chunk) error {
 				return c.Messages(func(message []byte) { // the body comes last
 					if mark, m := workload.Parse(message[max(0, len(message)-workload.BodySize):]); mark == workload.Numbered {
 						stored[partition] = append(stored[partition], m)
@@ -236,7 +236,7 @@ func (t *trial) conclude(ctx context.Context, faults []ledger.Fault) (ledger.Ver
 	events, rules := t.history(), t.workload.Rules
 	finishAll(t.members, 10*time.Second)
 	if t.workload.Steady {
-		rules.Closing = fault.Partitions
+		rules.Closing = t.Workload.Partitions
 	} else {
 		events = t.history()
 	}
@@ -267,7 +267,7 @@ func (t *trial) drain(ctx context.Context) error {
 	// A member that handles the closing marker owns the partition, and has
 	// passed all before it.
 	closing := time.Now()
-	for i, stream := range raw.Partitions(t.Name, fault.Partitions) {
+	for i, stream := range raw.Partitions(t.Name, t.Workload.Partitions) {
 		if err := t.sendClosing(ctx, i, stream); err != nil {
 			return fmt.Errorf("close %s: %w", stream, err)
 		}
