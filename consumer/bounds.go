@@ -53,7 +53,7 @@ func (b *bounds) locate(r *run, p *partition) (err error) {
 }
 
 // settle has a member reach the partition's leader, and stores where a new group starts.
-func (b *bounds) settle(r *run, p *partition, m *group.Member) error {
+func (b *bounds) settle(r *run, p *partition, m *group.Seat) error {
 	m.Remember(b.mark)
 	m.Track()
 	if err := b.seek(r, p); err != nil {

@@ -38,9 +38,9 @@ func (c *Consumer) groupPartitions() (all []group.Partition) {
 	return all
 }
 
-// newMember gives a partition, which is one of count, its member and its tracker.
-func (r *run) newMember(life context.Context, p *partition, count int) *group.Member {
-	cfg := group.MemberConfig{Config: r.group, Partitions: count, Late: p.late, Fail: func(err error) {
+// newSeat gives a partition, which is one of count, its member and its tracker.
+func (r *run) newSeat(life context.Context, p *partition, count int) *group.Seat {
+	cfg := group.SeatConfig{Config: r.group, Partitions: count, Late: p.late, Fail: func(err error) {
 		if r.ctx.Err() == nil || !errs.Retryable(err) {
 			r.fail(err)
 		}
@@ -48,7 +48,7 @@ func (r *run) newMember(life context.Context, p *partition, count int) *group.Me
 	if r.cfg.Store != nil {
 		cfg.Load = func(ctx context.Context) (int64, bool, error) { return look(ctx, r.cfg, p.name) }
 	}
-	m := group.NewMember(life, cfg, inGroup{p})
+	m := group.NewSeat(life, cfg, inGroup{p})
 	p.tracker = tracker{m.Tracker(), r.cfg.Store}
 	return m
 }
@@ -61,7 +61,7 @@ func (l *loop) takeFromGroup(e group.Event) {
 	case group.TrackerTrouble:
 		l.trouble[trackerPart] = e.Err
 	case group.Starved:
-		l.member.Starved()
+		l.seat.Starved()
 	case group.ForSeat:
 		l.follow(sac.Event(e))
 	case group.Observed:
@@ -72,23 +72,23 @@ func (l *loop) takeFromGroup(e group.Event) {
 		l.follow(sac.Event{Kind: sac.Failed, Pause: l.looks.Next()})
 	case group.Attached:
 		l.trouble[lockPart] = nil
-		if moved := l.member.Attached(e); moved {
+		if moved := l.seat.Attached(e); moved {
 			l.follow(sac.Event{Kind: sac.LeaderMoved})
 		}
 		l.follow(sac.Event{Kind: sac.Tick})
 	case group.Detached:
-		l.member.Detached(e)
+		l.seat.Detached(e)
 		l.trouble[lockPart] = e.Err
 		l.follow(sac.Event{Kind: sac.Disconnected})
 	case group.JoinEnded:
-		if joined, err := l.member.JoinEnded(e); err != nil {
+		if joined, err := l.seat.JoinEnded(e); err != nil {
 			l.fail(err)
 		} else if joined {
 			l.trouble[ownerPart] = nil
 			l.follow(sac.Event{Kind: sac.Joined})
 		}
 	case group.LeaveEnded:
-		l.member.LeaveEnded(e)
+		l.seat.LeaveEnded(e)
 	}
 }
 
@@ -101,7 +101,7 @@ func (l *loop) takeObservation(observation sac.Observation, look bool) {
 		l.looks.Reset()
 	}
 	l.follow(sac.Event{Kind: sac.Returned, Observation: observation})
-	if look && l.phase == standby && l.member.PassedOver() && observation.Offset >= l.bounds.end { // Other members have reached the run's end.
+	if look && l.phase == standby && l.seat.PassedOver() && observation.Offset >= l.bounds.end { // Other members have reached the run's end.
 		l.p.complete = true
 		l.quit()
 	}

@@ -81,7 +81,7 @@ const (
 type loop struct {
 	*run
 	p       *partition
-	member  *group.Member // nil without a group
+	seat    *group.Seat // nil without a group
 	helpers sync.WaitGroup
 
 	phase    phase
@@ -100,9 +100,9 @@ func (l *loop) serve(count int) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(l.ctx))
 	l.bounds = new(bounds)
 	if l.cfg.Group != "" {
-		l.member, l.looks = l.newMember(ctx, l.p, count), storeBackoff()
+		l.seat, l.looks = l.newSeat(ctx, l.p, count), storeBackoff()
 	}
-	r, p, b, m := l.run, l.p, l.bounds, l.member
+	r, p, b, m := l.run, l.p, l.bounds, l.seat
 	l.enter(locating, func() error {
 		if err := b.locate(r, p); err != nil || m == nil {
 			return err
@@ -117,8 +117,8 @@ func (l *loop) serve(count int) {
 		select {
 		case e := <-l.p.events:
 			l.take(e)
-		case u := <-l.member.Updates():
-			l.follow(l.member.Updated(u))
+		case u := <-l.seat.Updates():
+			l.follow(l.seat.Updated(u))
 		case <-stopping:
 			stopping = nil
 			l.quit()
@@ -128,9 +128,9 @@ func (l *loop) serve(count int) {
 		l.publish()
 	}
 	close(l.p.gone)
-	l.member.AwaitLeave()
+	l.seat.AwaitLeave()
 	cancel()
-	l.member.Wait()
+	l.seat.Wait()
 	l.helpers.Wait()
 }
 
@@ -155,7 +155,7 @@ func (l *loop) wake() time.Time {
 	if l.phase == draining || l.phase == overdue {
 		wake = l.deadline
 	}
-	if m := l.member; m != nil && !m.Wake().IsZero() && m.Wake().Before(wake) {
+	if m := l.seat; m != nil && !m.Wake().IsZero() && m.Wake().Before(wake) {
 		wake = m.Wake()
 	}
 	return wake
@@ -206,11 +206,11 @@ func (l *loop) located(err error) {
 	switch {
 	case l.ctx.Err() != nil:
 		l.enter(ended, nil)
-	case l.member == nil:
+	case l.seat == nil:
 		l.open(false)
 	default:
 		l.enter(standby, nil)
-		l.member.Connect()
+		l.seat.Connect()
 		if l.cfg.StopAtEnd {
 			l.follow(sac.Event{Kind: sac.Wanted, Want: sac.Want{Mine: true}})
 		}
@@ -219,7 +219,7 @@ func (l *loop) located(err error) {
 
 // follow gives the seat an event, and does what it says.
 func (l *loop) follow(e sac.Event) {
-	if l.member == nil || l.phase == locating || l.phase == ended {
+	if l.seat == nil || l.phase == locating || l.phase == ended {
 		return
 	}
 	at := sac.Moment{Now: time.Now()}
@@ -229,7 +229,7 @@ func (l *loop) follow(e sac.Event) {
 	} else {
 		at.Behind, at.Committed, at.Attempted = true, minOffset, maxOffset
 	}
-	plan := l.member.Step(e, at)
+	plan := l.seat.Step(e, at)
 	l.p.gate.Set(dispatch.Unproven, plan.Hold)
 	switch {
 	case plan.Abort:
@@ -238,7 +238,7 @@ func (l *loop) follow(e sac.Event) {
 	case plan.Drain:
 		l.drain()
 	}
-	l.member.CarryOut(plan)
+	l.seat.CarryOut(plan)
 	if plan.Ownerless {
 		l.trouble[ownerPart] = group.ErrNoOwner
 	}
@@ -279,7 +279,7 @@ func (l *loop) opened(err error) {
 func (l *loop) judge(err error) {
 	switch {
 	case err == nil || errors.Is(err, dispatch.ErrStopped) || errors.Is(err, errGivenUp):
-	case l.member != nil && (errors.Is(err, ErrOwnershipLost) || errors.Is(err, errPassing) && l.ctx.Err() == nil):
+	case l.seat != nil && (errors.Is(err, ErrOwnershipLost) || errors.Is(err, errPassing) && l.ctx.Err() == nil):
 		l.log.Warn("giving up the partition for a moment", "partition", l.p.name, "group", l.cfg.Group, "cause", err)
 		l.term.lose(errs.Errorf(ErrOwnershipLost, "partition %q was given up: %v", l.p.name, err))
 	default:
@@ -319,7 +319,7 @@ func (l *loop) tick() {
 
 // quit has the partition leave for good.
 func (l *loop) quit() {
-	if l.member != nil {
+	if l.seat != nil {
 		l.follow(sac.Event{Kind: sac.Closed})
 	} else if l.term != nil {
 		l.drain()
@@ -350,12 +350,12 @@ func (l *loop) finish() {
 	t := l.term
 	t.wasLost = t.owned.Err() != nil
 	t.lose(notOwned(l.p.name))
-	if l.member == nil {
+	if l.seat == nil {
 		l.enter(ended, nil)
 		return
 	}
 	if t == l.previous {
-		l.member.Remember(t.feed.Mark())
+		l.seat.Remember(t.feed.Mark())
 	}
 	if l.p.complete || l.ctx.Err() != nil {
 		l.quit()
@@ -371,8 +371,8 @@ func (l *loop) publish() {
 	if l.phase != locating {
 		r.bounds = l.bounds
 	}
-	if l.member != nil {
-		r.connected = l.member.InPlace()
+	if l.seat != nil {
+		r.connected = l.seat.InPlace()
 		r.joined = r.connected || l.p.said.joined
 	}
 	for _, err := range l.trouble {

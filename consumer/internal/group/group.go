@@ -1,7 +1,7 @@
 // Package group does a consumer group's I/O with the broker. Package sac makes the
 // decisions, and package consumer's loop joins the two.
 //
-// In each partition a [Member] holds the broker's lock and runs its seat's polls, and a
+// In each partition a [Seat] holds the broker's lock and runs its seat's polls, and a
 // [Tracker] reaches what is stored for the group. One [Sharer] keeps a consumer on the
 // group's roster, and tells its seats what to want. They know a partition only as a [Partition], and report to it
 // by events.
@@ -67,7 +67,7 @@ type (
 	LockTrouble struct{ Err error }
 	// TrackerTrouble says why the tracker has no connection, or with nil that it has one.
 	TrackerTrouble struct{ Err error }
-	// Starved is for [Member.Starved].
+	// Starved is for [Seat.Starved].
 	Starved struct{}
 	// ForSeat goes to the seat as it is.
 	ForSeat sac.Event
@@ -79,20 +79,20 @@ type (
 	// LookFailed is the end of a poll that could not read the group's own store.
 	LookFailed struct{ Err error }
 
-	// Attached is for [Member.Attached].
+	// Attached is for [Seat.Attached].
 	Attached struct{ attachment *conn.Attachment }
-	// Detached is for [Member.Detached].
+	// Detached is for [Seat.Detached].
 	Detached struct {
 		attachment *conn.Attachment
 		Err        error
 	}
-	// JoinEnded is for [Member.JoinEnded].
+	// JoinEnded is for [Seat.JoinEnded].
 	JoinEnded struct {
 		attachment *conn.Attachment
 		number     int // of the membership
 		err        error
 	}
-	// LeaveEnded is for [Member.LeaveEnded].
+	// LeaveEnded is for [Seat.LeaveEnded].
 	LeaveEnded struct{ number int }
 )
 

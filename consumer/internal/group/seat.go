@@ -37,8 +37,8 @@ type Update struct {
 	active      bool
 }
 
-// MemberConfig is a member's settings.
-type MemberConfig struct {
+// SeatConfig is a seat's settings.
+type SeatConfig struct {
 	Config
 	// Partitions is how many the consumer reads.
 	Partitions int
@@ -50,27 +50,27 @@ type MemberConfig struct {
 	Fail func(error)
 }
 
-// Member does a seat's I/O. The partition's loop alone calls its methods, but for Track
+// Seat does the I/O of a [sac.Seat]. The partition's loop alone calls its methods, but for Track
 // and Remember.
 //
 // Its subscription never has credit, and serves only as the lock on the partition.
 // Each term reads through a subscription of its own, so no chunk or credit can carry
 // over from one activation to the next. Every member locks on the partition's
 // leader, so when a node takes the owner's lock with it, all of them know.
-type Member struct {
-	cfg     MemberConfig
+type Seat struct {
+	cfg     SeatConfig
 	life    context.Context // outlasts the loop
 	p       Partition
 	tracker *Tracker
 	helpers sync.WaitGroup
 	mark    atomic.Pointer[wire.Chunk] // by which the stream is recognised
 
-	seat *sac.Seat
-	wake time.Time
-	told bool         // the seat has heard what to want
-	mine bool         // that is the partition
-	last sac.MemberID // whose heartbeat it has seen last
-	news chan Update
+	rules *sac.Seat
+	wake  time.Time
+	told  bool         // the seat has heard what to want
+	mine  bool         // that is the partition
+	last  sac.MemberID // whose heartbeat it has seen last
+	news  chan Update
 
 	attachment *conn.Attachment // nil while there is none
 	home       string           // the last attachment's node
@@ -87,102 +87,102 @@ type Member struct {
 	left     chan struct{}        // closed when it is gone; nil once the loop knows
 }
 
-// NewMember makes a member, whose goroutines last until life ends.
-func NewMember(life context.Context, cfg MemberConfig, p Partition) *Member {
+// NewSeat makes a seat, whose goroutines last until life ends.
+func NewSeat(life context.Context, cfg SeatConfig, p Partition) *Seat {
 	every := max(time.Second, time.Duration(cfg.Partitions)*lookSpacing)
 	if cfg.StopAtEnd {
 		every = endPoll
 	}
-	return &Member{
+	return &Seat{
 		cfg: cfg, life: life, p: p, tracker: newTracker(cfg.Group, p.Name(), cfg.Load != nil),
-		seat: sac.NewSeat(cfg.Self, every, rand.NewPCG(rand.Uint64(), rand.Uint64())), news: make(chan Update, maxUpdates),
+		rules: sac.NewSeat(cfg.Self, every, rand.NewPCG(rand.Uint64(), rand.Uint64())), news: make(chan Update, maxUpdates),
 		mixed: errs.Refusals{Worked: true},
 	}
 }
 
 // Tracker is the member's. It has an attachment once Track has been called.
-func (m *Member) Tracker() *Tracker { return m.tracker }
+func (s *Seat) Tracker() *Tracker { return s.tracker }
 
 // Wake is when the seat next needs a tick, or zero.
-func (m *Member) Wake() time.Time { return m.wake }
+func (s *Seat) Wake() time.Time { return s.wake }
 
-// Updates are for [Member.Updated]. A nil member has none.
-func (m *Member) Updates() <-chan Update {
-	if m == nil {
+// Updates are for [Seat.Updated]. A nil seat has none.
+func (s *Seat) Updates() <-chan Update {
+	if s == nil {
 		return nil
 	}
-	return m.news
+	return s.news
 }
 
 // Remember keeps a chunk by which each new attachment recognises the stream.
-func (m *Member) Remember(mark wire.Chunk) {
+func (s *Seat) Remember(mark wire.Chunk) {
 	if mark.Records > 0 {
-		m.mark.Store(&mark)
+		s.mark.Store(&mark)
 	}
 }
 
 // keep has a helper keep an attachment for as long as the member lives. It calls ended last.
-func (m *Member) keep(role conn.Role, failed func(error), attach, serve func(*conn.Attachment) error, ended func()) {
-	recovery := conn.Recovery{Pool: m.cfg.Pool, Stream: m.p.Name(), Role: role, Persist: m.cfg.Late || role == conn.Locking, Failed: failed}
-	m.helpers.Go(func() {
+func (s *Seat) keep(role conn.Role, failed func(error), attach, serve func(*conn.Attachment) error, ended func()) {
+	recovery := conn.Recovery{Pool: s.cfg.Pool, Stream: s.p.Name(), Role: role, Persist: s.cfg.Late || role == conn.Locking, Failed: failed}
+	s.helpers.Go(func() {
 		defer ended()
-		if err := recovery.Keep(m.life, attach, serve); m.life.Err() == nil {
-			m.cfg.Fail(err)
+		if err := recovery.Keep(s.life, attach, serve); s.life.Err() == nil {
+			s.cfg.Fail(err)
 		}
 	})
 }
 
 // Track starts to keep an attachment on the partition's leader, for the tracker.
-func (m *Member) Track() {
-	m.keep(conn.Tracking, func(err error) { m.p.Post(TrackerTrouble{err}) }, func(a *conn.Attachment) error {
-		if err := m.tracker.watch(a); err != nil {
+func (s *Seat) Track() {
+	s.keep(conn.Tracking, func(err error) { s.p.Post(TrackerTrouble{err}) }, func(a *conn.Attachment) error {
+		if err := s.tracker.watch(a); err != nil {
 			return err
 		}
 		var mark wire.Chunk
-		if latest := m.mark.Load(); latest != nil {
+		if latest := s.mark.Load(); latest != nil {
 			mark = *latest
 		}
-		if read, _ := m.p.Owned(); read.Records > 0 {
+		if read, _ := s.p.Owned(); read.Records > 0 {
 			mark = read
 		}
-		return fetch.Recognise(a.Context(), fetch.On(a), m.p.Name(), mark)
+		return fetch.Recognise(a.Context(), fetch.On(a), s.p.Name(), mark)
 	}, func(a *conn.Attachment) error {
-		m.p.Post(TrackerTrouble{})
-		return m.tracker.serve(m.life, a)
-	}, m.tracker.close)
+		s.p.Post(TrackerTrouble{})
+		return s.tracker.serve(s.life, a)
+	}, s.tracker.close)
 }
 
 // Connect starts to keep another, for the lock.
-func (m *Member) Connect() {
-	m.keep(conn.Locking, func(err error) { m.p.Post(LockTrouble{err}) }, func(*conn.Attachment) error { return nil }, func(a *conn.Attachment) error {
-		m.p.Post(Attached{a})
-		err := a.Wait(m.life)
-		m.p.Post(Detached{a, err})
+func (s *Seat) Connect() {
+	s.keep(conn.Locking, func(err error) { s.p.Post(LockTrouble{err}) }, func(*conn.Attachment) error { return nil }, func(a *conn.Attachment) error {
+		s.p.Post(Attached{a})
+		err := a.Wait(s.life)
+		s.p.Post(Detached{a, err})
 		return err
 	}, func() {})
 }
 
 // Attached takes the lock's new attachment, and reports whether the leader has moved.
-func (m *Member) Attached(e Attached) (moved bool) {
-	moved = m.home != "" && m.home != e.attachment.Home()
-	m.attachment, m.home = e.attachment, e.attachment.Home()
+func (s *Seat) Attached(e Attached) (moved bool) {
+	moved = s.home != "" && s.home != e.attachment.Home()
+	s.attachment, s.home = e.attachment, e.attachment.Home()
 	if moved { // Members may have gone with the node, and no word of it.
-		signal(m.cfg.Signs.fault)
+		signal(s.cfg.Signs.fault)
 	}
 	return moved
 }
 
 // Detached leaves the lock without an attachment.
-func (m *Member) Detached(e Detached) { m.attachment, m.former = nil, e.attachment.Conn }
+func (s *Seat) Detached(e Detached) { s.attachment, s.former = nil, e.attachment.Conn }
 
 // JoinEnded reports whether the latest membership has begun. An error ends the run.
-func (m *Member) JoinEnded(e JoinEnded) (joined bool, err error) {
+func (s *Seat) JoinEnded(e JoinEnded) (joined bool, err error) {
 	switch {
-	case e.number != m.number || m.leave == nil:
+	case e.number != s.number || s.leave == nil:
 	case e.err == nil:
-		m.joinedAt, m.refusals, m.mixed = time.Now(), errs.Refusals{Worked: true}, errs.Refusals{Worked: true}
+		s.joinedAt, s.refusals, s.mixed = time.Now(), errs.Refusals{Worked: true}, errs.Refusals{Worked: true}
 		return true, nil
-	case m.final(e.err):
+	case s.final(e.err):
 		return false, e.err
 	default:
 		e.attachment.Fail(e.err)
@@ -191,93 +191,93 @@ func (m *Member) JoinEnded(e JoinEnded) (joined bool, err error) {
 }
 
 // LeaveEnded notes that a membership is gone.
-func (m *Member) LeaveEnded(e LeaveEnded) {
-	if e.number == m.number {
-		m.left = nil
+func (s *Seat) LeaveEnded(e LeaveEnded) {
+	if e.number == s.number {
+		s.left = nil
 	}
 }
 
 // final reports whether a join's failure ends the run.
-func (m *Member) final(err error) bool {
+func (s *Seat) final(err error) bool {
 	if conn.HasCode(err, wire.PreconditionFailed) {
-		return m.mixed.Final(err, false)
+		return s.mixed.Final(err, false)
 	}
-	return m.refusals.Final(err, errs.Retryable(err))
+	return s.refusals.Final(err, errs.Retryable(err))
 }
 
 // Updated turns an update into the seat's event. One for a membership that has
 // ended was answered when its subscription closed.
-func (m *Member) Updated(u Update) sac.Event {
-	if u.number != m.number || m.leave == nil {
+func (s *Seat) Updated(u Update) sac.Event {
+	if u.number != s.number || s.leave == nil {
 		return sac.Event{Kind: sac.Tick}
 	}
-	if !slices.Contains(m.subs, u.sub) {
-		m.subs = append(m.subs, u.sub)
+	if !slices.Contains(s.subs, u.sub) {
+		s.subs = append(s.subs, u.sub)
 	}
 	return sac.Event{Kind: sac.Updated, Correlation: u.correlation, Active: u.active}
 }
 
 // Step gives the seat an event.
-func (m *Member) Step(e sac.Event, at sac.Moment) sac.Plan {
+func (s *Seat) Step(e sac.Event, at sac.Moment) sac.Plan {
 	switch e.Kind {
 	case sac.Wanted:
-		m.told, m.mine = true, e.Want.Mine
+		s.told, s.mine = true, e.Want.Mine
 	case sac.Finished:
-		signal(m.cfg.Signs.change)
+		signal(s.cfg.Signs.change)
 	case sac.Returned:
-		if last := e.Observation.Heartbeat.Member(); last != m.last {
-			m.last = last
-			signal(m.cfg.Signs.change)
+		if last := e.Observation.Heartbeat.Member(); last != s.last {
+			s.last = last
+			signal(s.cfg.Signs.change)
 		}
 	default:
 	}
-	if m.attachment != nil && m.attachment.Context().Err() == nil {
-		at.Heard = m.attachment.Heard()
+	if s.attachment != nil && s.attachment.Context().Err() == nil {
+		at.Heard = s.attachment.Heard()
 	}
-	plan := m.seat.Step(e, at)
-	m.wake = plan.Wake
+	plan := s.rules.Step(e, at)
+	s.wake = plan.Wake
 	return plan
 }
 
 // CarryOut does a plan's part with the broker.
-func (m *Member) CarryOut(plan sac.Plan) {
+func (s *Seat) CarryOut(plan sac.Plan) {
 	if len(plan.Answer) > 0 {
-		for _, sub := range m.subs {
+		for _, sub := range s.subs {
 			sub.Answer(plan.Answer...)
 		}
 	}
 	if plan.Leave {
-		m.leave()
-		m.subs, m.joinedAt, m.places, m.leave = nil, time.Time{}, nil, nil
+		s.leave()
+		s.subs, s.joinedAt, s.places, s.leave = nil, time.Time{}, nil, nil
 	}
 	if plan.Join {
-		m.join()
+		s.join()
 	}
 	if poll := plan.Poll; poll != nil {
-		m.helpers.Go(func() { m.p.Post(m.runPoll(*poll)) })
+		s.helpers.Go(func() { s.p.Post(s.runPoll(*poll)) })
 	}
 	if plan.Ownerless {
-		m.cfg.Log.Warn("rejoining", "partition", m.p.Name(), "group", m.cfg.Group, "cause", ErrNoOwner)
+		s.cfg.Log.Warn("rejoining", "partition", s.p.Name(), "group", s.cfg.Group, "cause", ErrNoOwner)
 	}
-	if plan.Reconnect && m.former != nil {
-		m.former.Break(ErrNoOwner)
-		m.former = nil
+	if plan.Reconnect && s.former != nil {
+		s.former.Break(ErrNoOwner)
+		s.former = nil
 	}
 }
 
 // runPoll gives the event that ends a poll.
-func (m *Member) runPoll(e sac.Poll) Event {
-	observation, err := m.tracker.run(m.life, e)
+func (s *Seat) runPoll(e sac.Poll) Event {
+	observation, err := s.tracker.run(s.life, e)
 	if err != nil {
 		return ForSeat{Kind: sac.Failed}
 	}
 	if e.Peek {
-		if _, owned := m.p.Owned(); !owned {
-			m.Remember(m.tracker.newest)
+		if _, owned := s.p.Owned(); !owned {
+			s.Remember(s.tracker.newest)
 		}
 	}
-	if m.cfg.Load != nil && e.Look {
-		if observation.Offset, observation.Stored, err = m.cfg.Load(m.life); err != nil {
+	if s.cfg.Load != nil && e.Look {
+		if observation.Offset, observation.Stored, err = s.cfg.Load(s.life); err != nil {
 			return LookFailed{err}
 		}
 	}
@@ -285,11 +285,11 @@ func (m *Member) runPoll(e sac.Poll) Event {
 }
 
 // join starts a membership, which lasts until leave is called.
-func (m *Member) join() {
-	ctx, leave := context.WithCancel(m.life)
-	before, left := m.left, make(chan struct{})
-	m.number, m.leave, m.left, m.places = m.number+1, leave, left, make(chan struct{}, 1)
-	cfg, p, attachment, number, news, places := m.cfg, m.p, m.attachment, m.number, m.news, m.places
+func (s *Seat) join() {
+	ctx, leave := context.WithCancel(s.life)
+	before, left := s.left, make(chan struct{})
+	s.number, s.leave, s.left, s.places = s.number+1, leave, left, make(chan struct{}, 1)
+	cfg, p, attachment, number, news, places := s.cfg, s.p, s.attachment, s.number, s.news, s.places
 	properties := conn.LockProperties(cfg.Group)
 	properties[note.MemberProperty] = memberName(cfg.Pool)
 	if !cfg.StopAtEnd {
@@ -305,7 +305,7 @@ func (m *Member) join() {
 			attachment.Fail(errs.Errorf(superstream.ErrUnavailable, "over %d group updates are waiting", maxUpdates))
 		}
 	}}
-	m.helpers.Go(func() {
+	s.helpers.Go(func() {
 		defer p.Post(LeaveEnded{number})
 		defer close(left)
 		if before != nil {
@@ -347,26 +347,26 @@ func keepPlaces(ctx context.Context, first *conn.Subscription, asked <-chan stru
 
 // Starved subscribes to the lock once more. The broker gives partition i to subscriber
 // i mod n, so that comes to choose this member over the members of other clients.
-func (m *Member) Starved() { signal(m.places) }
+func (s *Seat) Starved() { signal(s.places) }
 
 // PassedOver reports whether the broker has had time to choose this member, if it would.
-func (m *Member) PassedOver() bool { return !m.joinedAt.IsZero() && time.Since(m.joinedAt) > endPoll }
+func (s *Seat) PassedOver() bool { return !s.joinedAt.IsZero() && time.Since(s.joinedAt) > endPoll }
 
 // AwaitLeave waits until the broker has heard that the member has left.
-func (m *Member) AwaitLeave() {
-	if m != nil && m.left != nil {
-		<-m.left
+func (s *Seat) AwaitLeave() {
+	if s != nil && s.left != nil {
+		<-s.left
 	}
 }
 
-// Wait waits for the member's goroutines, once its life has ended. A nil member has none.
-func (m *Member) Wait() {
-	if m != nil {
-		m.helpers.Wait()
+// Wait waits for the member's goroutines, once its life has ended. A nil seat has none.
+func (s *Seat) Wait() {
+	if s != nil {
+		s.helpers.Wait()
 	}
 }
 
 // InPlace reports whether the member knows its part, and has subscribed to the lock if that takes it.
-func (m *Member) InPlace() bool {
-	return m.attachment != nil && (m.told && !m.mine || !m.joinedAt.IsZero())
+func (s *Seat) InPlace() bool {
+	return s.attachment != nil && (s.told && !s.mine || !s.joinedAt.IsZero())
 }
