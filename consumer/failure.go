@@ -178,6 +178,9 @@ func (r *run) park(ctx context.Context, f *dispatch.Failure) error {
 
 // openOutlets opens the producers for failed messages.
 func (r *run) openOutlets(source []string) (err error) {
+	if r.opener != nil && r.cfg.Group == "" { // Such a processor is a pipeline's, and sends them itself.
+		return nil
+	}
 	r.deadLetters, err = r.openOutlet("DeadLetterStream", "dead-letter", r.cfg.OnFailure.DeadLetterStream, source)
 	if err != nil {
 		return err

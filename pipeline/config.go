@@ -3,6 +3,7 @@ package pipeline
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/errs"
@@ -28,6 +29,24 @@ type Config struct {
 	// later version of it send the same keys to the same destinations in the same order. What a
 	// pure handler has sent before an error stays sent, and a dead letter can be stored twice.
 	Pure bool
+
+	// State lists what the handlers keep for each key. A run's changes to it, its outputs and its
+	// input's offset take effect together or not at all.
+	State []State
+	// With adds sources. One member handles the same partition of all of them, oldest message first.
+	With []Source
+	// Time gives a message's event time, which orders the sources and drives windows, timers and
+	// lifetimes. Its error makes a [consumer.BadMessage], and so does a time that is more than a
+	// day after the broker's. Default: when the broker stored the message.
+	Time func(*superstream.Delivery) (time.Time, error)
+	// Late is called after the handler, in the same run, for a message that a window has left out
+	// because it had closed. By default such messages are counted and logged.
+	Late Handler
+	// Idle is how long a partition's sources must have nothing unread before its event time moves
+	// on with the clock. Default: 5 s; negative for never.
+	Idle time.Duration
+	// StateBytes bounds the memory of a member's state. Default: 1 GiB.
+	StateBytes int64
 }
 
 // Destination is one more stream that a pipeline writes to.

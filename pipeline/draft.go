@@ -27,6 +27,7 @@ type draft struct {
 	large    chan struct{} // the run's; one draft at a time may grow past that too
 	isLarge  bool
 
+	byRecord bool // outputs are numbered by their record, so the input is left out
 	input    note.Input
 	moved    bool
 	entries  []byte
@@ -53,7 +54,7 @@ func (d *draft) add(ctx context.Context, to *outlet, index int, msg *superstream
 	if len(to.To.Middleware) > 0 {
 		d.watched = append(d.watched, watched{to.target, observer})
 	}
-	if len(d.entries) == 0 {
+	if len(d.entries) == 0 && !d.byRecord {
 		d.entries = journal.AppendInput(d.entries, d.input, d.moved)
 	}
 	if d.entries = journal.AppendOutput(d.entries, to.id, &d.prepared); len(d.entries) > journal.MaxRun {
@@ -138,7 +139,7 @@ func (l *watchlist) abandon() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, w := range l.queue {
-		w.by.preparer.Abandon(w.observer, errStageClosed, true)
+		w.by.preparer.Abandon(w.observer, journal.ErrClosed, true)
 	}
 	l.queue = nil
 }

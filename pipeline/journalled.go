@@ -3,18 +3,14 @@ package pipeline
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
-	"time"
 
-	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/note"
-	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/superstream"
 )
 
@@ -40,10 +36,10 @@ type journalled struct {
 func newJournalled(s *stage, partitions int) *journalled {
 	// The journals have half of the buffer, and hold each byte twice on its way.
 	share := min(max(s.destinations[0].To.BufferBytes/4/partitions, minShare), journal.MaxShare)
-	j := &journalled{stage: s, draft: draft{share: share, large: s.large, spare: s.spare}}
+	j := &journalled{stage: s, draft: draft{share: share, large: s.large, spare: s.spare, byRecord: s.plan != nil}}
 	s.out.draft = &j.draft
 	j.journal = journal.New(journal.Config{
-		Of: journal.Of{Stream: s.from.Stream, Partition: s.partition, Group: s.from.Group}, Cluster: s.cluster, Share: share,
+		Of: s.journalOf(), Cluster: s.cluster, Share: share,
 		Added: !slices.Contains(s.original, s.partition),
 		Apply: j.apply, Settle: s.flush,
 	})
@@ -66,7 +62,7 @@ func (j *journalled) Handle(ctx context.Context, d *superstream.Delivery) error 
 		return nil
 	}
 	defer j.draft.reset()
-	if err := j.call(ctx, d); err != nil {
+	if err := j.call(ctx, d, j.handle); err != nil {
 		return err
 	}
 	if err := j.commit(ctx); err != nil {
@@ -78,7 +74,7 @@ func (j *journalled) Handle(ctx context.Context, d *superstream.Delivery) error 
 // SendDeadLetter implements access.DeadLetterSender.
 func (j *journalled) SendDeadLetter(ctx context.Context, d *superstream.Delivery, letter superstream.Message) error {
 	isNew, err := j.enter(ctx, d)
-	for backoff := outageBackoff(); passing(err) && backoff.Wait(ctx); {
+	for backoff := journal.Backoff(); journal.Passing(err) && backoff.Wait(ctx); {
 		isNew, err = j.enter(ctx, d)
 	}
 	if err != nil || !isNew {
@@ -89,15 +85,6 @@ func (j *journalled) SendDeadLetter(ctx context.Context, d *superstream.Delivery
 		return err
 	}
 	return j.commit(ctx)
-}
-
-func outageBackoff() retry.Backoff {
-	return retry.Backoff{First: 50 * time.Millisecond, Max: time.Second}
-}
-
-// passing reports whether this term can try again after an error.
-func passing(err error) bool {
-	return errs.Retryable(err) && !errors.Is(err, consumer.ErrOwnershipLost)
 }
 
 // enter starts the draft for an input, and reports whether no former owner has accounted for it.
@@ -168,7 +155,7 @@ func (j *journalled) apply(ctx context.Context, salt int64, e *journal.Entry, ow
 		return nil
 	}
 	defer j.stuck.Store(nil)
-	for backoff := outageBackoff(); passing(err) && !to.failed(); err = to.sendPrepared(ctx, &e.Message, w.observer) {
+	for backoff := journal.Backoff(); journal.Passing(err) && !to.failed(); err = to.sendPrepared(ctx, &e.Message, w.observer) {
 		if j.stuck.Store(new(fmt.Errorf("destination %q: %w", to.Name, err))); !backoff.Wait(ctx) {
 			break
 		}

@@ -29,6 +29,7 @@ func CreateJournals(ctx context.Context, cluster *superstream.Cluster, source, g
 // DeleteJournals removes a group's journals, or only those of some partitions, and gives their
 // names. It fails while the group has members. The group keeps its offsets, and its pipeline can
 // run again. Those partitions then store the outputs of any inputs since their last commit again.
+// The journals have a pipeline's state, so one with state must then be reset to its first message.
 func DeleteJournals(ctx context.Context, cluster *superstream.Cluster, source, group string, partitions ...string) (deleted []string, err error) {
 	running, err := consumer.HasMembers(ctx, cluster, consumer.Config{Stream: source, Group: group})
 	if err != nil {
@@ -41,6 +42,11 @@ func DeleteJournals(ctx context.Context, cluster *superstream.Cluster, source, g
 		_, missing := topology.Discover(ctx, cluster, of.Name())
 		if missing != nil && !errors.Is(missing, superstream.ErrNotFound) {
 			return false, missing
+		}
+		if missing == nil {
+			if err := of.DeleteSnapshots(ctx, cluster); err != nil {
+				return false, err
+			}
 		}
 		// Under the old names, a destination would drop new outputs in place of the lost ones.
 		err := access.Pool(cluster).AtLeader(ctx, of.Partition, conn.Tracking, func(a *conn.Attachment) error {

@@ -18,6 +18,10 @@ import (
 // indexBits is how many of a sequence's low bits number the outputs of one input.
 const indexBits = 16
 
+// With state there are timers and several sources, so the journal stands for the source, and each
+// of its records for an input. recordBits is how many more bits number the outputs of one record.
+const recordBits = 8
+
 func (o *outlet) atFirstPartition(ctx context.Context, use func(*conn.Attachment) error) error {
 	return access.Pool(o.Cluster).AtLeader(ctx, o.producer.Load().Status()[0].Partition, conn.Tracking, use)
 }
@@ -90,6 +94,6 @@ func (s *sender) remains(ctx context.Context, in note.Input) (remains bool, err 
 	if in.Offset < 0 {
 		return true, nil
 	}
-	b, err := access.Pool(s.cluster).Seek(ctx, s.partition, wire.OffsetSpec{Type: wire.OffsetAt, Value: in.Offset})
-	return b.First > in.Offset || b.Found && b.Chunk.Epoch == in.Epoch && b.Chunk.Timestamp == in.Millis, err
+	b, err := access.Pool(s.cluster).Seek(ctx, s.log, wire.OffsetSpec{Type: wire.OffsetAt, Value: in.Offset >> s.spread})
+	return b.First > in.Offset>>s.spread || b.Found && b.Chunk.Epoch == in.Epoch && b.Chunk.Timestamp == in.Millis, err
 }

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/warren/warren/internal/engine"
-	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/partition"
 	"github.com/warren/warren/producer"
@@ -25,8 +25,6 @@ const (
 	// slotLasts is how long a busy source partition keeps a slot that another wants.
 	slotLasts = 200 * time.Millisecond
 )
-
-var errStageClosed = errs.Errorf(superstream.ErrUnavailable, "the source partition has been given up")
 
 // outlet is one sender's way to one target.
 type outlet struct {
@@ -116,8 +114,8 @@ func (o *outlet) ready(ctx context.Context) error {
 
 // horizon is the highest sequence that the inputs so far can have. It is called during a send.
 func (o *outlet) horizon(ctx context.Context) (uint64, error) {
-	span, err := topology.Offsets(ctx, o.sender.cluster, o.sender.partition)
-	return firstSequence(span.Last+1) - 1 + o.shift, err
+	span, err := topology.Offsets(ctx, o.sender.cluster, o.sender.log)
+	return firstSequence((span.Last+1)<<o.sender.spread) - 1 + o.shift, err
 }
 
 // failed reports whether the producer has given up, as it does at its DeliveryTimeout.
@@ -129,11 +127,14 @@ func (o *outlet) failed() bool {
 // prepare gets a producer that is up to date, and a slot. The lock is held.
 func (o *outlet) prepare(ctx context.Context) error {
 	if o.closed {
-		return errStageClosed
+		return journal.ErrClosed
 	}
 	if o.producer.Load() == nil {
 		cfg := o.config()
 		o.name = note.Name("pipe", fmt.Sprint(o.sender.salt, " ", o.Name))
+		if o.sender.plan != nil { // The salt may have had a pipeline without state, which numbers otherwise.
+			o.name = note.Name("pipe", o.name)
+		}
 		if cfg.Name = o.name; o.hasKeys {
 			cfg.Routing = o.route
 		}

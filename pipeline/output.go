@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/warren/warren/codec"
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/inflate"
+	"github.com/warren/warren/internal/keyed"
 	"github.com/warren/warren/partition"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
@@ -20,12 +22,27 @@ const MaxOutputs = 1<<indexBits - 1
 // Output takes one input's outputs. It is valid until the handler returns, and is not safe
 // for concurrent use.
 type Output struct {
+	hiddenTx
+	source string
 	stage  *stage
 	draft  *draft // nil for a pure handler
 	open   bool
 	counts []int // for each outlet
 	err    error // the first
 }
+
+type hiddenTx = keyed.Hidden[keyed.Tx]
+
+// Source is the stream that the input is from. It is empty for a timer.
+func (o *Output) Source() string { return o.source }
+
+// Key is the key whose state the handler has: the input's, or the timer's. It is empty in a
+// pipeline without [Config.State] or [Config.With].
+func (o *Output) Key() string { return keyed.Of(o).Key }
+
+// Time is the input's event time, or the time that the timer was set for, to the millisecond.
+// It is for the same pipelines as Key.
+func (o *Output) Time() time.Time { return time.UnixMilli(keyed.Of(o).Time) }
 
 // Send copies msg, which goes to [Config.To] if the handler returns nil. It waits only while a
 // buffer is full. Its Sequence is ignored. Messages without a key stay together, as their inputs were.

@@ -7,18 +7,24 @@
 // input's outputs. Every owner therefore sends a gapless run of the same messages with the same
 // numbers, and the broker drops those that it has. The source is committed only when all
 // earlier outputs are stored.
+//
+// With [Config.State] or [Config.With], the journal also has each run's changes of state and the
+// place in every source. Package state has the values, timers and windows.
 package pipeline
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/growth"
+	"github.com/warren/warren/internal/journal"
+	"github.com/warren/warren/internal/keyed"
 	"github.com/warren/warren/internal/room"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -36,13 +42,18 @@ type Handler func(ctx context.Context, d *superstream.Delivery, out *Output) err
 // Pipeline is one member of a group that moves messages from stream to stream. Its methods
 // are safe for concurrent use, but it runs only once at a time.
 type Pipeline struct {
+	hiddenLookup
 	cluster      *superstream.Cluster
 	from         consumer.Config
 	destinations []Destination
 	pure         bool
-	consumer     *consumer.Consumer
+	plan         *plan // nil without state or further sources
+	pauses       pauses
+	consumer     atomic.Pointer[consumer.Consumer]
 	current      atomic.Pointer[run]
 }
+
+type hiddenLookup = keyed.Hidden[keyed.Lookup]
 
 // processor is a stage, with or without a journal.
 type processor interface {
@@ -58,7 +69,8 @@ type run struct {
 	stop     context.CancelFunc
 	handle   Handler
 	targets  []*target
-	original []string       // the source's partitions at the start
+	original []string // the source's partitions at the start, or the shards'
+	state    atomic.Pointer[stateful]
 	history  growth.History // of the source
 	spare    *room.Room     // is lent to handlers whose outputs are over their share of the buffer
 	large    chan struct{}  // has a value while one handler's outputs are over that too
@@ -75,7 +87,11 @@ func New(cluster *superstream.Cluster, cfg Config) (*Pipeline, error) {
 		return nil, err
 	}
 	p := &Pipeline{cluster: cluster, from: cfg.From, destinations: destinations, pure: cfg.Pure}
-	if p.consumer, err = consumer.New(cluster, cfg.From); err != nil {
+	p.pauses.of, *keyed.Of(p) = map[string]bool{}, p.lookup
+	if err := p.replaceConsumer(cfg.From); err != nil {
+		return nil, err
+	}
+	if p.plan, err = cfg.plan(); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -106,10 +122,10 @@ func (p *Pipeline) Run(ctx context.Context, handle Handler) error {
 		}
 		return err
 	}
-	err := p.consumer.RunProcessor(r.ctx, r.open)
-	for _, status := range p.consumer.Status() {
+	err := p.consumer.Load().RunProcessor(r.ctx, r.open)
+	for _, status := range p.consumer.Load().Status() {
 		if s := r.stage(status.Partition); s != nil { // A handler that ignores its context keeps it open.
-			s.Close(ended()) // The next owner sends again what is unconfirmed.
+			s.Close(journal.Ended()) // The next owner sends again what is unconfirmed.
 		}
 	}
 	r.mu.Lock()
@@ -126,12 +142,16 @@ func (r *run) prepare() error {
 	if err != nil {
 		return err
 	}
-	if err := r.checkPartitions(len(source.Partitions)); err != nil {
+	if r.original = source.Names(); r.plan == nil {
+		err = r.checkPartitions(len(source.Partitions))
+	} else {
+		err = r.prepareState(source)
+	}
+	if err != nil {
 		return err
 	}
-	r.original = source.Names()
 	for _, d := range r.destinations {
-		t, err := newTarget(r.ctx, d, len(source.Partitions), r.pure)
+		t, err := newTarget(r.ctx, d, len(r.original), r.pure)
 		if err != nil {
 			return fmt.Errorf("destination %q: %w", d.Name, err)
 		}
@@ -165,14 +185,17 @@ func (r *run) stage(partition string) processor {
 }
 
 // open is the consumer's Opener.
-func (r *run) open(_ context.Context, e superstream.PartitionEvent) (consumer.Processor, error) {
-	partitions := len(r.consumer.Status())
+func (r *run) open(ctx context.Context, e superstream.PartitionEvent) (consumer.Processor, error) {
+	partitions := len(r.consumer.Load().Status())
 	if err := r.checkPartitions(partitions); err != nil {
 		return nil, err
 	}
 	s := newStage(r, e.Partition)
 	var opened processor = s
-	if !r.pure {
+	switch {
+	case r.plan != nil:
+		opened = newShard(ctx, newJournalled(s, partitions), slices.Index(r.original, e.Partition))
+	case !r.pure:
 		opened = newJournalled(s, partitions)
 	}
 	r.mu.Lock()
@@ -181,21 +204,22 @@ func (r *run) open(_ context.Context, e superstream.PartitionEvent) (consumer.Pr
 	return opened, nil
 }
 
-// ended is the context for closing without a wait.
-func ended() context.Context {
-	ctx, cancel := context.WithCancel(context.Background())
-	cancel()
-	return ctx
-}
-
 // Status describes each partition of the source, as [consumer.Consumer.Status] does. A
-// partition that is waiting for a destination or its journal has the reason in Err.
+// partition that is waiting for a destination or its journal has the reason in Err. With state, it
+// lists the partitions that the stream had when the group began, each for all that is read with it.
 func (p *Pipeline) Status() []consumer.PartitionStatus {
-	status := p.consumer.Status()
+	status := p.consumer.Load().Status()
 	if r := p.current.Load(); r != nil {
 		for i := range status {
-			if s := r.stage(status[i].Partition); s != nil && status[i].Owned && status[i].Err == nil {
+			s := r.stage(status[i].Partition)
+			if s == nil || !status[i].Owned {
+				continue
+			}
+			if status[i].Err == nil {
 				status[i].Err = s.trouble()
+			}
+			if s, ok := s.(*shard); ok {
+				s.describe(&status[i])
 			}
 		}
 	}
@@ -206,7 +230,7 @@ func (p *Pipeline) Status() []consumer.PartitionStatus {
 // partition of a destination that is in use, is recovering.
 func (p *Pipeline) Ready() error {
 	if r := p.current.Load(); r != nil {
-		for _, s := range p.consumer.Status() {
+		for _, s := range p.consumer.Load().Status() {
 			if stage := r.stage(s.Partition); stage != nil && s.Owned {
 				if err := stage.trouble(); err != nil {
 					return err
@@ -214,16 +238,5 @@ func (p *Pipeline) Ready() error {
 			}
 		}
 	}
-	return p.consumer.Ready()
-}
-
-// Pause is [consumer.Consumer.Pause] for the source.
-func (p *Pipeline) Pause(partitions ...string) error { return p.consumer.Pause(partitions...) }
-
-// Resume is [consumer.Consumer.Resume] for the source.
-func (p *Pipeline) Resume(partitions ...string) error { return p.consumer.Resume(partitions...) }
-
-// Unpark is [consumer.Consumer.Unpark] for the source.
-func (p *Pipeline) Unpark(partition string, offset int64, action consumer.Action) error {
-	return p.consumer.Unpark(partition, offset, action)
+	return p.consumer.Load().Ready()
 }

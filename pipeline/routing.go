@@ -65,6 +65,9 @@ func (l beforeGrowth) Bound(ctx context.Context, key string) ([]int, error) {
 // moves counts the source's switches that are before the sender's first input. Each may have
 // moved keys to it from another partition.
 func (s *sender) moves(ctx context.Context) (int, error) {
+	if s.plan != nil { // A key stays with its shard.
+		return 0, nil
+	}
 	pool := access.Pool(s.cluster)
 	var grown bool
 	err := pool.AtLeader(ctx, s.partition, conn.Tracking, func(l *conn.Attachment) (err error) {

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/note"
 )
 
@@ -18,6 +19,8 @@ const frozenAfter = time.Second
 type sender struct {
 	*run
 	partition string
+	log       string    // the stream whose offsets number the outputs
+	spread    uint      // how far they are shifted for that
 	outlets   []*outlet // one for each target
 	unnoted   bool      // the last owner sent its outputs without noting their epochs
 
@@ -31,17 +34,24 @@ type sender struct {
 }
 
 func newSender(r *run, partition string) *sender {
-	s := &sender{run: r, partition: partition}
+	s := &sender{run: r, partition: partition, log: partition}
+	if r.plan != nil {
+		s.log, s.spread = s.journalOf().Name(), recordBits
+	}
 	for _, t := range r.targets {
 		s.outlets = append(s.outlets, newOutlet(t, s))
 	}
 	return s
 }
 
+func (s *sender) journalOf() journal.Of {
+	return journal.Of{Stream: s.from.Stream, Partition: s.partition, Group: s.from.Group, Stateful: s.plan != nil}
+}
+
 // begin comes before an input's outputs. Moved says that keys may have come to the partition
 // since the last, whose earlier outputs another sender has stored.
 func (s *sender) begin(salt int64, in note.Input, moved bool) {
-	if s.salt == 0 {
+	if in.Offset <<= s.spread; s.salt == 0 {
 		s.salt, s.began = salt, in.Offset
 	}
 	for _, o := range s.outlets {

@@ -11,6 +11,7 @@ import (
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/keyed"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/superstream"
 )
@@ -24,8 +25,7 @@ type stage struct {
 	*sender
 
 	// The handler's own.
-	epochs   []note.Input // where the leaders' epochs begin that are yet to be handled
-	epoch    uint64
+	epochs   access.Epochs
 	barrier  []byte  // the latest that a message has carried
 	barriers []int64 // where those are that are yet to be handled
 	out      Output
@@ -36,6 +36,8 @@ type stage struct {
 func newStage(r *run, partition string) *stage {
 	s := &stage{sender: newSender(r, partition)}
 	s.out.stage, s.out.counts = s, make([]int, len(s.outlets))
+	keyed.Of(&s.out).Fail = func(err error) { _ = s.out.fail(err) }
+	s.out.source = r.from.Stream
 	return s
 }
 
@@ -43,9 +45,7 @@ func newStage(r *run, partition string) *stage {
 func (s *stage) Begin(t access.Term) { s.unnoted = t.Unnoted }
 
 // Epoch implements access.Watcher.
-func (s *stage) Epoch(offset int64, epoch uint64) {
-	s.epochs = append(s.epochs, note.Input{Offset: offset, Epoch: epoch})
-}
+func (s *stage) Epoch(offset int64, epoch uint64) { s.epochs.Add(offset, epoch) }
 
 // Barrier implements access.Watcher.
 func (s *stage) Barrier(offset int64, barrier []byte) {
@@ -57,13 +57,10 @@ func (s *stage) Barrier(offset int64, barrier []byte) {
 
 // meet gives a message's place in the source, and whether there was a barrier since the last.
 func (s *stage) meet(d *superstream.Delivery) (in note.Input, moved bool) {
-	for len(s.epochs) > 0 && s.epochs[0].Offset <= d.Offset {
-		s.epoch, s.epochs = s.epochs[0].Epoch, s.epochs[1:]
-	}
 	for len(s.barriers) > 0 && s.barriers[0] <= d.Offset {
 		s.barriers, moved = s.barriers[1:], true
 	}
-	return note.Input{Offset: d.Offset, Epoch: s.epoch, Millis: d.Timestamp.UnixMilli()}, moved
+	return s.epochs.Place(d), moved
 }
 
 // Handle implements consumer.Processor.
@@ -76,16 +73,22 @@ func (s *stage) Handle(ctx context.Context, d *superstream.Delivery) (err error)
 	}
 	in, moved := s.meet(d)
 	s.begin(salt, in, moved)
-	return s.call(ctx, d)
+	return s.call(ctx, d, s.handle)
 }
 
-// call runs the handler, and gives the error that the failure policy is to see.
-func (s *stage) call(ctx context.Context, d *superstream.Delivery) error {
+// call runs a handler, and gives the error that the failure policy is to see.
+func (s *stage) call(ctx context.Context, d *superstream.Delivery, handle Handler) error {
+	s.out.err = nil
+	clear(s.out.counts)
+	return s.callAgain(ctx, d, handle)
+}
+
+// callAgain runs another handler as a part of the same run.
+func (s *stage) callAgain(ctx context.Context, d *superstream.Delivery, handle Handler) error {
 	out := &s.out
-	out.err, out.open = nil, true
-	clear(out.counts)
+	out.open = true
 	defer func() { out.open = false }()
-	err := s.handle(ctx, d, out)
+	err := handle(ctx, d, out)
 	switch {
 	case out.err == nil:
 		return err

@@ -9,6 +9,7 @@ import (
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/engine"
 	"github.com/warren/warren/internal/growth"
+	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/room"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/producer"
@@ -79,5 +80,5 @@ func (t *target) config() engine.Config {
 }
 
 func (t *target) close() {
-	_ = t.preparer.Close(ended()) // It has nothing to fail, and gives its callbacks a moment.
+	_ = t.preparer.Close(journal.Ended()) // It has nothing to fail, and gives its callbacks a moment.
 }

@@ -3,6 +3,7 @@ package access
 import (
 	"context"
 
+	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/superstream"
 )
 
@@ -37,7 +38,7 @@ type Term struct {
 	// return Stopped, and its message is left for the next term.
 	Intake  context.Context
 	Stopped error
-	// Handled is the last offset that is done with, and Received the first that has not arrived.
+	// Handled is the last offset that is done with, and Received the one after the last message that has arrived.
 	Handled, Received func() int64
 	// ReadFor has a consumer without a group take the messages that are addressed to one. It
 	// may be called only in Begin.
@@ -48,4 +49,23 @@ type Term struct {
 type Finisher interface {
 	// Finish is called beside Flush, but no other method.
 	Finish(ctx context.Context) error
+}
+
+// Epochs keeps what a [Watcher] is told of them, until it gets to their messages.
+type Epochs struct {
+	ahead   []note.Input
+	current uint64
+}
+
+// Add takes the arguments of [Watcher.Epoch].
+func (e *Epochs) Add(offset int64, epoch uint64) {
+	e.ahead = append(e.ahead, note.Input{Offset: offset, Epoch: epoch})
+}
+
+// Place gives that of the next message.
+func (e *Epochs) Place(d *superstream.Delivery) note.Input {
+	for len(e.ahead) > 0 && e.ahead[0].Offset <= d.Offset {
+		e.current, e.ahead = e.ahead[0].Epoch, e.ahead[1:]
+	}
+	return note.Input{Offset: d.Offset, Epoch: e.current, Millis: d.Timestamp.UnixMilli()}
 }

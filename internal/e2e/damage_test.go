@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/warren/warren/brokertest"
+	"github.com/warren/warren/codec"
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/testutil"
@@ -19,6 +20,7 @@ import (
 	"github.com/warren/warren/pgoutbox"
 	"github.com/warren/warren/pipeline"
 	"github.com/warren/warren/producer"
+	"github.com/warren/warren/state"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
@@ -36,6 +38,7 @@ func damagedLogs(t *testing.T, b *brokertest.Broker) {
 		"destination":  pipelineReplaysLostBatch,
 		"source":       sourceLosesItsEnd,
 		"journal":      journalLosesItsEnd,
+		"state":        stateOutlivesItsSourcesEnd,
 	} {
 		t.Run(stream, func(t *testing.T) {
 			t.Parallel()
@@ -256,4 +259,26 @@ func journalLosesItsEnd(e *streamtest.Env, stream string) {
 	e.Must(err)
 	pipe(e, stream, out)
 	e.Stored(out).Exactly(e.T, 0, 2000)
+}
+
+// The source's new messages have the offsets of those that it has lost.
+func stateOutlivesItsSourcesEnd(e *streamtest.Env, stream string) {
+	out, count := stream+".out", state.Value("count", codec.JSON[int]())
+	e.Declare(out, 0)
+	add := func(messages int) {
+		for range messages {
+			e.Fill(stream, 0, 1)
+		}
+		p, err := pipeline.New(e.Cluster, pipeline.Config{From: consumer.Config{Stream: stream, Group: "g", StopAtEnd: true}, To: producer.Config{Stream: out}, State: []state.Spec{count}})
+		e.Must(err)
+		e.Must(p.Run(e.Ctx, func(ctx context.Context, _ *superstream.Delivery, out *pipeline.Output) error {
+			defer count.Set(out, count.Get(out)+1)
+			return out.Send(ctx, streamtest.Numbered(count.Get(out)))
+		}))
+	}
+	add(1)
+	add(3)
+	e.LoseEnd(stream, e.Stored(stream).All()[1].Offset)
+	add(2)
+	e.Stored(out).Exactly(e.T, 0, 6)
 }

@@ -35,7 +35,7 @@ type Switch struct {
 func (s *Switch) For(partition int) Barrier {
 	c := slices.Clone(s.Barrier)
 	for other := range c {
-		shares := func(count int) bool { return other < count && (partition-other)%gcd(count, s.Count) == 0 }
+		shares := func(count int) bool { return other < count && (partition-other)%GCD(count, s.Count) == 0 }
 		if len(s.Counts) > 0 && other != partition && !slices.ContainsFunc(s.Counts, shares) {
 			c[other] = 0
 		}
@@ -48,7 +48,8 @@ func (s *Switch) Precedes(partition int, offset int64) bool {
 	return 0 <= partition && partition < len(s.From) && s.From[partition] <= offset
 }
 
-func gcd(a, b int) int {
+// GCD is the greatest common divisor. A key that two counts have routed is in partitions that are equal modulo theirs.
+func GCD(a, b int) int {
 	for b != 0 {
 		a, b = b, a%b
 	}

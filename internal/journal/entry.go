@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/warren/warren/internal/engine"
+	"github.com/warren/warren/internal/fields"
 	"github.com/warren/warren/internal/note"
 )
 
@@ -18,6 +19,8 @@ const (
 	Input Kind = iota + 1
 	// Output is a message that the run has sent.
 	Output
+	// Changes are of state, as package keyed lays them out.
+	Changes
 )
 
 // Entry is one item of a record.
@@ -29,6 +32,8 @@ type Entry struct {
 	// Destination and Message are set by an output.
 	Destination uint32
 	Message     engine.Prepared
+	// Changes is set by an entry of that kind.
+	Changes []byte
 }
 
 // AppendInput adds an entry of the kind [Input].
@@ -41,6 +46,11 @@ func AppendInput(dst []byte, in note.Input, moved bool) []byte {
 func AppendOutput(dst []byte, destination uint32, m *engine.Prepared) []byte {
 	dst = binary.AppendUvarint(append(dst, byte(Output), flag(m.Keyed)), uint64(destination))
 	return appendSized(appendSized(appendSized(dst, m.Key), m.Filter), m.Encoded)
+}
+
+// AppendChanges adds an entry of the kind [Changes].
+func AppendChanges(dst, changes []byte) []byte {
+	return appendSized(append(dst, byte(Changes), 0), changes)
 }
 
 func appendSized[T string | []byte](dst []byte, v T) []byte {
@@ -60,42 +70,21 @@ func (e *Entry) Parse(entries []byte) (rest []byte, err error) {
 	if len(entries) < 2 {
 		return nil, errNoPart
 	}
-	f, set := fields{rest: entries[2:]}, entries[1] != 0
+	f, set := fields.Reader{Rest: entries[2:]}, entries[1] != 0
 	switch e.Kind = Kind(entries[0]); e.Kind {
 	case Input:
-		e.Input, e.Moved = note.Input{Offset: int64(f.number()), Epoch: f.number(), Millis: int64(f.number())}, set
+		e.Input, e.Moved = note.Input{Offset: int64(f.Number()), Epoch: f.Number(), Millis: int64(f.Number())}, set
 	case Output:
-		e.Destination = uint32(f.number())
-		key := f.sized()
-		e.Message = engine.Prepared{Keyed: set, Key: unsafe.String(unsafe.SliceData(key), len(key)), Filter: string(f.sized()), Encoded: f.sized()}
+		e.Destination = uint32(f.Number())
+		key := f.Sized()
+		e.Message = engine.Prepared{Keyed: set, Key: unsafe.String(unsafe.SliceData(key), len(key)), Filter: string(f.Sized()), Encoded: f.Sized()}
+	case Changes:
+		e.Changes = f.Sized()
 	default:
 		return nil, fmt.Errorf("%w (entry %d)", errLater, e.Kind)
 	}
-	return f.rest, f.err
-}
-
-// fields reads an entry. Past its end it gives zero values, and has an error.
-type fields struct {
-	rest []byte
-	err  error
-}
-
-func (f *fields) number() uint64 {
-	v, n := binary.Uvarint(f.rest)
-	if n <= 0 {
-		f.rest, f.err = nil, errNoPart
-		return 0
+	if f.Short {
+		return nil, errNoPart
 	}
-	f.rest = f.rest[n:]
-	return v
-}
-
-func (f *fields) sized() (v []byte) {
-	n := f.number()
-	if n > uint64(len(f.rest)) {
-		f.rest, f.err = nil, errNoPart
-		return nil
-	}
-	v, f.rest = f.rest[:n], f.rest[n:]
-	return v
+	return f.Rest, nil
 }

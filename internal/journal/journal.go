@@ -14,6 +14,7 @@ import (
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/access"
@@ -22,6 +23,7 @@ import (
 	"github.com/warren/warren/internal/engine"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/superstream"
 )
 
@@ -36,23 +38,32 @@ type Config struct {
 	Share int
 	// Apply acts on an entry of a record that was written under the group's salt, and Settle
 	// waits until all that was applied is stored. Only Settle can be called beside the other.
-	// Own says that this term has appended the entry.
+	// Own says that this term has appended the entry. With state, Apply is given no changes, and
+	// each record starts with an input that is its own place in the journal.
 	Apply  func(ctx context.Context, salt int64, e *Entry, own bool) error
 	Settle func(context.Context) error
 }
 
-var (
-	errClosed   = errs.Errorf(superstream.ErrUnavailable, "the source partition has been given up")
-	errOvertook = restart(errors.New("another owner has written to the journal"))
-)
+// ErrClosed is the error of what comes after a term's end.
+var ErrClosed = errs.Errorf(superstream.ErrUnavailable, "the source partition has been given up")
+
+var errOvertook = restart(errors.New("another owner has written to the journal"))
+
+// Passing reports whether a term can try again after an error.
+func Passing(err error) bool {
+	return errs.Retryable(err) && !errors.Is(err, consumer.ErrOwnershipLost)
+}
+
+// Backoff is for those tries.
+func Backoff() retry.Backoff { return retry.Backoff{First: 50 * time.Millisecond, Max: time.Second} }
 
 // restart marks an error after which only a new term can go on.
 func restart(err error) error {
 	return errs.Errorf(errors.Join(consumer.ErrOwnershipLost, superstream.ErrUnavailable), "%v", err)
 }
 
-// Journal is one term's use of a journal. Of its methods, only Stop, Close and Trouble may be called
-// beside another.
+// Journal is one term's use of a journal. Of its methods, only Stop, Close, Trouble and Recorded
+// may be called beside another.
 //
 // Invariant, under mu: pending is the size of all entries that are appended and not applied.
 // They are in open, or in parts up to written.
@@ -76,6 +87,9 @@ type Journal struct {
 	identity int64
 	bound    bool // the source has noted the identity for this salt
 
+	grown     atomic.Int64 // bytes since the state was saved, packed or not, whichever is more
+	ownStream uint64       // the last stream of snapshots that this term has created
+
 	chain     chain  // the reader's
 	unpacked  []byte // the reader's
 	unsettled int    // the reader's: bytes of the stream since it last moved the checkpoint
@@ -87,6 +101,8 @@ type Journal struct {
 	open       []byte
 	marks      bool // a record is due, even with no entries
 	pending    int
+	recorded   int64  // as much of appended as has been read back
+	appended   int64  // all that has ever been pending
 	firstID    uint64 // this term's parts have the IDs after it
 	written    uint64 // the ID of the last of them
 	seen       uint64 // of the last that has been read back
@@ -119,7 +135,7 @@ func (j *Journal) Start(failed func(error)) {
 func (j *Journal) spawn(work func() error) { j.goroutines.Go(func() { j.fail(work()) }) }
 
 func (j *Journal) fail(err error) {
-	if errs.Retryable(err) {
+	if Passing(err) {
 		err = restart(err)
 	}
 	if j.ctx.Err() == nil {
@@ -154,7 +170,7 @@ func (j *Journal) Bind(ctx context.Context, salt int64) error {
 			return err
 		}
 		if noted != j.identity {
-			return j.cfg.damaged(errReplaced)
+			return j.cfg.Damaged(errReplaced)
 		}
 		j.bound = true
 	}
@@ -180,7 +196,7 @@ func (j *Journal) Append(ctx context.Context, entries []byte, reached note.Input
 	had := len(j.open)
 	bufpool.Warm(j.open, len(entries))
 	j.open, j.pending = append(j.open, entries...), j.pending+len(entries)
-	j.head.Reached, j.dirty = reached, true
+	j.head.Reached, j.dirty, j.appended = reached, true, j.appended+int64(len(entries))
 	if full := j.fullRecord(); len(entries) > 0 && (had == 0 || had < full && len(j.open) >= full) {
 		j.wake()
 	}
@@ -192,6 +208,14 @@ func (j *Journal) Drain(ctx context.Context) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.await(ctx, func() bool { return j.pending == 0 })
+}
+
+// Recorded waits until all that has been appended so far is in records that count.
+func (j *Journal) Recorded(ctx context.Context) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	appended := j.appended
+	return j.await(ctx, func() bool { return j.recorded >= appended })
 }
 
 // Sync waits until the outputs of all that is appended are stored, and the journal says so. It
@@ -304,7 +328,7 @@ func (j *Journal) Trouble() error {
 }
 
 // Stop ends the context of Apply and Settle, and does not wait. The next owner applies what is left.
-func (j *Journal) Stop() { j.stop(errClosed) }
+func (j *Journal) Stop() { j.stop(ErrClosed) }
 
 // Close is Stop, and waits until those have returned.
 func (j *Journal) Close() {

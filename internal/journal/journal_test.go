@@ -143,14 +143,19 @@ func TestEveryReaderFindsTheSameRecords(t *testing.T) {
 // stored is a part in format 1, with an input and an output.
 const stored = "\x01\x01\x01" + "\x00\x00\x00\x00\x00\x00\x00\x02" + "\x00\x00\x00\x00\x00\x00\x00\x01" + head +
 	"\x00\x00\x00\x00\x00\x00\x00\x09" + "\x00\x00\x00\x00\x00\x00\x00\x01" + head + "\x00\x00\x00\x00\x00\x00\x00\x08" + "\x00" +
-	"\x01\x01\x04\x05\x06" + "\x02\x01\x07\x01k\x01f\x02mm"
+	"\x01\x01\x04\x05\x06" + "\x02\x01\x07\x01k\x01f\x02mm" + "\x03\x00\x01c"
 
-const head = "\x00\x00\x00\x00\x00\x00\x00\x03" + "\x00\x00\x00\x00\x00\x00\x00\x04" + "\x00\x00\x00\x00\x00\x00\x00\x05" + "\x00\x00\x00\x00\x00\x00\x00\x06"
+const head = "\x00\x00\x00\x00\x00\x00\x00\x03" + "\x00\x00\x00\x00\x00\x00\x00\x04" + "\x00\x00\x00\x00\x00\x00\x00\x05" + "\x00\x00\x00\x00\x00\x00\x00\x06" +
+	"\x01" + "\x00\x00\x00\x00\x00\x00\x00\x0a" + "\x00\x00\x00\x00\x00\x00\x00\x0b" + "\x00\x00\x00\x00\x00\x00\x00\x0c" +
+	"\x00\x00\x00\x00\x00\x00\x00\x0d" + "\x00\x00\x00\x00\x00\x00\x00\x0e" + "\x00\x00\x00\x00\x00\x00\x00\x0f" +
+	"\x00\x00\x00\x00\x00\x00\x00\x10" + "\x00\x00\x00\x00\x00\x00\x00\x11" + "\x00\x00\x00\x00\x00\x00\x00\x12"
 
 func TestTheFormat(t *testing.T) {
-	at := Head{Salt: 3, Reached: note.Input{Offset: 4, Epoch: 5, Millis: 6}}
-	h := header{Format: format, First: true, Last: true, ID: 2, Follows: 1, Head: at, Checkpoint: position{Next: 9, ID: 1, Head: at}, Identity: 8}
+	at := Head{Salt: 3, Reached: note.Input{Offset: 4, Epoch: 5, Millis: 6}, Stateful: true}
+	at.Saved = saved{Since: Link{10, 11}, Stream: 12, From: Link{13, 14}, Last: 15, Bytes: 16, Held: 17, Spare: 18}
+	h := header{Format: format, First: true, Last: true, ID: 2, Follows: 1, Head: at, Checkpoint: position{Link{9, 1}, at}, Identity: 8}
 	body := AppendOutput(AppendInput(h.appendTo(nil), at.Reached, true), 7, &engine.Prepared{Key: "k", Keyed: true, Filter: "f", Encoded: []byte("mm")})
+	body = AppendChanges(body, []byte("c"))
 	if read, _, err := parsePart([]byte(stored)); string(body) != stored || read != h || err != nil {
 		t.Errorf("it writes %q, and reads %+v, %v", body, read, err)
 	}
@@ -209,14 +214,14 @@ func unread(e *streamtest.Env, parts uint64) *Journal {
 	})
 	e.T.Cleanup(j.Close)
 	j.written += parts
-	j.chain = chainAt(position{ID: j.firstID})
+	j.chain = chainAt(position{Link: Link{ID: j.firstID}})
 	return j
 }
 
 func TestTheLostEndOfARecordIsNoticed(t *testing.T) {
 	streamtest.Fake(t, 1, func(e *streamtest.Env) {
 		j := unread(e, 2)
-		e.Must(j.take(0, &header{First: true, ID: j.firstID + 1, Follows: j.firstID}, nil, true))
+		e.Must(j.take(note.Input{}, &header{First: true, ID: j.firstID + 1, Follows: j.firstID}, nil, true))
 		if !j.vanished(j.written) {
 			e.T.Error("the term would wait for ever for a part that was confirmed")
 		}
@@ -232,7 +237,7 @@ func TestSmallRecordsMoveTheCheckpointAheadOfRetention(t *testing.T) {
 		j := unread(e, uint64(records))
 		for offset := range records {
 			id := j.firstID + uint64(offset)
-			e.Must(j.take(offset, &header{First: true, Last: true, ID: id + 1, Follows: id}, entries, true))
+			e.Must(j.take(note.Input{Offset: offset}, &header{First: true, Last: true, ID: id + 1, Follows: id}, entries, true))
 			if behind := (offset - j.checkpoint.Next) * stored; behind > maxUnsettled {
 				e.T.Fatalf("the checkpoint is %d bytes behind", behind)
 			}

@@ -20,13 +20,22 @@ type Head struct {
 	Salt int64
 	// Reached is the last input that the records account for, whether or not it had outputs.
 	Reached note.Input
+	// Stateful says that the records are those of a pipeline with state, which keeps its place
+	// among its changes and not in Reached.
+	Stateful bool
+	Saved    saved
 }
 
 // position is a place between two records.
 type position struct {
-	Next int64  // the offset in the journal's stream
-	ID   uint64 // of the part before it, or 0
+	Link
 	Head
+}
+
+// Link is where a chain goes on.
+type Link struct {
+	Next int64  // the offset in its stream
+	ID   uint64 // of the part before it, or 0
 }
 
 // header starts each part, in big-endian order. A piece of its record's entries follows.
@@ -132,6 +141,6 @@ func (c *chain) add(offset int64, h *header, data []byte) (counts bool, entries 
 	if cap(c.partial) > c.keep {
 		c.partial = nil
 	}
-	c.whole = position{Next: offset + 1, ID: h.ID, Head: h.Head}
+	c.whole = position{Link{offset + 1, h.ID}, h.Head}
 	return true, data, nil
 }

@@ -3,20 +3,16 @@ package journal
 import (
 	"cmp"
 	"context"
-	"errors"
-	"time"
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/errs"
-	"github.com/warren/warren/internal/retry"
-	"github.com/warren/warren/internal/wire"
-	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/internal/note"
 )
 
 // read applies the records from the checkpoint on, for as long as the journal is open.
 func (j *Journal) read() error {
 	var start survey
-	if err := j.insist(func() (err error) { start, err = j.survey(); return err }); err != nil {
+	if err := j.insist(j.ctx, func() (err error) { start, err = j.survey(true); return err }); err != nil {
 		return err
 	}
 	j.chain, j.identity, j.bound, j.found.Salt = chainAt(start.checkpoint), start.identity, start.bound, start.salt
@@ -35,22 +31,22 @@ func (j *Journal) read() error {
 	if err := catchUp(); err != nil {
 		return err
 	}
-	return j.insist(func() error {
-		return j.scan(consumer.Config{Start: consumer.AtOffset(next)}, func(offset int64, h *header, data []byte) error {
-			if err := j.take(offset, h, data, opened); err != nil {
+	return j.insist(j.ctx, func() error {
+		return j.scan(j.ctx, consumer.Config{Stream: j.name, Start: consumer.AtOffset(next)}, &j.reader, func(at note.Input, h *header, data []byte) error {
+			if err := j.take(at, h, data, opened); err != nil {
 				return err
 			}
-			next = offset + 1
+			next = at.Offset + 1
 			return catchUp()
 		})
 	})
 }
 
 // insist calls try again while the broker is unavailable.
-func (j *Journal) insist(try func() error) error {
-	for backoff := (retry.Backoff{First: 50 * time.Millisecond, Max: time.Second}); ; backoff.Wait(j.ctx) {
+func (j *Journal) insist(ctx context.Context, try func() error) error {
+	for backoff := Backoff(); ; backoff.Wait(ctx) {
 		err := try()
-		if !errs.Retryable(err) || errors.Is(err, consumer.ErrOwnershipLost) || j.ctx.Err() != nil {
+		if !Passing(err) || ctx.Err() != nil {
 			j.opening.Store(nil)
 			return err
 		}
@@ -58,51 +54,8 @@ func (j *Journal) insist(try func() error) error {
 	}
 }
 
-// scan visits parts, until visit fails or the journal closes, or as far as cfg says.
-func (j *Journal) scan(cfg consumer.Config, visit func(offset int64, h *header, data []byte) error) error {
-	ctx, stop := context.WithCancelCause(j.ctx)
-	defer stop(nil)
-	cfg.Stream, cfg.BufferBytes, cfg.ReuseBuffers = j.name, j.cfg.Share, true
-	cfg.OnAssigned = func(context.Context, superstream.PartitionEvent) error { j.opening.Store(nil); return nil }
-	// Only a reader that has stood still is overtaken. The next finds out whether that matters.
-	cfg.OnGap = func(context.Context, consumer.Gap) { stop(errOvertook) }
-	c, err := consumer.New(j.cluster, cfg)
-	if err != nil {
-		return err
-	}
-	j.reader.Store(c)
-	err = c.Run(ctx, func(_ context.Context, d *superstream.Delivery) error {
-		if ctx.Err() != nil {
-			return nil
-		}
-		h, data, err := parsePart(d.Body)
-		if err != nil {
-			err = j.cfg.damaged(err)
-		} else {
-			err = errs.Guard(func() error { return visit(d.Offset, &h, data) })
-		}
-		if errs.Retryable(err) { // The part may be half applied.
-			err = restart(err)
-		}
-		if err != nil {
-			stop(err)
-		}
-		return nil
-	})
-	var malformed *consumer.HandlerError
-	switch {
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case errors.As(err, &malformed) || errors.Is(err, wire.ErrCorrupt):
-		return j.cfg.damaged(err)
-	case errors.Is(err, consumer.ErrOffsetOutOfRange):
-		return j.cfg.damaged(errShortened)
-	}
-	return j.cfg.explain(err)
-}
-
 // take applies the record that a part ends, if it counts.
-func (j *Journal) take(offset int64, h *header, data []byte, opened bool) error {
+func (j *Journal) take(at note.Input, h *header, data []byte, opened bool) error {
 	if h.Identity != j.identity {
 		return nil
 	}
@@ -110,19 +63,23 @@ func (j *Journal) take(offset int64, h *header, data []byte, opened bool) error 
 	if h.Packed {
 		var err error
 		if j.unpacked, err = unpack(j.unpacked, data); err != nil {
-			return j.cfg.damaged(err)
+			return j.cfg.Damaged(err)
 		}
 		data = j.unpacked
 	}
-	counts, entries, err := j.chain.add(offset, h, data)
+	counts, entries, err := j.chain.add(at.Offset, h, data)
 	if err != nil {
-		return j.cfg.damaged(err)
+		return j.cfg.Damaged(err)
 	}
 	j.mu.Lock()
 	own, salt := j.firstID < h.ID && h.ID <= j.written, cmp.Or(j.head.Salt, j.found.Salt)
 	if own && counts {
-		j.seen, j.applying = h.ID, h.Last
+		j.seen, j.applying, j.recorded = h.ID, h.Last, j.recorded+int64(len(entries))
 		j.wake()
+		j.announce()
+	}
+	if opened {
+		j.grown.Add(int64(len(data) + partOverhead))
 	}
 	overtaken := own && h.ID > j.seen || !own && counts && opened
 	j.mu.Unlock()
@@ -132,8 +89,8 @@ func (j *Journal) take(offset int64, h *header, data []byte, opened bool) error 
 	if !counts || !h.Last {
 		return nil
 	}
-	if h.Salt == salt { // A reset has given the others up.
-		if err := j.apply(salt, entries, own); err != nil {
+	if h.Salt == salt && len(entries) > 0 { // A reset has given the others up.
+		if err := j.apply(at, h.Head, entries, own); err != nil {
 			return err
 		}
 	}
@@ -150,17 +107,30 @@ func (j *Journal) take(offset int64, h *header, data []byte, opened bool) error 
 	return err
 }
 
-func (j *Journal) apply(salt int64, entries []byte, own bool) (err error) {
-	var e Entry
-	for len(entries) > 0 {
+var (
+	errHasState = errs.Invalid("the group's journal has state, and this pipeline has none: give it its State and With again, reset the group to first, or use another group")
+	errUnclean  = errs.Invalid("the group's pipeline had no state, and was not stopped cleanly: run it once more as it was, and stop it before you add State or With")
+)
+
+func (j *Journal) apply(at note.Input, h Head, entries []byte, own bool) (err error) {
+	e := Entry{Kind: Input, Input: at}
+	switch {
+	case h.Stateful && j.cfg.Stateful:
+		err = j.cfg.Apply(j.ctx, h.Salt, &e, own)
+	case h.Stateful:
+		return errHasState
+	case j.cfg.Stateful:
+		return errUnclean
+	}
+	for err == nil && len(entries) > 0 {
 		if entries, err = e.Parse(entries); err != nil {
-			return j.cfg.damaged(err)
+			return j.cfg.Damaged(err)
 		}
-		if err := j.cfg.Apply(j.ctx, salt, &e, own); err != nil {
-			return err
+		if e.Kind != Changes {
+			err = j.cfg.Apply(j.ctx, h.Salt, &e, own)
 		}
 	}
-	return nil
+	return err
 }
 
 // finishOpening lets the term append, once all that it found is stored.
@@ -172,6 +142,9 @@ func (j *Journal) finishOpening() error {
 	}
 	if j.found.Reached.Offset = -1; j.whole.Salt == j.found.Salt && j.found.Salt != 0 {
 		j.found = j.whole.Head
+	}
+	if j.found.Stateful && !j.cfg.Stateful {
+		return errHasState
 	}
 	j.head, j.follows, j.abandoned = j.found, j.chain.last, j.chain.unfinished()
 	j.spawn(j.write)

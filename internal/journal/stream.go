@@ -22,7 +22,7 @@ const (
 	// maxRecord is the larger of those, since a run that is over its share is a record by itself.
 	maxRecord = MaxRun
 	// partOverhead is more than a part's header, message and chunk add to its entries in the stream.
-	partOverhead = 320
+	partOverhead = 512
 	// maxUnsettled is how many bytes of the stream are read before the checkpoint is moved.
 	maxUnsettled = 8 << 20
 	segmentBytes = 8 << 20
@@ -41,11 +41,17 @@ const maxLabel = 100
 var ErrDamaged = errors.New("the pipeline's journal is damaged")
 
 // Of says whose a journal is.
-type Of struct{ Stream, Partition, Group string }
+type Of struct {
+	Stream, Partition, Group string
+	// Stateful says that the pipeline has state.
+	Stateful bool
+}
 
 // Name is the name of the journal's stream.
-func (o Of) Name() string {
-	return prefix + label(o.Partition+"."+o.Group) + "." + digest(o.Group) + digest(o.Partition)
+func (o Of) Name() string { return o.name("") }
+
+func (o Of) name(kind string) string {
+	return prefix + label(o.Partition+"."+o.Group) + kind + "." + digest(o.Group) + digest(o.Partition)
 }
 
 func label(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxLabel)], "") }
@@ -77,7 +83,7 @@ func (o Of) explain(err error) error {
 	case errors.Is(err, superstream.ErrAccessRefused):
 		return fmt.Errorf("a pipeline must write and read its journals, which match ^warren-journal\\.: %w", err)
 	case errors.Is(err, superstream.ErrNotFound):
-		return o.damaged(errDeleted)
+		return o.Damaged(errDeleted)
 	}
 	return fmt.Errorf("journal %q: %w", o.Name(), err)
 }
@@ -89,9 +95,14 @@ var (
 	errOutrun    = errors.New("retention has removed records that are still needed, so look for a policy that matches its name")
 )
 
-func (o Of) damaged(cause error) error {
+// Damaged adds the remedy to what is wrong with the journal.
+func (o Of) Damaged(cause error) error {
 	if errors.Is(cause, errLater) {
 		return fmt.Errorf("journal %q: %w", o.Name(), cause)
+	}
+	if o.Stateful {
+		return errs.Errorf(ErrDamaged, "journal %q is damaged: %v. To build the state afresh, and store all outputs again, stop the group and run: warren journal delete %[3]q %[4]q, and then reset its offsets to first",
+			o.Name(), cause, o.Stream, o.Group)
 	}
 	return errs.Errorf(ErrDamaged, "journal %q is damaged: %v. To go on from the last commit, and store again any outputs of later inputs, stop the group and run: warren journal delete %q %q --partition %q",
 		o.Name(), cause, o.Stream, o.Group, o.Partition)

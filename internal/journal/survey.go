@@ -21,8 +21,8 @@ type survey struct {
 	end        int64 // the offset after the last part
 }
 
-// survey creates the journal if the salt has never had one, and checks that it is whole.
-func (j *Journal) survey() (s survey, err error) {
+// survey checks that the journal is whole. An owner creates it if the salt has never had one.
+func (j *Journal) survey(owner bool) (s survey, err error) {
 	noted, err := j.notes()
 	if err != nil {
 		return s, err
@@ -30,6 +30,9 @@ func (j *Journal) survey() (s survey, err error) {
 	s.salt, s.bound = noted.Salt, noted.Identity != 0
 	held, err := j.pool.Seek(j.ctx, j.name, wire.OffsetSpec{Type: wire.OffsetLast})
 	if errors.Is(err, superstream.ErrNotFound) && !s.bound {
+		if !owner {
+			return s, nil
+		}
 		if err := j.create(); err != nil {
 			return s, err
 		}
@@ -45,7 +48,7 @@ func (j *Journal) survey() (s survey, err error) {
 	case err != nil:
 		return s, j.cfg.explain(err)
 	case s.bound && s.identity != noted.Identity:
-		return s, j.cfg.damaged(errReplaced)
+		return s, j.cfg.Damaged(errReplaced)
 	case held.Found:
 		s.checkpoint, err = j.findCheckpoint(s.identity, held.First, s.end)
 	}
@@ -53,14 +56,14 @@ func (j *Journal) survey() (s survey, err error) {
 	case err != nil:
 		return s, err
 	case s.checkpoint.Next < held.First:
-		return s, j.cfg.damaged(errOutrun)
+		return s, j.cfg.Damaged(errOutrun)
 	case s.end < noted.End:
-		return s, j.cfg.damaged(errShortened)
+		return s, j.cfg.Damaged(errShortened)
 	}
 	// A term that went by an older salt than a record's would cut the newer one's records off.
 	again, err := j.notes()
 	if err == nil && again.Salt != s.salt {
-		return j.survey()
+		return j.survey(owner)
 	}
 	return s, err
 }
@@ -92,7 +95,7 @@ func (j *Journal) notes() (n note.Journal, err error) {
 // that part long after it was shut out, and then another has a later one.
 func (j *Journal) findCheckpoint(identity, first, end int64) (latest position, err error) {
 	for _, start := range []consumer.Position{consumer.AtOffset(end - 1), consumer.First()} {
-		err = j.scan(consumer.Config{Start: start, StopAtEnd: true}, func(_ int64, h *header, _ []byte) error {
+		err = j.scan(j.ctx, consumer.Config{Stream: j.name, Start: start, StopAtEnd: true}, &j.reader, func(_ note.Input, h *header, _ []byte) error {
 			if h.Identity == identity && h.Checkpoint.Next > latest.Next {
 				latest = h.Checkpoint
 			}

@@ -17,7 +17,7 @@ const (
 	// maxPart bounds the entries in one message of the journal's stream.
 	maxPart = 256 << 10
 	// framing is more than a part's message and its frame add to the entries.
-	framing = wire.PublishHeaderSize + wire.EntryHeaderSize + 256
+	framing = wire.PublishHeaderSize + wire.EntryHeaderSize + 384
 )
 
 // fullRecord is the size at which a record does not wait for the one before it.
@@ -29,9 +29,7 @@ var errVanished = restart(errors.New("a record that the broker confirmed is not 
 // writer is the state of the goroutine that writes records.
 type writer struct {
 	*Journal
-	producer  *engine.Producer
-	partSize  int
-	body      []byte
+	outlet
 	confirmed atomic.Uint64 // the ID of the last part that is
 }
 
@@ -39,13 +37,7 @@ type writer struct {
 // are small when there is little to do.
 func (j *Journal) write() error {
 	w := writer{Journal: j}
-	defer func() {
-		if w.producer != nil {
-			ended, end := context.WithCancel(j.ctx)
-			end()
-			_ = w.producer.Close(ended) // The next owner finds out what was stored.
-		}
-	}()
+	defer w.close()
 	patience := time.NewTicker(2 * j.pool.Timeout())
 	defer patience.Stop()
 	var spare []byte
@@ -63,11 +55,11 @@ func (j *Journal) write() error {
 		if !j.hasRecord() {
 			continue
 		}
-		if err := w.connect(); err != nil {
+		if err := w.connect(j.ctx, j, j.name); err != nil {
 			return j.cfg.explain(err)
 		}
 		h, entries := w.take(spare[:0])
-		if err := w.send(h, entries); err != nil {
+		if err := w.send(j.ctx, h, entries, j.firstID, w.note); err != nil {
 			return j.cfg.explain(err)
 		}
 		if spare = entries; cap(spare) > 2*j.cfg.Share {
@@ -90,21 +82,60 @@ func (j *Journal) hasRecord() bool {
 	return j.marks || len(j.open) >= j.fullRecord() || len(j.open) > 0 && j.seen == j.written
 }
 
-func (w *writer) connect() error {
-	if w.producer != nil {
+// outlet sends records to a stream, as parts.
+type outlet struct {
+	producer *engine.Producer
+	partSize int
+	body     []byte
+}
+
+func (o *outlet) connect(ctx context.Context, j *Journal, stream string) (err error) {
+	if o.producer != nil {
 		return nil
 	}
 	// The name only saves the space of resends, which would not count.
-	cfg := engine.Config{Stream: w.name, Name: "warren-" + rand.Text(), Lazy: true, DeliveryTimeout: -1, BufferBytes: w.cfg.Share + 2*framing}
-	p, err := engine.New[producer.SendError](w.ctx, w.cluster, cfg, engine.Options{Horizon: noHorizon})
-	if err != nil {
+	cfg := engine.Config{Stream: stream, Name: "warren-" + rand.Text(), Lazy: true, DeliveryTimeout: -1, BufferBytes: j.cfg.Share + 2*framing}
+	if o.producer, err = engine.New[producer.SendError](ctx, j.cluster, cfg, engine.Options{Horizon: noHorizon}); err != nil {
 		return err
 	}
-	w.producer = p
-	w.writer.Store(p)
-	frame, err := p.FrameMax(w.ctx)
-	w.partSize = min(frame-framing, w.cfg.Share, maxPart)
+	if stream == j.name {
+		j.writer.Store(o.producer)
+	}
+	frame, err := o.producer.FrameMax(ctx)
+	o.partSize = min(frame-framing, j.cfg.Share, maxPart)
 	return err
+}
+
+// parts counts those of a record.
+func (o *outlet) parts(entries []byte) uint64 {
+	return uint64(max((len(entries)+o.partSize-1)/o.partSize, 1))
+}
+
+// send numbers each part by how far its ID is past base.
+func (o *outlet) send(ctx context.Context, h header, entries []byte, base uint64, done func(engine.Result)) error {
+	for ; !h.Last; h.First, h.Follows, h.ID = false, h.ID, h.ID+1 {
+		n := min(len(entries), o.partSize)
+		h.Last = n == len(entries)
+		o.body, entries = appendPart(o.body[:0], h, entries[:n]), entries[n:]
+		if err := o.producer.SendAsync(ctx, &superstream.Message{Body: o.body, Sequence: h.ID - base}, done); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// close does not wait. The next owner finds out what was stored.
+func (o *outlet) close() {
+	if o.producer != nil {
+		_ = o.producer.Close(Ended())
+	}
+}
+
+// Ended is the context for closing without a wait.
+func Ended() context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel()
+	return ctx
 }
 
 // noHorizon spares a producer the lock on its name. A plain stream never grows, so it is never asked.
@@ -116,21 +147,9 @@ func (w *writer) take(empty []byte) (h header, entries []byte) {
 	defer w.mu.Unlock()
 	h = header{Format: format, First: true, ID: w.written + 1, Follows: w.follows, Head: w.head, Checkpoint: w.checkpoint, Identity: w.identity}
 	entries, w.open, w.marks = w.open, empty, false
-	w.written += uint64(max((len(entries)+w.partSize-1)/w.partSize, 1))
+	w.written += w.parts(entries)
 	w.follows = w.written
 	return h, entries
-}
-
-func (w *writer) send(h header, entries []byte) error {
-	for ; !h.Last; h.First, h.Follows, h.ID = false, h.ID, h.ID+1 {
-		n := min(len(entries), w.partSize)
-		h.Last = n == len(entries)
-		w.body, entries = appendPart(w.body[:0], h, entries[:n]), entries[n:]
-		if err := w.producer.SendAsync(w.ctx, &superstream.Message{Body: w.body, Sequence: h.ID - w.firstID}, w.note); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 func (w *writer) note(r engine.Result) {

@@ -111,11 +111,11 @@ func New(cfg Config, from Start) *Feed {
 	return &Feed{cfg: cfg, at: from, mark: from.Mark, settled: from.Next, arrived: make(chan struct{}, 1), needy: make(chan struct{}, 1)}
 }
 
-// Received is the first offset that has not arrived.
+// Received is the offset after the last message that has arrived.
 func (f *Feed) Received() int64 {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.at.Next
+	return f.settled
 }
 
 // ReadFor sets [Config.Group]. It is for the reader's goroutine.
