@@ -175,7 +175,7 @@ func (c *chaos) checkWorkload(faults []fault.Fault) error {
 	case c.spec.Name != plainWorkload && slices.Contains(c.clients, rig.NamePeer):
 		return errors.New("the peer can run only --workload group")
 	case has(growSource) && w.Steady, has(growOutput) && !w.Rules.Pipeline:
-		return errors.New("the fault grow needs --workload growth or pipeline, and grow-output needs pipeline")
+		return errors.New("the fault grow needs --workload growth, pipeline or state, and grow-output needs pipeline or state")
 	}
 	return nil
 }

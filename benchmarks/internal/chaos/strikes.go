@@ -33,7 +33,7 @@ func (c *chaos) workloadKinds() []fault.Kind {
 		{Name: "kill-member", About: 3 * time.Second, Inflict: each((*trial).replaceOwner)},
 		{Name: "pause-member", About: memberPause, Inflict: each((*trial).pauseOwner)},
 		{Name: growSource, About: time.Second, Inflict: each(func(t *trial, ctx context.Context, _ uint8) error { return t.grow(ctx, 0) })},
-		{Name: growOutput, About: time.Second, Inflict: each(func(t *trial, ctx context.Context, _ uint8) error { return t.grow(ctx, 1) })},
+		{Name: growOutput, About: time.Second, Inflict: each(func(t *trial, ctx context.Context, _ uint8) error { return t.grow(ctx, len(t.partitions)-1) })},
 	}
 }
 

@@ -20,6 +20,7 @@ const (
 	Died                        // Member can commit nothing more of what it has handled
 	Paused                      // Member has stood still since From
 	Read                        // a reader without a group got a message
+	Looked                      // Member has looked up the [Counted] run of the key Number
 	ProbeUp                     // the probe got a confirm after an outage
 	ProbeDown                   // the probe lost Partition
 )

@@ -48,6 +48,8 @@ type Rules struct {
 	MayRepeat bool
 	// Pipeline says that what is stored are the outputs of the group's handler.
 	Pipeline bool
+	// Stateful says that those have roles, from [Counted] on, and Rebuilds that [Rebuilt] is among them.
+	Stateful, Rebuilds bool
 	// Closing is how many partitions were sent a marker at the end.
 	Closing int
 	// Excess, if set, is how much of a message's wait no fault accounts for.
@@ -76,6 +78,8 @@ type Verdict struct {
 	Foreign int `json:"foreign"`
 	// Mixed inputs of a pipeline have outputs of several runs stored.
 	Mixed int `json:"mixed"`
+	// Wrong counts the results of a pipeline with state that its inputs do not give.
+	Wrong int `json:"wrong,omitempty"`
 	// OutOfOrder messages were first stored, or first handled, after a later
 	// one with the same key.
 	OutOfOrder int `json:"out_of_order"`
@@ -101,7 +105,7 @@ type Verdict struct {
 
 // Sound reports whether something was stored, and the guarantees held.
 func (v Verdict) Sound() bool {
-	return v.Stored > 0 && v.Lost+v.Failed+v.StoredTwice+v.Foreign+v.Mixed+v.OutOfOrder+v.Skipped+v.HandledTwice+v.Overlaps+v.Ownerless == 0
+	return v.Stored > 0 && v.Lost+v.Failed+v.StoredTwice+v.Foreign+v.Mixed+v.Wrong+v.OutOfOrder+v.Skipped+v.HandledTwice+v.Overlaps+v.Ownerless == 0
 }
 
 const maxFindings = 5
@@ -155,9 +159,12 @@ func Check(h History, rules Rules) Verdict {
 	slices.SortStableFunc(h.Events, func(a, b Event) int { return cmp.Compare(a.At, b.At) })
 	c := checker{Rules: rules, events: h.Events}
 	c.takeSending()
-	if c.Pipeline {
+	switch {
+	case c.Stateful:
+		c.takeState(h.Stored)
+	case c.Pipeline:
 		c.takeOutputs(h.Stored)
-	} else {
+	default:
 		c.takeStored(h.Stored)
 	}
 	c.takeHandling()

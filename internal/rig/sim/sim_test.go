@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/rig/pause"
 	"github.com/warren/warren/internal/rig/sim"
 	"github.com/warren/warren/internal/rig/workload"
@@ -26,6 +27,7 @@ var (
 
 func TestMain(m *testing.M) {
 	pause.Main("../workload")
+	journal.SaveEvery = 800  // So a few keys are saved often, in the journal and in streams of their own.
 	debug.SetGCPercent(1000) // A run keeps little and discards much.
 	testutil.Main(m)
 }
@@ -82,6 +84,12 @@ func TestPipeline(t *testing.T) {
 
 func TestPipelineUnderRetention(t *testing.T) {
 	sweep(t, workload.Spec{Name: "pipeline", Handler: *handlerFlag, Retain: *retainFlag})
+}
+
+func TestState(t *testing.T) { sweep(t, workload.Spec{Name: "state"}) }
+
+func TestStateUnderRetention(t *testing.T) {
+	sweep(t, workload.Spec{Name: "state", Retain: *retainFlag})
 }
 
 func TestPurePipeline(t *testing.T) {

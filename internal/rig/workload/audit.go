@@ -50,6 +50,9 @@ func (w Workload) Audit(ctx, running context.Context, p *Process) (stored []ledg
 		}
 	}
 	<-running.Done()
-	err = read(ctx, true)
-	return stored, err
+	if err := read(ctx, true); err != nil || !w.Rules.Stateful {
+		return stored, err
+	}
+	counts, err := w.auditState(ctx, p)
+	return append(stored, counts...), err
 }

@@ -19,12 +19,8 @@ import (
 // By the seed, the source grows meanwhile, or the destination, or both, or neither.
 func rekeying(s Spec) Workload {
 	keys, destination := s.keys(13), s.Stream+".out"
-	var journals []string
-	for i := range s.Partitions {
-		journals = append(journals, journal.Of{Partition: fmt.Sprint(s.Stream, "-", i), Group: groupName}.Name())
-	}
 	return Workload{
-		Journals: journals,
+		Journals: s.journals(),
 		Streams:  []Stream{{s.Stream, s.Partitions, int(s.Seed & 1)}, {destination, 5, int(s.Seed >> 1 & 1)}},
 		Senders:  []Sender{s.input(keys, producer.Config{RefreshInterval: 2 * time.Second})},
 		Member: func(ctx context.Context, p *Process) error {
@@ -45,6 +41,13 @@ func rekeying(s Spec) Workload {
 		},
 		Rules: ledger.Rules{Keys: keys, Pipeline: true},
 	}
+}
+
+func (s Spec) journals() (names []string) {
+	for i := range s.Partitions {
+		names = append(names, journal.Of{Partition: fmt.Sprint(s.Stream, "-", i), Group: groupName}.Name())
+	}
+	return names
 }
 
 func outputKey(m ledger.Message) string { return fmt.Sprint("r", m.Key) }
@@ -73,16 +76,24 @@ func (s Spec) rekey(ctx context.Context, p *Process, d *superstream.Delivery, ou
 	return nil
 }
 
-// lagging is nil once the group has committed all of its source.
-func (s Spec) lagging(ctx context.Context, p *Process) error {
+// lagging is nil once the group has committed all of its sources, and has no timer or window left.
+func (w Workload) lagging(ctx context.Context, p *Process) error {
 	cluster, err := p.Connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer cluster.Close()
-	lags, err := consumer.Lag(ctx, cluster, consumer.Config{Stream: s.Stream, Group: groupName})
-	if err == nil && slices.ContainsFunc(lags, func(l consumer.PartitionLag) bool { return l.Lag > 0 }) {
-		return fmt.Errorf("the lag is %+v", lags)
+	for _, source := range w.Streams[:len(w.Streams)-1] {
+		lags, err := consumer.Lag(ctx, cluster, consumer.Config{Stream: source.Name, Group: groupName})
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(lags, func(l consumer.PartitionLag) bool { return l.Lag > 0 }) {
+			return fmt.Errorf("the lag is %+v", lags)
+		}
+	}
+	if w.Rules.Stateful {
+		_, err = w.spec.counts(ctx, cluster, ledger.Kept)
 	}
 	return err
 }

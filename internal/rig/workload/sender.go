@@ -29,6 +29,8 @@ type Sender struct {
 	message func(n int) (number uint32, msg superstream.Message)
 	// due, if set, is when message n is to be sent without a rate. Otherwise that is random.
 	due func(n int) time.Duration
+	// echoes are streams that get each message too, each when the one before has stored it.
+	echoes []string
 }
 
 func numbered(number uint32, key int) superstream.Message {
@@ -49,15 +51,27 @@ func (s Sender) Run(ctx, sending context.Context, p *Process) error {
 		return err
 	}
 	defer cluster.Close()
+	if len(s.echoes) > 0 {
+		if err := s.spec.fixShards(ctx, cluster); err != nil {
+			return err
+		}
+	}
+	echo, echoed, err := chain(ctx, cluster, s.config, s.echoes)
+	if err != nil {
+		return err
+	}
 	s.config.Stream = s.spec.Stream
 	out, err := insist(ctx, func() (*producer.Producer, error) { return producer.New(ctx, cluster, s.config) })
 	if err != nil {
 		return err
 	}
 	err = s.Feed(sending, p, func(msg superstream.Message, done func(string, error)) error {
-		return out.SendAsync(ctx, msg, func(r producer.Result) { done(r.Partition, r.Err) })
+		return out.SendAsync(ctx, msg, func(r producer.Result) {
+			done(r.Partition, r.Err)
+			echo(msg)
+		})
 	})
-	return errors.Join(err, out.Close(ctx))
+	return errors.Join(err, out.Close(ctx), echoed())
 }
 
 // Feed gives each message to a client when it is due, until ctx ends or one is refused.

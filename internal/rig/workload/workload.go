@@ -98,6 +98,7 @@ var workloads = map[string]func(Spec) Workload{
 	"ways":     func(s Spec) Workload { return group(s, way(s.Seed%4), s.Seed%4 == 0 || s.Seed/4%2 == 0) },
 	"growth":   growth,
 	"pipeline": rekeying,
+	"state":    stateful,
 }
 
 // Names lists the workloads.
@@ -112,8 +113,8 @@ func New(s Spec) (Workload, error) {
 		return Workload{}, fmt.Errorf("there is no workload %q: choose one of %s", s.Name, Names())
 	case s.Name == "pipeline" && handlers[s.Handler] == nil:
 		return Workload{}, fmt.Errorf("there is no handler %q: choose one of %s", s.Handler, HandlerNames())
-	case s.Retain < 0 || s.Retain > 0 && s.Name != "pipeline":
-		return Workload{}, fmt.Errorf("%s cannot retain %d bytes: only the pipeline can, and only a number above zero", s.Name, s.Retain)
+	case s.Retain < 0 || s.Retain > 0 && s.Name != "pipeline" && s.Name != "state":
+		return Workload{}, fmt.Errorf("%s cannot retain %d bytes: only pipeline and state can, and only a number above zero", s.Name, s.Retain)
 	}
 	w := workloads[s.Name](s)
 	w.spec, w.Rules.Began, w.Rules.MayRepeat = s, s.Began, !w.Steady
@@ -123,7 +124,7 @@ func New(s Spec) (Workload, error) {
 // Behind says what the group has yet to do, once the senders have ended, or is nil.
 func (w Workload) Behind(ctx context.Context, p *Process, events []ledger.Event) error {
 	if w.Rules.Pipeline {
-		return w.spec.lagging(ctx, p)
+		return w.lagging(ctx, p)
 	}
 	if n := ledger.Unhandled(events, w.Rules); n > 0 {
 		return fmt.Errorf("%d messages are not handled", n)
