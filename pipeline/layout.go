@@ -1,7 +1,6 @@
 package pipeline
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -29,8 +28,8 @@ const countSettles = 2 * time.Second
 // layout is a source's partitions at one time.
 type layout struct {
 	names []string
-	// counts has the numbers of partitions that its keys have been hashed over and that are no
-	// multiple of the shards, with the others only if there is any such. It is in order.
+	// counts has the numbers of partitions that its keys have been hashed over, in order. It is
+	// nil if all are multiples of the shards.
 	counts   []int
 	switches []growth.Switch
 }
@@ -66,7 +65,9 @@ type surveyor struct {
 type surveyed struct {
 	topology.Stream
 	hashed  bool
-	grown   bool // or that has not been asked yet
+	grown   bool      // or that has not been asked yet
+	count   int       // its partitions at the last survey
+	since   time.Time // when that was first seen
 	counts  []int
 	history growth.History
 }
@@ -94,31 +95,26 @@ func (s *surveyor) survey(ctx context.Context) ([]layout, error) {
 	return found, nil
 }
 
+// layoutOf waits out the middle of a growth.
 func (s *surveyor) layoutOf(ctx context.Context, source *surveyed) (l layout, err error) {
 	if source.Plain {
 		return layout{names: source.Names()}, nil
 	}
-	if l.names, err = s.partitions(ctx, source); err != nil {
-		return l, err
-	}
-	if source.grown = source.grown || len(l.names) != len(source.Partitions); !source.grown {
-		return l, nil
-	}
-	counts := append(slices.Clone(source.counts), len(l.names))
-	if source.counts == nil {
-		first, err := growth.ReadFirstCount(ctx, s.pool, l.names[0], conn.Tracking)
-		if err != nil {
+	for {
+		if l.names, err = s.partitions(ctx, source); err != nil || !source.grown {
 			return l, err
 		}
-		counts = append(counts, cmp.Or(int(first), s.shards), s.shards)
+		if l.switches, err = s.readCounts(ctx, source); err != nil {
+			return l, err
+		}
+		if source.count%s.shards == 0 || !source.hashed || slices.Contains(source.counts, source.count) || time.Since(source.since) >= countSettles {
+			break
+		}
+		if !retry.Sleep(ctx, countSettles/20) {
+			return l, context.Cause(ctx)
+		}
 	}
-	if l.switches, err = source.history.Read(ctx, s.pool, l.names[0], conn.Tracking); err != nil {
-		return l, err
-	}
-	for _, sw := range l.switches {
-		counts = append(counts, sw.Count)
-	}
-	source.counts = sortedSet(slices.DeleteFunc(counts, func(count int) bool { return count <= 0 }))
+	source.addCounts(source.count)
 	source.grown = len(source.counts) > 1
 	if source.hashed && slices.ContainsFunc(source.counts, func(count int) bool { return count%s.shards != 0 }) {
 		l.counts = source.counts
@@ -126,29 +122,47 @@ func (s *surveyor) layoutOf(ctx context.Context, source *surveyed) (l layout, er
 	return l, nil
 }
 
-func sortedSet(numbers []int) []int {
-	slices.Sort(numbers)
-	return slices.Compact(numbers)
+func (s *surveyor) partitions(ctx context.Context, source *surveyed) ([]string, error) {
+	names, err := conn.Query(ctx, s.pool, func(ctx context.Context, c *conn.Conn) ([]string, error) { return c.Partitions(ctx, source.Name) })
+	switch {
+	case err != nil:
+		return nil, err
+	case len(names) < s.shards:
+		return nil, errs.Errorf(superstream.ErrNotFound, "it has %d partitions, and the group's state is divided among %d: bind the missing ones again, or use another group", len(names), s.shards)
+	case len(names) != source.count:
+		source.count, source.since, source.grown = len(names), time.Now(), true
+	}
+	return names, nil
 }
 
-// partitions waits out the middle of a growth.
-func (s *surveyor) partitions(ctx context.Context, source *surveyed) ([]string, error) {
-	var since time.Time
-	for count := 0; ; {
-		names, err := conn.Query(ctx, s.pool, func(ctx context.Context, c *conn.Conn) ([]string, error) { return c.Partitions(ctx, source.Name) })
+// readCounts adds those that Warren's producers have noted, as they do before they route by one.
+func (s *surveyor) readCounts(ctx context.Context, source *surveyed) ([]growth.Switch, error) {
+	first := source.Partitions[0].Name
+	if source.counts == nil {
+		count, err := growth.ReadFirstCount(ctx, s.pool, first, conn.Tracking)
 		if err != nil {
 			return nil, err
 		}
-		if len(names) != count {
-			count, since = len(names), time.Now()
-		}
-		switch {
-		case count < s.shards:
-			return nil, errs.Errorf(superstream.ErrNotFound, "it has %d partitions, and the group's state is divided among %d: bind the missing ones again, or use another group", count, s.shards)
-		case count%s.shards == 0 || !source.hashed || slices.Contains(source.counts, count) || time.Since(since) >= countSettles:
-			return names, nil
-		case !retry.Sleep(ctx, countSettles/20):
-			return nil, context.Cause(ctx)
+		source.addCounts(int(count), s.shards)
+	}
+	switches, err := source.history.Read(ctx, s.pool, first, conn.Tracking)
+	for _, sw := range switches {
+		source.addCounts(sw.Count)
+	}
+	return switches, err
+}
+
+// addCounts leaves the former list as it is, since a layout may have that.
+func (s *surveyed) addCounts(counts ...int) {
+	for _, count := range counts {
+		if count > 0 && !slices.Contains(s.counts, count) {
+			s.counts = union(s.counts, []int{count})
 		}
 	}
+}
+
+func union(a, b []int) []int {
+	all := slices.Concat(a, b)
+	slices.Sort(all)
+	return slices.Compact(all)
 }

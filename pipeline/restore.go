@@ -42,7 +42,6 @@ func (s *shard) seek(partition string, at wire.OffsetSpec) (b conn.Bounds, err e
 
 // restore reads the state back, and starts the shard's work. The group reads from start.
 func (s *shard) restore(start int64) error {
-	defer close(s.restored)
 	head, err := s.journal.Found(s.intake)
 	if err != nil {
 		return err
@@ -105,13 +104,14 @@ func (s *shard) restoreChanges(changes []byte) error {
 
 func (s *shard) takeMarks() {
 	s.clock = parseClock(s.unread[clockMark])
-	s.marked, s.counts = s.clock, make([][]int, len(s.sources))
+	s.marked, s.counts, s.joined = s.clock, make([][]int, len(s.sources)), make([]bool, len(s.sources))
 	s.lateCount.Store(s.clock.late)
 	delete(s.unread, clockMark)
 	for i, source := range s.sources {
 		for _, count := range numbersOf(s.unread[countsMark+source.Stream], 0) {
 			s.counts[i] = append(s.counts[i], max(int(count), 1))
 		}
+		_, s.joined[i] = s.unread[countsMark+source.Stream]
 		delete(s.unread, countsMark+source.Stream)
 	}
 }
@@ -196,23 +196,23 @@ func (s *shard) start(defined []byte) error {
 // that after some other changes.
 func (s *shard) widen(layouts []layout, changes []byte) error {
 	var added []*input
-	starts := map[*input]consumer.Position{}
 	for i, l := range layouts {
-		source, had := &s.sources[i], s.counts[i]
-		counts := sortedSet(slices.Concat(had, l.counts))
+		source, counts := &s.sources[i], union(s.counts[i], l.counts)
 		for index, name := range l.names {
 			if !mayHold(counts, index, s.index, s.surveyor.shards) || slices.ContainsFunc(s.merge.inputs, func(in *input) bool { return in.name == name }) {
 				continue
 			}
 			in := s.newInput(source, name, index)
-			if err := s.resume(in); err != nil {
+			err := s.resume(in)
+			if err == nil && !in.begun {
+				err = s.placeNew(in)
+			}
+			if err != nil {
 				return err
 			}
 			in.next, added = in.place.next, append(added, in)
-			starts[in] = s.startOf(in, had)
-			in.begun = in.begun || starts[in] == consumer.First()
 		}
-		s.counts[i] = counts
+		s.counts[i], s.joined[i] = counts, true
 	}
 	s.layouts.Store(&layouts)
 	s.merge.update(func() {
@@ -221,23 +221,46 @@ func (s *shard) widen(layouts []layout, changes []byte) error {
 	})
 	share := cmp.Or(s.from.BufferBytes, 32<<20) / s.surveyor.shards / len(s.merge.inputs)
 	for _, in := range added {
-		s.workers.Go(func() { in.read(starts[in], share) })
+		start := s.startOf(in)
+		s.workers.Go(func() { in.read(start, share) })
 	}
 	defer s.draft.reset()
 	return s.record(s.intake, s.appendMarks(changes, true))
 }
 
+// placeNew gives an input that the journal has no place for one, unless the group's Start is to.
+// A place before what retention has left makes its reader report the gap.
+func (s *shard) placeNew(in *input) error {
+	shards, joined := s.surveyor.shards, s.joined[in.source.number]
+	switch {
+	case joined && in.index >= shards: // It has been added since.
+	case joined && in.index != s.index: // Only a recent growth has brought the shard's keys there.
+		since := s.clock.stored - lookBack.Milliseconds()
+		oldest, err := s.seek(in.name, wire.OffsetSpec{Type: wire.OffsetFirst})
+		if err == nil && oldest.Found && oldest.Chunk.Timestamp <= since {
+			in.place, err = s.placeAfter(in.name, since)
+		}
+		if err != nil {
+			return err
+		}
+	case in.source.isTable || s.rebuilds || in.index >= shards || s.startOf(in) == consumer.First():
+		oldest, err := s.seek(in.name, wire.OffsetSpec{Type: wire.OffsetFirst})
+		if in.place.next = oldest.First; err != nil {
+			return err
+		}
+	default:
+		return nil
+	}
+	in.begun = true
+	return nil
+}
+
 // startOf is where an input's reader begins.
-func (s *shard) startOf(in *input, counts []int) consumer.Position {
-	shards := s.surveyor.shards
-	switch start, named := s.from.StartAt[in.name]; {
-	case in.begun && in.place.next > 0:
+func (s *shard) startOf(in *input) consumer.Position {
+	if in.begun {
 		return consumer.AtOffset(in.place.next)
-	case in.begun || in.source.isTable || s.rebuilds || in.index >= shards:
-		return consumer.First()
-	case s.isReady() && !mayHold(counts, in.index, s.index, shards): // Only a recent growth has brought the shard's keys there.
-		return consumer.AtTime(time.UnixMilli(max(s.clock.stored-lookBack.Milliseconds(), 1)))
-	case named:
+	}
+	if start, named := s.from.StartAt[in.name]; named {
 		return start
 	}
 	return s.from.Start

@@ -40,14 +40,14 @@ type shard struct {
 	intake     context.Context // ends when no more runs are wanted
 	stopIntake context.CancelFunc
 	ready      chan struct{} // closed when the state is restored
-	restored   chan struct{} // closed when restoring has ended, even in failure
 	workers    sync.WaitGroup
 	closing    sync.Once
 
 	// These belong to the turn.
 	store         *keyed.Store
-	clock, marked clock // and as the journal has it
-	counts        [][]int
+	clock, marked clock             // and as the journal has it
+	counts        [][]int           // for each source, as in a layout
+	joined        []bool            // for each source: the shard has begun to read it
 	unread        map[string][]byte // the marks that no input has taken
 	changes       []byte
 	lastSync      time.Time
@@ -62,7 +62,7 @@ type shard struct {
 }
 
 func newShard(ctx context.Context, j *journalled, index int) *shard {
-	s := &shard{journalled: j, stateful: j.run.state.Load(), index: index, ready: make(chan struct{}), restored: make(chan struct{}), store: new(keyed.Store)}
+	s := &shard{journalled: j, stateful: j.run.state.Load(), index: index, ready: make(chan struct{}), store: new(keyed.Store)}
 	s.life, s.end = context.WithCancel(ctx)
 	s.main = s.newInput(&s.sources[0], s.partition, index)
 	s.merge.wanted, s.merge.choreWake, s.alarms.wake = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)
@@ -79,6 +79,10 @@ func (s *shard) Begin(t access.Term) {
 	s.journalled.Begin(t)
 	start := t.Handled() + 1
 	s.spawn(func() error { return s.restore(start) })
+	select { // Until then the group must not move, even over messages that it leaves out.
+	case <-s.ready:
+	case <-s.intake.Done():
+	}
 }
 
 // spawn runs work whose error ends the term.
@@ -117,13 +121,6 @@ func (s *shard) isReady() bool {
 
 // take gives a message its turn, and then handles it or sends its dead letter.
 func (s *shard) take(ctx context.Context, in *input, d *superstream.Delivery, letter *superstream.Message) error {
-	if !s.isReady() {
-		select {
-		case <-s.ready:
-		case <-s.intake.Done():
-			return s.term.Stopped
-		}
-	}
 	at, malformed := in.source.timeOf(d)
 	isNew, err := s.merge.await(ctx, in, offer{d.Offset, at, in.barrierOf(d.Offset)})
 	if err != nil && !errors.Is(err, s.term.Stopped) {
@@ -316,25 +313,8 @@ func (s *shard) sync(ctx context.Context) error {
 
 // Flush implements consumer.Processor.
 func (s *shard) Flush(ctx context.Context, offset int64) error {
-	if err := s.awaitReady(ctx); err != nil {
-		return err
-	}
 	s.merge.update(func() { s.main.pass(offset + 1) })
 	return s.chore(ctx, func() error { return s.sync(ctx) })
-}
-
-func (s *shard) awaitReady(ctx context.Context) error {
-	select {
-	case <-s.ready:
-		return nil
-	case <-s.restored:
-		if s.isReady() {
-			return nil
-		}
-		return errs.Errorf(consumer.ErrOwnershipLost, "the partition was given up before its state was restored")
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }
 
 // Finish implements access.Finisher.
@@ -343,12 +323,10 @@ func (s *shard) Finish(ctx context.Context) error {
 		if !backoff.Wait(s.intake) {
 			return s.term.Stopped
 		}
-		if s.isReady() {
-			s.merge.update(func() {
-				s.main.ended = true
-				ended = !slices.ContainsFunc(s.merge.inputs, func(in *input) bool { return !in.ended })
-			})
-		}
+		s.merge.update(func() {
+			s.main.ended = true
+			ended = !slices.ContainsFunc(s.merge.inputs, func(in *input) bool { return !in.ended })
+		})
 	}
 	return s.chore(ctx, func() error { return cmp.Or(s.fireUntil(ctx, s.clock.now), s.sync(ctx)) })
 }

@@ -52,7 +52,7 @@ func (r *run) prepareState(first topology.Stream) error {
 		if err != nil {
 			return err
 		}
-		s.surveyor.known = append(s.surveyor.known, &surveyed{Stream: stream, hashed: !byKey, grown: true})
+		s.surveyor.known = append(s.surveyor.known, &surveyed{Stream: stream, hashed: !byKey, grown: true, count: len(stream.Partitions), since: time.Now()})
 	}
 	shards, err := r.countShards(s.surveyor.known)
 	if err == nil && r.from.StopAtEnd && r.from.StopAt == consumer.First() {

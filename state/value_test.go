@@ -110,13 +110,14 @@ func TestEveryKeyKeepsItsStateThroughGrowth(t *testing.T) {
 				first.crash()
 				growTo(e, "in", counts[1], counts[2]) // No member sees this one.
 				useAll(counts[2])
+				cfg.From.Start = consumer.Next() // It is for a new group only.
 				start(e, cfg, count)
 				start(e, cfg, count)
 				n := stop()
 				caughtUp(e, "in")
 				wantCounts(e, n, 1)
 
-				cfg.From.Group, cfg.To.Stream = "late", "out" // It has more shards than the stream once had partitions.
+				cfg.From.Group, cfg.From.Start = "late", consumer.First() // It has more shards than the stream once had partitions.
 				e.Must(toEnd(e, cfg, count))
 				wantCounts(e, n, 2)
 			})

@@ -32,7 +32,7 @@ func TestQuickstartStartsItsOwnBroker(t *testing.T) {
 func TestExamples(t *testing.T) {
 	for name, want := range map[string]string{
 		"quickstart": "-2: ", "parallel": "Concurrency 64: every key in order", "filter": "map[region-7:1000]", "grow": "-5\n", "postgres": "add up to 5000",
-		"chain": "each of 300 orders arrived once", "service": "202 Accepted\n1 stored", "state": "600 sales of 5 add up to 3000", "retry": "failed for good: declined\n",
+		"chain": "each of 300 orders arrived once", "service": "202 Accepted\n1 stored", "fraud": "3 alerts, and 2000 honest refunds", "retry": "failed for good: declined\n",
 	} {
 		program := example(t, name)
 		t.Run(name, func(t *testing.T) {

@@ -89,7 +89,8 @@ func TestPipelineUnderRetention(t *testing.T) {
 func TestState(t *testing.T) { sweep(t, workload.Spec{Name: "state"}) }
 
 func TestStateUnderRetention(t *testing.T) {
-	sweep(t, workload.Spec{Name: "state", Retain: *retainFlag})
+	sweep(t, workload.Spec{Name: "state", Retain: 5 * *retainFlag}) // Its partitions have more notes, and a growth has several shards read each.
+
 }
 
 func TestPurePipeline(t *testing.T) {

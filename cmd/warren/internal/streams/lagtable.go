@@ -161,7 +161,7 @@ func (s *stateInfo) cell() string {
 	case s.Restoring:
 		return "restoring"
 	case s.Late > 0:
-		return fmt.Sprintf("%sB, %d late", short(float64(s.Bytes)), s.Late)
+		return fmt.Sprintf("%s, %d late", cli.Bytes(s.Bytes), s.Late)
 	}
-	return short(float64(s.Bytes)) + "B"
+	return cli.Bytes(s.Bytes)
 }

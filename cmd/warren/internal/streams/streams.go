@@ -14,7 +14,7 @@ func Commands(shared *cli.App) []*cobra.Command {
 	a := &app{shared}
 	commands := []*cobra.Command{
 		a.topologyCommand(), a.produceCommand(), a.consumeCommand(), a.copyCommand(), a.redriveCommand(),
-		a.groupCommand(), a.lagCommand(), a.offsetsCommand(), a.journalCommand(), a.topCommand(), a.doctorCommand(),
+		a.groupCommand(), a.lagCommand(), a.offsetsCommand(), a.journalCommand(), a.stateCommand(), a.topCommand(), a.doctorCommand(),
 	}
 	a.addCompletions(commands)
 	return commands
