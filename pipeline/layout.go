@@ -11,7 +11,6 @@ import (
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/growth"
 	"github.com/warren/warren/internal/retry"
-	"github.com/warren/warren/partition"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
@@ -39,14 +38,6 @@ func mayHold(counts []int, partition, shard, shards int) bool {
 	return partition%shards == shard || slices.ContainsFunc(counts, func(count int) bool {
 		return partition < count && (partition-shard)%growth.GCD(count, shards) == 0
 	})
-}
-
-// homeOf gives the shard of a message's key. One that was not routed by its hash stays with its partition.
-func homeOf(counts []int, key string, in, shards int) int {
-	if slices.ContainsFunc(counts, func(count int) bool { return partition.Index(key, count) == in }) {
-		return partition.Index(key, shards)
-	}
-	return in % shards
 }
 
 // surveyor finds the sources' layouts, for all of a run's shards.

@@ -12,11 +12,13 @@ import (
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/amqp10"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/keyed"
 	"github.com/warren/warren/internal/retry"
+	"github.com/warren/warren/partition"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
 )
@@ -131,8 +133,10 @@ func (s *shard) take(ctx context.Context, in *input, d *superstream.Delivery, le
 	}
 	defer s.release(in)
 	reached := place{d.Offset + 1, d.Offset, d.Timestamp.UnixMilli()}
-	switch {
-	case !s.owns(in, d):
+	switch mine, err := s.owns(in, d); {
+	case err != nil:
+		return s.excuse(ctx, err)
+	case !mine:
 		in.place, in.moved, in.begun = reached, true, true
 		return nil
 	case letter != nil:
@@ -169,16 +173,24 @@ func (s *shard) keyOf(d *superstream.Delivery) (key string, ok bool) {
 }
 
 // owns reports whether a message is this shard's, in a partition that others may read too.
-func (s *shard) owns(in *input, d *superstream.Delivery) bool {
-	counts := s.counts[in.source.number]
+func (s *shard) owns(in *input, d *superstream.Delivery) (bool, error) {
+	counts, shards := s.counts[in.source.number], s.surveyor.shards
 	if counts == nil {
-		return true
+		return true, nil
 	}
-	key, ok := d.Key()
-	if !ok {
-		counts = nil
+	routedBy, found := amqp10.Label(d.Raw, amqp10.KeyAnnotation)
+	key := string(routedBy)
+	if !found { // Other clients do not store it.
+		key, found = s.keyOf(d)
 	}
-	return homeOf(counts, key, in.index, s.surveyor.shards) == s.index
+	if !found || key == "" && routedBy == nil {
+		return in.index%shards == s.index, nil
+	}
+	if !slices.ContainsFunc(counts, func(count int) bool { return partition.Index(key, count) == in.index }) {
+		return false, errs.Invalid("%q has grown by no whole multiple, and offset %d of %q was not routed by the hash of its key, so its state cannot be found: copy the stream into a new one with warren copy, which routes by key, and run a new group on that",
+			in.source.Stream, d.Offset, in.name)
+	}
+	return partition.Index(key, shards) == s.index, nil
 }
 
 // step is one run, of a message or else of a timer, and makes it take effect if it succeeds.

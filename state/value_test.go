@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/streamtest"
+	"github.com/warren/warren/partition"
 	"github.com/warren/warren/pipeline"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/state"
@@ -273,6 +275,43 @@ func TestWhatIsRefused(t *testing.T) {
 			cfg := config(value)
 			change(&cfg)
 			streamtest.Fails(e.T, toEnd(e, cfg, count), superstream.ErrConfig, says)
+		}
+	})
+}
+
+func TestOtherClientsKeysKeepTheirStateThroughAnyGrowth(t *testing.T) {
+	onFake(t, 2, func(e *env) {
+		_, cfg, count := counter()
+		cfg.From.KeyFrom = "field:id"
+		publish := func(key string, index int) { // It stores no key, and marks no switch.
+			p := e.Producer(producer.Config{Stream: fmt.Sprint("in-", index)})
+			e.Must(p.SendWait(e.Ctx, superstream.Message{Body: fmt.Appendf(nil, `{"id": %q}`, key)}))
+		}
+		const keys = 20
+		for _, partitions := range []int{2, 3} {
+			growTo(e, "in", 2, partitions)
+			for n := range keys {
+				publish(strconv.Itoa(n), partition.Index(strconv.Itoa(n), partitions))
+			}
+			e.Must(toEnd(e, cfg, count))
+		}
+		for n := range keys {
+			testutil.Equal(e.T, outputs(e)[strconv.Itoa(n)], "1", "2")
+		}
+		publish("0", slices.IndexFunc([]int{0, 1, 2}, func(i int) bool { return i != partition.Index("0", 2) && i != partition.Index("0", 3) }))
+		streamtest.Fails(e.T, toEnd(e, cfg, count), superstream.ErrConfig, "warren copy")
+	})
+}
+
+func TestARunToTheEndReadsASourceThatAloneHasNews(t *testing.T) {
+	both(t, 2, func(e *env) {
+		e.Declare("more", 2)
+		_, cfg, count := counter()
+		cfg.With = []pipeline.Source{{Stream: "more"}}
+		for i, stream := range []string{"more", "in", "more"} {
+			e.Fill(stream, 200*i, 200*(i+1))
+			e.Must(toEnd(e, cfg, count))
+			wantCounts(e, 200*(i+1), 1)
 		}
 	})
 }

@@ -54,7 +54,7 @@ func TestAWindowInVirtualTime(t *testing.T) {
 				members.Go(func() { t.Log(countClicks(running, connect())) })
 			}
 		}
-		time.Sleep(time.Minute)
+		time.Sleep(time.Minute) // The totals are now 5 and 5.
 
 		totals, err := consumer.New(cluster, consumer.Config{Stream: "totals", StopAtEnd: true})
 		must(err)

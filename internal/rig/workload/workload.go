@@ -10,6 +10,8 @@
 //     and replays its input
 //   - delayed: a group whose handler fails on some keys until they have been delayed
 //   - pipeline: a group that re-keys one stream into another, either of which may grow
+//   - state: a pipeline with values, a table, a second source, timers and windows, whose members look keys up.
+//     Each result must be what its inputs give, also when the state is built afresh at the end.
 //
 // In all of them, no message may be lost, stored twice, or stored or handled out of its key's order. No two
 // members may handle one partition at once, unless one of them was paused. For each input of a pipeline,
