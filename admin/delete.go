@@ -2,12 +2,14 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/progress"
 	"github.com/warren/warren/pipeline"
 	"github.com/warren/warren/topology"
@@ -38,7 +40,9 @@ func (c *Client) DeleteGroup(ctx context.Context, stream, group string) error {
 		return err
 	}
 	// A group that had lost its journals and not its offsets would store some outputs twice.
-	if err := c.atLeaders(ctx, partitions, func(a *conn.Attachment) error { return progress.Delete(a, group) }); err != nil {
+	if err := c.atLeaders(ctx, partitions, func(a *conn.Attachment) error {
+		return errors.Join(note.RosterOf(group, stream).Expire(a), progress.Delete(a, group))
+	}); err != nil {
 		return err
 	}
 	journals, err := pipeline.DeleteJournals(ctx, c.cluster, stream, group)

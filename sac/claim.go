@@ -69,8 +69,7 @@ func (s *Seat) pursue() {
 		s.send(Poll{Claim: s.claim})
 	default:
 		// Another client's member, which the broker may have chosen, shows itself only by commits.
-		look := s.purpose == challenge && !s.lock.chosen()
-		s.send(Poll{Look: look, Peek: look && s.waited >= longPatience-maxWaitStep})
+		s.send(Poll{Look: s.purpose == challenge && !s.lock.chosen()})
 	}
 }
 
@@ -92,7 +91,7 @@ func (s *Seat) claimed(f flight, r Observation) {
 		s.startClaim(s.purpose, r)
 		s.nextAt = s.at.Now.Add(soon)
 	default:
-		s.await(f, r)
+		s.await(f)
 	}
 }
 
@@ -103,7 +102,7 @@ func (s *Seat) holderIsUnlocked() bool {
 }
 
 // await counts the time for which the holder could have answered.
-func (s *Seat) await(f flight, r Observation) {
+func (s *Seat) await(f flight) {
 	if f.Claim == 0 {
 		step := min(s.at.Now.Sub(s.waitedAt), maxWaitStep)
 		s.waited += step
@@ -116,14 +115,7 @@ func (s *Seat) await(f flight, r Observation) {
 	if f.Look && s.waitedUnlocked == 0 {
 		s.nextAt = s.at.Now.Add(pollEvery)
 	}
-	switch {
-	case s.waitedUnlocked >= shortPatience && !s.within(troubleLasts, s.troubleAt):
-		s.enter(taking)
-	case s.waited < longPatience:
-	case f.Peek && r.Last <= r.Offset && !s.within(lostLockLasts, s.troubleAt): // Another client's member would have nothing to commit.
-		s.standBy()
-		s.reassured = true
-	default:
+	if s.waited >= longPatience || s.waitedUnlocked >= shortPatience && !s.within(troubleLasts, s.troubleAt) {
 		s.enter(taking)
 	}
 }

@@ -10,15 +10,16 @@ import "time"
 // unsubscribes. So a seat does neither until its term has committed, and then answers
 // together all the updates that have piled up.
 type lock struct {
-	requested bool
-	joined    bool      // the broker has taken the subscription
-	active    bool      // its latest word
-	pending   []uint32  // a deactivation, and the updates since
-	revokedAt time.Time // when that came
-	chosenAt  time.Time // when the latest activation did
-	spent     bool      // the subscription is to end as soon as the seat stands by
-	awayUntil time.Time // there is no new one sooner
-	losses    int       // of its connection
+	requested   bool
+	joined      bool      // the broker has taken the subscription
+	active      bool      // its latest word
+	pending     []uint32  // a deactivation, and the updates since
+	revokedAt   time.Time // when that came
+	chosenAt    time.Time // when the latest activation did
+	steppedDown bool      // its latest word is a deactivation
+	spent       bool      // the subscription is to end as soon as the seat stands by
+	awayUntil   time.Time // there is no new one sooner
+	losses      int       // of its connection
 }
 
 // chosen reports whether the broker wants this seat to have the partition.
@@ -42,7 +43,7 @@ func (s *Seat) updated(correlation uint32, active bool) {
 	} else {
 		s.plan.Answer = append(s.plan.Answer, correlation)
 	}
-	s.lock.active = active && s.lock.requested
+	s.lock.active, s.lock.steppedDown = active && s.lock.requested, !active
 }
 
 func (s *Seat) answerPending() {
@@ -83,6 +84,7 @@ func (s *Seat) tendLock() {
 	case s.lock.spent:
 		s.leaveLock(rejoinAfter)
 	case !s.needsLock() && !s.lingers():
+		s.withdrawn, s.nextAt = !s.lock.held(), s.at.Now.Add(lease)
 		s.leaveLock(0)
 	case s.lock.yielding():
 		s.answerPending()

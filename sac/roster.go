@@ -25,7 +25,7 @@ type Session int64
 
 // Entry is what a member stores in its slot of the roster. From the top, it has bit 62,
 // the [Session] in 36 bits, the low 10 bits of the [Roll] that it answers, and in 16 how
-// many partitions the member knows of.
+// many partitions the member knows of. One without bit 62 is an empty slot.
 type Entry int64
 
 // Session is the member's, as of the entry.
@@ -88,7 +88,7 @@ func (r *Roster) Read(now time.Time, slots []Entry, roll Roll) {
 	known := r.peers
 	r.slots, r.roll, r.peers = slots, roll, map[MemberID]*peer{}
 	for _, e := range slots {
-		if e.member() == r.self || r.peers[e.member()] != nil {
+		if e < kept || e.member() == r.self || r.peers[e.member()] != nil {
 			continue
 		}
 		p := known[e.member()]
@@ -141,7 +141,7 @@ func (r *Roster) Slot() (slot int, taken bool) {
 	if slot = slices.IndexFunc(r.slots, func(e Entry) bool { return e.member() == r.self }); slot >= 0 {
 		return slot, true
 	}
-	if slot = slices.IndexFunc(r.slots, func(e Entry) bool { return !r.peers[e.member()].present() }); slot >= 0 {
+	if slot = slices.IndexFunc(r.slots, func(e Entry) bool { return e < kept || !r.peers[e.member()].present() }); slot >= 0 {
 		return slot, false
 	}
 	return len(r.slots), false
@@ -161,7 +161,7 @@ func (r *Roster) Members() (members []Member) {
 	for _, e := range r.slots {
 		p := r.peers[e.member()]
 		switch {
-		case p != nil && (p.entry != e || !p.present()):
+		case e < kept || p != nil && (p.entry != e || !p.present()):
 		case p != nil && !p.heard:
 			return nil
 		case !slices.ContainsFunc(members, func(m Member) bool { return m.ID == e.member() }):

@@ -397,6 +397,22 @@ func TestAnHeirGetsThePartitionWhereverItStandsInTheLine(t *testing.T) {
 	}
 }
 
+// The broker chooses the first again when the second has gone, and does not tell it.
+func TestAnHeirThatHasSteppedDownJoinsAgainWhenItsRivalWithdraws(t *testing.T) {
+	for _, rival := range []bool{false, true} { // Without one, another client's member has the partition.
+		w, s := newWorld(t, 2, 1)
+		s[0].update(true)
+		s[0].update(false)
+		s[1].wants(sac.Want{Mine: rival})
+		w.run(time.Second, nil)
+		s[1].wants(sac.Want{})
+		w.run(5*time.Second, nil)
+		if slices.Contains(s[0].log, "leave") != rival || !s[0].subscribed {
+			t.Errorf("with a rival: %t, it did %v", rival, s[0].log)
+		}
+	}
+}
+
 func TestAHolderThatTheRosterHasLostKeepsItsPartition(t *testing.T) {
 	w, s := owned(t, 2)
 	s[1].wants(sac.Want{Mine: true, From: s[0].id, Gone: true})
@@ -421,13 +437,11 @@ func TestADeadOwnerIsReplacedAsSoonWhileTheBrokerKeepsItsLock(t *testing.T) {
 	w.takesOver(s[1], 1500*time.Millisecond, 1900*time.Millisecond)
 }
 
-func TestAnHeirLeavesAnIdlePartitionToAnotherClient(t *testing.T) {
+func TestAnHeirTakesAnIdlePartitionWhoseLockTheBrokerKeeps(t *testing.T) {
 	w, s := owned(t, 2)
 	s[0].dead = true
 	s[1].wants(sac.Want{Mine: true, From: s[0].id, Gone: true})
-	if w.run(time.Minute, s[1].handling) < time.Minute {
-		t.Error("it started beside the member that the broker has chosen")
-	}
+	w.takesOver(s[1], 7*time.Second, 8*time.Second)
 }
 
 func TestAFormerHoldersLateHeartbeatChangesNothing(t *testing.T) {

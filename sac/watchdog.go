@@ -18,10 +18,14 @@ type watchdog struct {
 	// Since the seat's want last changed, a holder that the roster has lost has been
 	// challenged, and has turned out to need no more of that.
 	warned, reassured bool
+	// withdrawn says that it has left the lock since its last look. If its coming had made
+	// another seat step down, the broker may have chosen that one again without telling it.
+	withdrawn bool
+	heeded    Claim // the latest withdrawal that it has stored or acted on
 }
 
 func (s *Seat) standBy() {
-	s.watchdog = watchdog{stalls: s.stalls, warned: s.warned, reassured: s.reassured}
+	s.watchdog = watchdog{stalls: s.stalls, warned: s.warned, reassured: s.reassured, heeded: s.heeded}
 	s.enter(standby)
 }
 
@@ -46,6 +50,8 @@ func (s *Seat) looked(f flight, r Observation) {
 	if f.Look {
 		s.noteSigns(f, r)
 	}
+	withdrawn := s.withdrawn
+	s.withdrawn = false
 	switch {
 	case s.closing || s.lock.spent || s.lock.yielding():
 	case s.mayTake(b):
@@ -54,7 +60,12 @@ func (s *Seat) looked(f flight, r Observation) {
 		s.startClaim(ask, r)
 	case b.hasHolder() && (s.lock.chosen() || s.inheriting() && s.isHeirOf(b)):
 		s.startClaim(challenge, r)
-	case !f.Look: // It has lost the lock meanwhile.
+	case !f.Look: // It has lost the lock meanwhile, or has withdrawn.
+	case !b.hasHolder() && withdrawn:
+		s.heeded = newClaim(s.random.Uint64(), withdraw)
+		s.send(Poll{Claim: s.heeded})
+	case !b.hasHolder() && s.lock.steppedDown && r.Claim.purpose() == withdraw && r.Claim != s.heeded:
+		s.heeded, s.lock.spent = r.Claim, true
 	case s.stalled(s.challengeAfter(b)) && (b.hasHolder() || b.is(abandoned) || b < 0 && s.within(lostLockLasts, s.troubleAt)):
 		s.startClaim(challenge, r)
 	case !b.hasHolder() && s.stalled(max(longPatience, b.due()+longPatience/2)): // The official client commits every 5 s.

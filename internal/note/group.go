@@ -3,6 +3,8 @@ package note
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/warren/warren/internal/conn"
 )
@@ -45,6 +47,20 @@ func Claim(group string) string { return Name("claim", group) }
 // Roster stands for the members of a group that share the same partitions. Its notes are in
 // the first of those, and package sac lays out their values.
 type Roster string
+
+// RosterOf is that of the members who read a whole stream, or who name some of its partitions.
+func RosterOf(group, stream string, partitions ...string) Roster {
+	return Roster(strings.Join(slices.Concat([]string{group, stream}, slices.Sorted(slices.Values(partitions))), "\x00"))
+}
+
+// Expire leaves the roster's notes to retention.
+func (r Roster) Expire(a *conn.Attachment) error {
+	count, err := expire(a, 0, r.Roll())
+	for slot := 0; err == nil && count > 0; slot++ {
+		count, err = expire(a, 0, r.Slot(slot))
+	}
+	return err
+}
 
 // Roll is the name of the number by which a member calls the roll.
 func (r Roster) Roll() string { return Name("roll", string(r)) }

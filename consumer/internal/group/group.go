@@ -10,8 +10,6 @@ package group
 import (
 	"errors"
 	"log/slog"
-	"slices"
-	"strings"
 
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/note"
@@ -42,10 +40,7 @@ type Config struct {
 	Signs Signs
 }
 
-// roster names the notes of the members that share the same partitions.
-func (c Config) roster() note.Roster {
-	return note.Roster(strings.Join(slices.Concat([]string{c.Group, c.Stream}, slices.Sorted(slices.Values(c.Subset))), "\x00"))
-}
+func (c Config) roster() note.Roster { return note.RosterOf(c.Group, c.Stream, c.Subset...) }
 
 // Partition is the side of a partition that its member and the sharer see. Any goroutine
 // may call its methods.

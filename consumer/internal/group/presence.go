@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/sac"
 	"github.com/warren/warren/topology"
@@ -56,7 +57,7 @@ func checkVacant(ctx context.Context, pool *conn.Pool, stream topology.Stream, g
 	}
 	// A member on the roster may be at no partition's lock, while it starts or takes over.
 	var slots []sac.Entry
-	first, roster := stream.Partitions[0].Name, Config{Stream: stream.Name, Group: group}.roster()
+	first, roster := stream.Partitions[0].Name, note.RosterOf(group, stream.Name)
 	err := pool.AtLeader(ctx, first, conn.Consuming, func(a *conn.Attachment) (err error) {
 		slots, _, err = readRoster(a.Context(), a, roster, 0)
 		return err

@@ -195,6 +195,9 @@ func (s *Sharer) reshare(ctx context.Context, members []sac.Member) (dropped boo
 		s.rescanAt = time.Time{} // A guess at the rest would move partitions for nothing.
 		return false
 	}
+	if !slices.Equal(members, s.members) {
+		s.cfg.Log.Info("sharing the partitions", "stream", s.cfg.Stream, "group", s.cfg.Group, "members", len(members))
+	}
 	s.members = members
 	heartbeats := make([]sac.Heartbeat, len(s.shares))
 	for i, p := range s.shares {

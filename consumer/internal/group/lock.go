@@ -1,0 +1,162 @@
+package group
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/errs"
+	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/wire"
+	"github.com/warren/warren/sac"
+	"github.com/warren/warren/superstream"
+)
+
+// Update is the broker's word to a membership.
+type Update struct {
+	sub         *conn.Subscription
+	number      int
+	correlation uint32
+	active      bool
+}
+
+// Connect starts to keep another, for the lock.
+func (s *Seat) Connect() {
+	s.keep(conn.Locking, func(err error) { s.p.Post(LockTrouble{err}) }, func(*conn.Attachment) error { return nil }, func(a *conn.Attachment) error {
+		s.p.Post(Attached{a})
+		err := a.Wait(s.life)
+		s.p.Post(Detached{a, err})
+		return err
+	}, func() {})
+}
+
+// Attached takes the lock's new attachment, and reports whether the leader has moved.
+func (s *Seat) Attached(e Attached) (moved bool) {
+	moved = s.home != "" && s.home != e.attachment.Home()
+	s.attachment, s.home = e.attachment, e.attachment.Home()
+	if moved { // Members may have gone with the node, and no word of it.
+		signal(s.cfg.Signs.fault)
+	}
+	return moved
+}
+
+// Detached leaves the lock without an attachment.
+func (s *Seat) Detached(e Detached) { s.attachment, s.former = nil, e.attachment.Conn }
+
+// JoinEnded reports whether the latest membership has begun. An error ends the run.
+func (s *Seat) JoinEnded(e JoinEnded) (joined bool, err error) {
+	switch {
+	case e.number != s.number || s.leave == nil:
+	case e.err == nil:
+		s.joinedAt, s.refusals, s.mixed = time.Now(), errs.Refusals{Worked: true}, errs.Refusals{Worked: true}
+		return true, nil
+	case s.final(e.err):
+		return false, e.err
+	default:
+		e.attachment.Fail(e.err)
+	}
+	return false, nil
+}
+
+// LeaveEnded notes that a membership is gone.
+func (s *Seat) LeaveEnded(e LeaveEnded) {
+	if e.number == s.number {
+		s.left = nil
+	}
+}
+
+// final reports whether a join's failure ends the run.
+func (s *Seat) final(err error) bool {
+	if conn.HasCode(err, wire.PreconditionFailed) {
+		return s.mixed.Final(err, false)
+	}
+	return s.refusals.Final(err, errs.Retryable(err))
+}
+
+// Updated turns an update into the seat's event. One for a membership that has
+// ended was answered when its subscription closed.
+func (s *Seat) Updated(u Update) sac.Event {
+	if u.number != s.number || s.leave == nil {
+		return sac.Event{Kind: sac.Tick}
+	}
+	if !slices.Contains(s.subs, u.sub) {
+		s.subs = append(s.subs, u.sub)
+	}
+	return sac.Event{Kind: sac.Updated, Correlation: u.correlation, Active: u.active}
+}
+
+// join starts a membership, which lasts until leave is called.
+func (s *Seat) join() {
+	ctx, leave := context.WithCancel(s.life)
+	before, left := s.left, make(chan struct{})
+	s.number, s.leave, s.left, s.places = s.number+1, leave, left, make(chan struct{}, 1)
+	cfg, p, attachment, number, news, places := s.cfg, s.p, s.attachment, s.number, s.news, s.places
+	properties := conn.LockProperties(cfg.Group)
+	properties[note.MemberProperty] = memberName(cfg.Pool)
+	if !cfg.StopAtEnd {
+		properties[note.RosterProperty] = cfg.roster().Roll()
+	}
+	if p.Name() != cfg.Stream {
+		properties["super-stream"] = cfg.Stream
+	}
+	sink := conn.Sink{Update: func(sub *conn.Subscription, correlation uint32, active bool) {
+		select {
+		case news <- Update{sub, number, correlation, active}:
+		default:
+			attachment.Fail(errs.Errorf(superstream.ErrUnavailable, "over %d group updates are waiting", maxUpdates))
+		}
+	}}
+	s.helpers.Go(func() {
+		defer p.Post(LeaveEnded{number})
+		defer close(left)
+		if before != nil {
+			<-before
+		}
+		subscribe := func() (*conn.Subscription, error) {
+			return attachment.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, sink)
+		}
+		sub, err := subscribe()
+		if conn.HasCode(err, wire.PreconditionFailed) {
+			err = errs.Invalid("%w: group %q has members that read this partition as a plain stream and as part of a super stream: use one way, or another name", err, cfg.Group)
+		}
+		p.Post(JoinEnded{attachment, number, err})
+		if err == nil {
+			keepPlaces(ctx, sub, places, subscribe)
+		}
+	})
+}
+
+// keepPlaces keeps a subscription until ctx ends, and adds another whenever it is asked to.
+func keepPlaces(ctx context.Context, first *conn.Subscription, asked <-chan struct{}, subscribe func() (*conn.Subscription, error)) {
+	subs := []*conn.Subscription{first}
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-asked:
+			if len(subs) == maxPlaces {
+				continue
+			}
+			if sub, err := subscribe(); err == nil { // The first serves without it.
+				subs = append(subs, sub)
+			}
+		}
+	}
+	for _, sub := range subs {
+		sub.Leave(context.WithoutCancel(ctx))
+	}
+}
+
+// Starved subscribes to the lock once more. The broker gives partition i to subscriber
+// i mod n, so that comes to choose this member over the members of other clients.
+func (s *Seat) Starved() { signal(s.places) }
+
+// PassedOver reports whether the broker has had time to choose this member, if it would.
+func (s *Seat) PassedOver() bool { return !s.joinedAt.IsZero() && time.Since(s.joinedAt) > endPoll }
+
+// AwaitLeave waits until the broker has heard that the member has left.
+func (s *Seat) AwaitLeave() {
+	if s != nil && s.left != nil {
+		<-s.left
+	}
+}
