@@ -184,6 +184,9 @@ func (s *Seat) checked(f flight, r Observation) {
 		s.supersede()
 		return
 	}
+	if s.lock.chosen() {
+		s.heeded = r.Claim
+	}
 	if mine {
 		s.saidUnlocked = r.Heartbeat.is(unlocked) || s.saidUnlocked && r.Heartbeat != s.heartbeat
 	}

@@ -84,7 +84,7 @@ func (s *Seat) tendLock() {
 	case s.lock.spent:
 		s.leaveLock(rejoinAfter)
 	case !s.needsLock() && !s.lingers():
-		s.withdrawn, s.nextAt = !s.lock.held(), s.at.Now.Add(lease)
+		s.withdrawn, s.nextAt = !s.lock.held(), s.at.Now.Add(releaseLimit)
 		s.leaveLock(0)
 	case s.lock.yielding():
 		s.answerPending()

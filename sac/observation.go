@@ -67,7 +67,7 @@ const (
 	ask       purpose = iota // the partition is the claimant's: hand over
 	challenge                // the holder seems to be gone: show a sign of life
 	take                     // the claimant is starting
-	withdraw                 // it has left the lock unchosen, and nobody has started since
+	withdraw                 // it has left the lock without having been chosen
 )
 
 func newClaim(random uint64, p purpose) Claim { return Claim(1<<62|random>>4<<2) | Claim(p) }

@@ -21,7 +21,7 @@ type watchdog struct {
 	// withdrawn says that it has left the lock since its last look. If its coming had made
 	// another seat step down, the broker may have chosen that one again without telling it.
 	withdrawn bool
-	heeded    Claim // the latest withdrawal that it has stored or acted on
+	heeded    Claim // the latest withdrawal that needs nothing of it
 }
 
 func (s *Seat) standBy() {
@@ -60,8 +60,8 @@ func (s *Seat) looked(f flight, r Observation) {
 		s.startClaim(ask, r)
 	case b.hasHolder() && (s.lock.chosen() || s.inheriting() && s.isHeirOf(b)):
 		s.startClaim(challenge, r)
-	case !f.Look: // It has lost the lock meanwhile, or has withdrawn.
-	case !b.hasHolder() && withdrawn:
+	case !f.Look: // It has lost the lock meanwhile, or has stored its withdrawal.
+	case withdrawn:
 		s.heeded = newClaim(s.random.Uint64(), withdraw)
 		s.send(Poll{Claim: s.heeded})
 	case !b.hasHolder() && s.lock.steppedDown && r.Claim.purpose() == withdraw && r.Claim != s.heeded:

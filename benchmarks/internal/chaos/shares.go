@@ -235,7 +235,7 @@ func (g *groups) wide(ctx context.Context, c *crew) error {
 			}
 		}
 	}()
-	took, shares := c.evens(ctx, 2*time.Minute)
+	took, shares := c.evens(ctx, time.Minute)
 	stop()
 	<-watched
 	g.report(allOwned > 0 && allOwned <= ownedLimit && gap < gapLimit, "3 members start on %d partitions: all owned after %.1f s (limit %v), none then without an owner for over %.1f s (limit %v); shares %v after %.1f s",

@@ -50,6 +50,7 @@ type Sharer struct {
 
 	members    []sac.Member // as of the latest wants; nil before the first
 	shares     []share      // by partition
+	calledAt   time.Time    // when it last saw the roll called
 	reachedAt  time.Time    // when a partition last came in reach for the first time
 	rescanAt   time.Time
 	rescanWait time.Duration
@@ -155,12 +156,17 @@ func (s *Sharer) serve(current *session) {
 			return
 		}
 		members := s.roster.Members()
-		if members != nil && (called || !slices.Equal(members, s.members) || !time.Now().Before(s.rescanAt)) {
+		if called {
+			s.calledAt = time.Now()
+		}
+		// Members that start together may write over each other's entries, and then call again.
+		gathering := s.members == nil && s.starting() && time.Since(s.calledAt) < 2*s.startPause()
+		if members != nil && !gathering && (called || !slices.Equal(members, s.members) || !time.Now().Before(s.rescanAt)) {
 			current.calls = s.reshare(current.ctx, members) || current.calls
 		}
 		s.feed()
 		if s.starting() {
-			timer.Reset(max(startEvery, time.Since(s.began)/10))
+			timer.Reset(s.startPause())
 		} else {
 			timer.Reset(retry.OnGrid(sac.RollEvery, sac.RollEvery))
 		}
@@ -171,6 +177,9 @@ func (s *Sharer) serve(current *session) {
 func (s *Sharer) starting() bool {
 	return time.Since(s.began) < sac.RollPatience && slices.ContainsFunc(s.shares, func(p share) bool { return !p.told })
 }
+
+// startPause grows with the member's age, since that is longer where the broker is slower.
+func (s *Sharer) startPause() time.Duration { return max(startEvery, time.Since(s.began)/10) }
 
 // list adds the partitions that the consumer has found since.
 func (s *Sharer) list() {
