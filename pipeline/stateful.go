@@ -144,9 +144,9 @@ func (s *stateful) admit(more int64) error {
 }
 
 // lookup is a keyed.Lookup.
-func (p *Pipeline) lookup(ctx context.Context, spec *keyed.Spec, key string) (value []byte, due int64, found bool, err error) {
+func (p *Pipeline) lookup(ctx context.Context, spec *keyed.Spec, key string) (value []byte, found bool, err error) {
 	if p.plan == nil || !slices.Contains(p.plan.specs, spec) {
-		return nil, 0, false, errs.Invalid("the state %q is not in pipeline.Config.State: list it there", spec.Name)
+		return nil, false, errs.Invalid("the state %q is not in pipeline.Config.State: list it there", spec.Name)
 	}
 	var (
 		owned int
@@ -158,20 +158,20 @@ func (p *Pipeline) lookup(ctx context.Context, spec *keyed.Spec, key string) (va
 			continue
 		}
 		owned++
-		if value, due, found = store.Lookup(spec, key); !found && !s.isHomeOf(key) && owned < s.surveyor.shards {
+		if value, found = store.Lookup(spec, key); !found && !s.isHomeOf(key) && owned < s.surveyor.shards {
 			continue
 		}
 		// The change that was read, or a deletion, may not have counted yet.
 		if err := s.journal.Recorded(ctx); ctx.Err() != nil {
-			return nil, 0, false, cmp.Or(err, context.Cause(ctx))
+			return nil, false, cmp.Or(err, context.Cause(ctx))
 		} else if sure = err == nil; found || !sure {
 			break
 		}
 	}
 	if !sure {
-		return nil, 0, false, errs.Errorf(ErrNotOwned, "this member does not have the partition of the key %q, or is restoring it: ask another, or ask again", key)
+		return nil, false, errs.Errorf(ErrNotOwned, "this member does not have the partition of the key %q, or is restoring it: ask another, or ask again", key)
 	}
-	return value, due, found, nil
+	return value, found, nil
 }
 
 func (s *shard) isHomeOf(key string) bool {

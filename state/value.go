@@ -90,7 +90,7 @@ func (v *Values[T]) Delete(out *pipeline.Output) {
 // journal, so a crash never takes that back. If the running pipeline does not have the key's
 // partition, the error matches [pipeline.ErrNotOwned].
 func (v *Values[T]) Lookup(ctx context.Context, p *pipeline.Pipeline, key string) (value T, found bool, err error) {
-	data, _, found, err := (*keyed.Of(p))(ctx, keyed.Of(v), key)
+	data, found, err := (*keyed.Of(p))(ctx, keyed.Of(v), key)
 	if found {
 		value, err = v.decode(key, data)
 	}

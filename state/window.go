@@ -236,7 +236,7 @@ func (w *Windows[T]) Open(out *pipeline.Output) []Pane[T] {
 
 // Lookup is Open for any key, from any goroutine, as [Values.Lookup] is.
 func (w *Windows[T]) Lookup(ctx context.Context, p *pipeline.Pipeline, key string) ([]Pane[T], error) {
-	data, _, _, err := (*keyed.Of(p))(ctx, keyed.Of(w), key)
+	data, _, err := (*keyed.Of(p))(ctx, keyed.Of(w), key)
 	if err != nil {
 		return nil, err
 	}

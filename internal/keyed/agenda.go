@@ -3,22 +3,27 @@ package keyed
 import "container/heap"
 
 // agenda is a heap of the cells that are due at some time.
-type agenda []*cell
-
-func (a *agenda) due() int64 {
-	if len(*a) == 0 {
-		return Never
-	}
-	return (*a)[0].due
+type agenda struct {
+	cells *cells
+	ids   []id
 }
 
-// move gives a cell its time. A nil agenda leaves it out.
-func (a *agenda) move(c *cell, due int64) {
+func (a *agenda) cell(place int) *cell { return a.cells.at(a.ids[place]) }
+
+func (a *agenda) due() int64 {
+	if len(a.ids) == 0 {
+		return Never
+	}
+	return a.cell(0).due
+}
+
+// move gives a cell another time.
+func (a *agenda) move(i id, due int64) {
+	c := a.cells.at(i)
 	was := c.due
 	switch c.due = due; {
-	case a == nil || due == was:
 	case was == Never:
-		heap.Push(a, c)
+		heap.Push(a, i)
 	case due == Never:
 		heap.Remove(a, int(c.place))
 	default:
@@ -26,27 +31,24 @@ func (a *agenda) move(c *cell, due int64) {
 	}
 }
 
-func (a *agenda) Len() int { return len(*a) }
+func (a *agenda) Len() int { return len(a.ids) }
 
 func (a *agenda) Less(i, j int) bool {
-	x, y := (*a)[i], (*a)[j]
+	x, y := a.cell(i), a.cell(j)
 	return x.due < y.due || x.due == y.due && x.table < y.table
 }
 
 func (a *agenda) Swap(i, j int) {
-	h := *a
-	h[i], h[j] = h[j], h[i]
-	h[i].place, h[j].place = int32(i), int32(j)
+	a.ids[i], a.ids[j] = a.ids[j], a.ids[i]
+	a.cell(i).place, a.cell(j).place = uint32(i), uint32(j)
 }
 
 func (a *agenda) Push(v any) {
-	c, _ := v.(*cell)
-	c.place, *a = int32(len(*a)), append(*a, c)
+	i, _ := v.(id)
+	a.cells.at(i).place, a.ids = uint32(len(a.ids)), append(a.ids, i)
 }
 
 func (a *agenda) Pop() any {
-	h := *a
-	last := h[len(h)-1]
-	h[len(h)-1], *a = nil, h[:len(h)-1]
-	return last
+	a.ids = a.ids[:len(a.ids)-1]
+	return nil
 }

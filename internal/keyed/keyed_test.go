@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -35,7 +36,7 @@ func contents(s *Store) map[string]string {
 // state as all runs that were committed.
 func TestAnyWayOfRestoringGivesTheSameState(t *testing.T) {
 	specs := []*Spec{{Name: "a", Kind: Value}, {Name: "b", Kind: EventTimer}}
-	for seed := range uint64(200) {
+	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		s, defined := bound(t, specs)
 		var (
@@ -47,7 +48,7 @@ func TestAnyWayOfRestoringGivesTheSameState(t *testing.T) {
 			dues      = map[string]int64{}
 		)
 		for range 300 {
-			key := strings.Repeat("k", random.IntN(6))
+			key := strings.Repeat("k", random.IntN(6+int(seed%3)*20))
 			tx.Begin(s, key, true, 0, 0)
 			next, nextDues := maps.Clone(model), maps.Clone(dues)
 			for range random.IntN(4) {
@@ -114,4 +115,27 @@ func FuzzRestore(f *testing.F) {
 			t.Fatalf("its snapshot gives %v in place of %v: %v", contents(&again), contents(&s), err)
 		}
 	})
+}
+
+func TestDeletedAndOutgrownValuesGiveTheirMemoryBack(t *testing.T) {
+	spec := &Spec{Name: "a", Kind: Value}
+	s, _ := bound(t, []*Spec{spec})
+	var tx Tx
+	const keys = 500
+	for n := range 100 * keys {
+		tx.Begin(s, strconv.Itoa(n%keys), true, 0, 0)
+		slot := tx.Slot(spec)
+		if want := bytes.Repeat([]byte{byte(n - keys)}, n/keys%10*300); !bytes.Equal(slot.Value, want) {
+			t.Fatalf("run %d finds %d bytes in place of %d", n, len(slot.Value), len(want))
+		}
+		if slot.Set(append(slot.Buffer(), bytes.Repeat([]byte{byte(n)}, (n/keys%10+1)*300)...), Never); n/keys%10 == 9 {
+			slot.Delete()
+		}
+		if tx.Commit(); n%5000 == 0 {
+			_ = s.Snapshot(nil, false, func([]byte) error { return nil })
+		}
+		if s.held > 6<<20 || len(s.all) > 3*keys {
+			t.Fatalf("after run %d it holds %d bytes in %d cells", n, s.held, len(s.all))
+		}
+	}
 }

@@ -56,4 +56,4 @@ type Holder[T any] interface{ hidden() *T }
 func Of[T any](h Holder[T]) *T { return h.hidden() }
 
 // Lookup gives a copy of a key's value, for any goroutine, once that would outlive the process.
-type Lookup func(ctx context.Context, spec *Spec, key string) (value []byte, due int64, found bool, err error)
+type Lookup func(ctx context.Context, spec *Spec, key string) (value []byte, found bool, err error)

@@ -3,58 +3,43 @@ package keyed
 import (
 	"bytes"
 	"container/heap"
-	"maps"
+	"iter"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
-	"unsafe"
 
 	"github.com/warren/warren/internal/errs"
 )
 
 const (
-	// cellMemory is about what a key takes besides its bytes and its value's, and cellChange what its change does.
-	cellMemory, cellChange = 96, 4
+	// cellChange is about what a key's change takes besides its bytes and its value's.
+	cellChange = 4
 	// pieceBytes is the size at which a snapshot's changes are handed on.
 	pieceBytes = 128 << 10
 )
 
-// cell is one key of a table. Its key's bytes never change, since the table's map shares them.
-type cell struct {
-	data           []byte // the key and the value
-	due            int64
-	keySize, place int32 // place is in its agenda, if it is due
-	table          uint16
-	dirty, deleted bool
-}
-
-func (c *cell) key() string   { return unsafe.String(unsafe.SliceData(c.data), c.keySize) }
-func (c *cell) value() []byte { return c.data[c.keySize:] }
-
 type table struct {
 	name   string
 	kind   Kind
-	cells  map[string]*cell
+	count  int
 	spec   *Spec   // nil unless the pipeline has it
 	agenda *agenda // nil until the store is bound
 }
 
 // Store is one partition's state. It is restored, then bound, and then changed by one [Tx] at a
-// time. Only Lookup and Memory may be called beside another method.
+// time. Only Lookup may be called beside another method.
 type Store struct {
+	cells
 	tables           []*table // by number
 	byEvent, byClock agenda
-	dirty            []*cell // those that have changed since the last snapshot, oldest first
-	cells, bytes     int64
-	memory           atomic.Int64
+	dirty            []id // those that have changed since the last snapshot, oldest first
 
 	mu sync.RWMutex // is held to write cells, and by Lookup
 }
 
 func (s *Store) table(number int) *table {
 	for len(s.tables) <= number {
-		s.tables = append(s.tables, &table{cells: map[string]*cell{}})
+		s.tables = append(s.tables, new(table))
 	}
 	return s.tables[number]
 }
@@ -69,64 +54,72 @@ func (s *Store) Restore(changes []byte) (err error) {
 		case opDefine:
 			t.name, t.kind = strings.Clone(c.key), Kind(c.value[0])
 		case opEmpty:
-			s.empty(t)
+			s.empty(c.table)
 		case opSet, opSetDue, opDelete:
-			s.write(t, t.cells[c.key], c)
+			if i := s.write(s.find(c.table, c.key), c); i != 0 && c.op == opDelete {
+				s.free = append(s.free, i)
+			}
 		}
 	}
-	s.measure()
+	s.compact()
 	return nil
 }
 
-func (s *Store) empty(t *table) {
-	for _, c := range t.cells {
-		s.cells, s.bytes = s.cells-1, s.bytes-int64(len(c.data))
+// each gives a table's cells.
+func (s *Store) each(table int) iter.Seq2[id, *cell] {
+	return func(yield func(id, *cell) bool) {
+		for i := 0; i < len(s.all) && s.tables[table].count > 0; i++ {
+			if c := &s.all[i]; c.live && int(c.table) == table && !yield(id(i+1), c) {
+				return
+			}
+		}
 	}
-	t.cells = map[string]*cell{}
 }
 
-// write applies a change to its key's cell, which may be nil, and gives the one that has changed.
-func (s *Store) write(t *table, c *cell, to *change) *cell {
-	size := len(to.key) + len(to.value)
+// empty comes before the store is bound.
+func (s *Store) empty(table int) {
+	for i := range s.each(table) {
+		s.free = append(s.free, s.write(i, &change{op: opDelete, table: table}))
+	}
+}
+
+// write applies a change to its key's cell, if that has one, and gives the one that has changed.
+func (s *Store) write(i id, to *change) id {
+	t, due := s.tables[to.table], to.due
 	switch {
-	case c == nil && to.op == opDelete:
-		return nil
-	case c == nil:
-		c = &cell{due: Never, keySize: int32(len(to.key)), table: uint16(to.table)}
-		s.cells++
+	case i == 0 && to.op == opDelete:
+		return 0
+	case i == 0:
+		i = s.add(to.table, to.key, to.value)
+		t.count++
 	case to.op == opDelete:
-		delete(t.cells, to.key)
-		t.agenda.move(c, Never)
-		s.cells, s.bytes = s.cells-1, s.bytes-int64(len(c.data))
-		c.data, c.deleted = []byte(to.key), true
-		return c
+		s.remove(i)
+		t.count, due = t.count-1, Never
+	default:
+		s.set(s.at(i), to.value)
 	}
-	s.bytes += int64(size - len(c.data))
-	if c.data == nil || size > cap(c.data) || 2*size+16 < cap(c.data) {
-		c.data = append(make([]byte, 0, (size+7)&^7), to.key...)
-		t.cells[c.key()] = c
+	if c := s.at(i); t.agenda == nil {
+		c.due = due
+	} else if due != c.due {
+		t.agenda.move(i, due)
 	}
-	c.data = append(c.data[:c.keySize], to.value...)
-	t.agenda.move(c, to.due)
-	return c
+	return i
 }
-
-func (s *Store) measure() { s.memory.Store(s.bytes + s.cells*cellMemory) }
 
 // Memory is about how much the state takes.
-func (s *Store) Memory() int64 { return s.memory.Load() }
+func (s *Store) Memory() int64 { return s.bytes + s.count*cellMemory }
 
 // Live is about the size of a whole snapshot.
-func (s *Store) Live() int64 { return s.bytes + s.cells*cellChange }
+func (s *Store) Live() int64 { return s.bytes + s.count*cellChange }
 
 // TakeMarks removes what [AppendMark] has stored, and gives it.
 func (s *Store) TakeMarks() map[string][]byte {
+	s.table(0)
 	marks := map[string][]byte{}
-	for name, c := range s.table(0).cells {
-		marks[name] = c.value()
+	for _, c := range s.each(0) {
+		marks[strings.Clone(s.key(c))] = bytes.Clone(s.value(c))
 	}
-	s.empty(s.tables[0])
-	s.measure()
+	s.empty(0)
 	return marks
 }
 
@@ -142,10 +135,10 @@ func (s *Store) Bind(specs []*Spec) (changes []byte, err error) {
 		case number >= maxTables:
 			return nil, errs.Invalid("the state has had over %d names: reset the group to first", maxTables)
 		case spec.Kind == Dropped:
-			s.empty(t)
+			s.empty(number)
 			t.name = spec.Name
 			changes = change{op: opEmpty, table: number}.appendTo(t.define(changes, number))
-		case t.kind != spec.Kind && len(t.cells) > 0:
+		case t.kind != spec.Kind && t.count > 0:
 			return nil, errs.Invalid("the state %q is stored as the kind %q, and the pipeline has it as %q: give the new one another name, and list state.Drop(%[1]q) to delete the old", t.name, t.kind, spec.Kind)
 		default:
 			t.name, t.kind, t.spec = spec.Name, spec.Kind, spec
@@ -153,21 +146,21 @@ func (s *Store) Bind(specs []*Spec) (changes []byte, err error) {
 		}
 	}
 	for _, t := range s.tables {
-		if t.spec == nil && len(t.cells) > 0 {
+		if t.spec == nil && t.count > 0 {
 			return nil, errs.Invalid("the state %q is stored, and is not in pipeline.Config.State: put it back, or list state.Drop(%[1]q) to delete it", t.name)
 		}
 		if t.agenda = &s.byEvent; t.kind == ClockTimer {
 			t.agenda = &s.byClock
 		}
-		for _, c := range t.cells {
-			if c.due != Never {
-				t.agenda.Push(c)
-			}
+	}
+	s.byEvent.cells, s.byClock.cells = &s.cells, &s.cells
+	for i := range s.all {
+		if c := &s.all[i]; c.due != Never {
+			s.tables[c.table].agenda.Push(id(i + 1))
 		}
 	}
 	heap.Init(&s.byEvent)
 	heap.Init(&s.byClock)
-	s.measure()
 	return changes, nil
 }
 
@@ -182,26 +175,30 @@ func (s *Store) Due() (event, clock int64) { return s.byEvent.due(), s.byClock.d
 // snapshot up to date. The first piece starts with some of the caller's.
 func (s *Store) Snapshot(piece []byte, whole bool, emit func(changes []byte) error) (err error) {
 	add := func(c *cell) {
-		to := set(int(c.table), c.key(), c.value(), c.due)
-		if c.deleted {
+		to := set(int(c.table), s.key(c), s.value(c), c.due)
+		if !c.live {
 			to.op = opDelete
 		}
 		if piece = to.appendTo(piece); len(piece) >= pieceBytes {
 			err, piece = emit(piece), piece[:0]
 		}
 	}
-	for _, c := range s.dirty {
+	for _, i := range s.dirty {
+		c := s.at(i)
 		if c.dirty = false; !whole && err == nil {
 			add(c)
 		}
+		if !c.live {
+			s.free = append(s.free, i)
+		}
 	}
-	s.dirty = nil
+	s.dirty = s.dirty[:0]
 	for number := 1; whole && number < len(s.tables); number++ {
 		piece = s.tables[number].define(piece, number)
-		for _, c := range s.tables[number].cells {
-			if err == nil {
-				add(c)
-			}
+	}
+	for i := 0; whole && err == nil && i < len(s.all); i++ {
+		if c := &s.all[i]; c.live {
+			add(c)
 		}
 	}
 	if err != nil {
@@ -211,15 +208,14 @@ func (s *Store) Snapshot(piece []byte, whole bool, emit func(changes []byte) err
 }
 
 // Lookup gives a copy of a key's value, once the store is bound.
-func (s *Store) Lookup(spec *Spec, key string) (value []byte, due int64, found bool) {
+func (s *Store) Lookup(spec *Spec, key string) (value []byte, found bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	for _, t := range s.tables {
-		if c := t.cells[key]; c != nil && t.spec == spec {
-			return bytes.Clone(c.value()), c.due, true
-		}
+	i := s.find(slices.IndexFunc(s.tables, func(t *table) bool { return t.spec == spec }), key)
+	if i == 0 {
+		return nil, false
 	}
-	return nil, Never, false
+	return bytes.Clone(s.value(s.at(i))), true
 }
 
 // Item is one key of one table.
@@ -232,9 +228,14 @@ type Item struct {
 
 // All gives each table's keys in order. It shares their bytes.
 func (s *Store) All(yield func(Item) bool) {
-	for _, t := range s.tables {
-		for _, key := range slices.Sorted(maps.Keys(t.cells)) {
-			if c := t.cells[key]; !yield(Item{t.name, key, t.kind, c.value(), c.due}) {
+	for number, t := range s.tables {
+		var items []Item
+		for _, c := range s.each(number) {
+			items = append(items, Item{t.name, s.key(c), t.kind, s.value(c), c.due})
+		}
+		slices.SortFunc(items, func(a, b Item) int { return strings.Compare(a.Key, b.Key) })
+		for _, item := range items {
+			if !yield(item) {
 				return
 			}
 		}

@@ -34,7 +34,7 @@ type Slot struct {
 
 	spec            *Spec
 	number          int
-	cell            *cell
+	cell            id
 	loaded, written bool
 	buffers         [2][]byte // the first may be Value, and the second is free
 }
@@ -56,12 +56,13 @@ func (tx *Tx) Begin(s *Store, key string, keyed bool, at, now int64) {
 
 // BeginDue starts a run for the key that is due first, by the clock or by event time.
 func (tx *Tx) BeginDue(s *Store, byClock bool, now int64) *Spec {
-	a := s.byEvent
+	a := &s.byEvent
 	if byClock {
-		a = s.byClock
+		a = &s.byClock
 	}
-	tx.Begin(s, a[0].key(), true, a[0].due, now)
-	return s.tables[a[0].table].spec
+	c := a.cell(0)
+	tx.Begin(s, s.key(c), true, c.due, now)
+	return s.tables[c.table].spec
 }
 
 // End follows a run, whether or not it was committed.
@@ -72,9 +73,10 @@ func (tx *Tx) Slot(spec *Spec) *Slot {
 	for i := range tx.slots {
 		if s := &tx.slots[i]; s.spec == spec && tx.store != nil && tx.Keyed {
 			if !s.loaded {
-				s.loaded, s.cell, s.Value, s.Due = true, tx.store.tables[s.number].cells[tx.Key], nil, Never
-				if s.Found = s.cell != nil; s.Found {
-					s.Value, s.Due = s.cell.value(), s.cell.due
+				s.loaded, s.cell, s.Value, s.Due = true, tx.store.find(s.number, tx.Key), nil, Never
+				if s.Found = s.cell != 0; s.Found {
+					c := tx.store.at(s.cell)
+					s.Value, s.Due = tx.store.value(c), c.due
 				}
 			}
 			return s
@@ -100,7 +102,7 @@ func (s *Slot) Set(value []byte, due int64) {
 }
 
 // Delete removes the key.
-func (s *Slot) Delete() { s.Value, s.Due, s.Found, s.written = nil, Never, false, s.cell != nil }
+func (s *Slot) Delete() { s.Value, s.Due, s.Found, s.written = nil, Never, false, s.cell != 0 }
 
 func (s *Slot) change(key string) change {
 	c := set(s.number, key, s.Value, s.Due)
@@ -120,8 +122,8 @@ func (tx *Tx) Changes(dst []byte) (changes []byte, growth int64) {
 		if dst = s.change(tx.Key).appendTo(dst); s.Found {
 			growth += int64(cellMemory + len(tx.Key) + len(s.Value))
 		}
-		if s.cell != nil {
-			growth -= int64(cellMemory + len(s.cell.data))
+		if s.cell != 0 {
+			growth -= int64(cellMemory + tx.store.at(s.cell).size)
 		}
 	}
 	return dst, growth
@@ -135,10 +137,10 @@ func (tx *Tx) Commit() {
 	for i := range tx.slots {
 		if s := &tx.slots[i]; s.written {
 			to := s.change(tx.Key)
-			if c := store.write(store.tables[s.number], s.cell, &to); !c.dirty {
-				c.dirty, store.dirty = true, append(store.dirty, c)
+			if i := store.write(s.cell, &to); !store.at(i).dirty {
+				store.at(i).dirty, store.dirty = true, append(store.dirty, i)
 			}
 		}
 	}
-	store.measure()
+	store.compact()
 }
