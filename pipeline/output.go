@@ -22,16 +22,16 @@ const MaxOutputs = 1<<indexBits - 1
 // Output takes one input's outputs. It is valid until the handler returns, and is not safe
 // for concurrent use.
 type Output struct {
-	hiddenTx
-	source string
-	stage  *stage
-	draft  *draft // nil for a pure handler
-	open   bool
-	counts []int // for each outlet
-	err    error // the first
+	hiddenTx //nolint:unused // keyed.Of reaches it.
+	source   string
+	stage    *stage
+	draft    *draft // nil for a pure handler
+	open     bool
+	counts   []int // for each outlet
+	err      error // the first
 }
 
-type hiddenTx = keyed.Hidden[keyed.Tx]
+type hiddenTx = keyed.Hidden[keyed.Tx] //nolint:unused // keyed.Of reaches it.
 
 // Source is the stream that the input is from. It is empty for a timer.
 func (o *Output) Source() string { return o.source }

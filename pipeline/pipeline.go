@@ -42,7 +42,7 @@ type Handler func(ctx context.Context, d *superstream.Delivery, out *Output) err
 // Pipeline is one member of a group that moves messages from stream to stream. Its methods
 // are safe for concurrent use, but it runs only once at a time.
 type Pipeline struct {
-	hiddenLookup
+	hiddenLookup //nolint:unused // keyed.Of reaches it.
 	cluster      *superstream.Cluster
 	from         consumer.Config
 	destinations []Destination
@@ -53,7 +53,7 @@ type Pipeline struct {
 	current      atomic.Pointer[run]
 }
 
-type hiddenLookup = keyed.Hidden[keyed.Lookup]
+type hiddenLookup = keyed.Hidden[keyed.Lookup] //nolint:unused // keyed.Of reaches it.
 
 // processor is a stage, with or without a journal.
 type processor interface {

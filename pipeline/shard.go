@@ -64,7 +64,7 @@ type shard struct {
 }
 
 func newShard(ctx context.Context, j *journalled, index int) *shard {
-	s := &shard{journalled: j, stateful: j.run.state.Load(), index: index, ready: make(chan struct{}), store: new(keyed.Store)}
+	s := &shard{journalled: j, stateful: j.state.Load(), index: index, ready: make(chan struct{}), store: new(keyed.Store)}
 	s.life, s.end = context.WithCancel(ctx)
 	s.main = s.newInput(&s.sources[0], s.partition, index)
 	s.merge.wanted, s.merge.choreWake, s.alarms.wake = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)

@@ -38,8 +38,8 @@ func Drop(name string) Spec {
 
 // typed is a spec whose values have a codec.
 type typed[T any] struct {
-	hiddenSpec
-	codec codec.Codec[T]
+	hiddenSpec //nolint:unused // keyed.Of reaches it.
+	codec      codec.Codec[T]
 }
 
 func (t *typed[T]) define(name string, kind keyed.Kind, c codec.Codec[T]) *keyed.Spec {

@@ -10,7 +10,7 @@ import (
 )
 
 // Timer is at most one time for each key, at which a function is called.
-type Timer struct{ hiddenSpec }
+type Timer struct{ hiddenSpec } //nolint:unused // keyed.Of reaches it.
 
 // EventTimer calls fire once event time gets to a key's time, before any message of that time or later.
 //

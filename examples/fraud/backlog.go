@@ -75,7 +75,7 @@ func fill(ctx context.Context, cluster *superstream.Cluster, s streams) error {
 		if err != nil {
 			return err
 		}
-		defer p.Close(ctx) //nolint:errcheck // Each batch is flushed.
+		defer p.Close(ctx) // Each batch is flushed.
 		producers[stream] = p
 	}
 	for _, b := range batches {

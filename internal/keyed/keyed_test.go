@@ -27,7 +27,7 @@ func bound(t *testing.T, specs []*Spec, changes ...[]byte) (*Store, []byte) {
 func contents(s *Store) map[string]string {
 	found := map[string]string{}
 	for item := range s.All {
-		found[item.Name+item.Key] = fmt.Sprint(item.Value, item.Due)
+		found[item.Name+item.Key] = fmt.Sprintf("%v %d", item.Value, item.Due)
 	}
 	return found
 }
@@ -54,7 +54,7 @@ func TestAnyWayOfRestoringGivesTheSameState(t *testing.T) {
 			for range random.IntN(4) {
 				spec := specs[random.IntN(len(specs))]
 				slot, name := tx.Slot(spec), spec.Name+key
-				if slot.Found != (next[name] != "") || slot.Found && fmt.Sprint(slot.Value, slot.Due) != next[name] {
+				if slot.Found != (next[name] != "") || slot.Found && fmt.Sprintf("%v %d", slot.Value, slot.Due) != next[name] {
 					t.Fatalf("seed %d: %s is %v, and should be %s", seed, name, slot.Value, next[name])
 				}
 				if random.IntN(3) == 0 {
@@ -65,7 +65,7 @@ func TestAnyWayOfRestoringGivesTheSameState(t *testing.T) {
 				}
 				value, due := append(slot.Buffer(), bytes.Repeat([]byte{byte(random.Int())}, random.IntN(60))...), []int64{Never, random.Int64N(50) - 9}[random.IntN(2)]
 				slot.Set(value, due)
-				next[name], nextDues[name] = fmt.Sprint(value, due), due
+				next[name], nextDues[name] = fmt.Sprintf("%v %d", value, due), due
 			}
 			if changes, growth := tx.Changes(nil); random.IntN(5) > 0 {
 				before := s.Memory()
@@ -98,7 +98,7 @@ const stored = "\x04\x01\x01t\x01\x01" + "\x01\x01\x01a\x02vv" + "\x02\x01\x01b\
 func TestTheFormat(t *testing.T) {
 	var s Store
 	err := s.Restore([]byte(stored))
-	if marks := s.TakeMarks(); err != nil || string(marks["m"]) != "x" || !maps.Equal(contents(&s), map[string]string{"ta": fmt.Sprint([]byte("vv"), int64(Never)), "tb": "[] 7"}) {
+	if marks := s.TakeMarks(); err != nil || string(marks["m"]) != "x" || !maps.Equal(contents(&s), map[string]string{"ta": fmt.Sprintf("%v %d", []byte("vv"), int64(Never)), "tb": "[] 7"}) {
 		t.Errorf("it reads %v and %q: %v", contents(&s), marks, err)
 	}
 }

@@ -45,9 +45,9 @@ type Spec struct {
 }
 
 // Hidden is a part of a public type that its users do not see. The type embeds it under an unexported name.
-type Hidden[T any] struct{ v T }
+type Hidden[T any] struct{ v T } //nolint:unused // Of reaches it through Holder.
 
-func (h *Hidden[T]) hidden() *T { return &h.v }
+func (h *Hidden[T]) hidden() *T { return &h.v } //nolint:unused // It makes a Holder.
 
 // Holder is a type that embeds a [Hidden].
 type Holder[T any] interface{ hidden() *T }
