@@ -66,7 +66,7 @@ func (s *Seat) looked(f flight, r Observation) {
 		s.send(Poll{Claim: s.heeded})
 	case !b.hasHolder() && s.lock.steppedDown && r.Claim.purpose() == withdraw && r.Claim != s.heeded:
 		s.heeded, s.lock.spent = r.Claim, true
-	case s.stalled(s.challengeAfter(b)) && (b.hasHolder() || b.is(abandoned) || b < 0 && s.within(lostLockLasts, s.troubleAt)):
+	case s.stalled(s.challengeAfter(b)) && (b.hasHolder() || b.is(abandoned) || b <= 0 && s.within(lostLockLasts, s.troubleAt)):
 		s.startClaim(challenge, r)
 	case !b.hasHolder() && s.stalled(max(longPatience, b.due()+longPatience/2)): // The official client commits every 5 s.
 		s.stalls++
