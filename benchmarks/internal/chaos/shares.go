@@ -155,7 +155,7 @@ func (g *groups) fewMoves(ctx context.Context, c *crew) error {
 func occupy(ctx context.Context) {
 	for range runtime.NumCPU() {
 		go func() {
-			for ctx.Err() == nil { //nolint:revive // Spinning is its job.
+			for ctx.Err() == nil {
 			}
 		}()
 	}

@@ -124,7 +124,7 @@ func (o other) own(ctx context.Context, a *conn.Attachment) (stop func() error) 
 			}
 		}
 		cancel()
-		for range handled { //nolint:revive // Only after a failed commit is there any.
+		for range handled { // Only after a failed commit is there any.
 		}
 		if err != nil {
 			return err
