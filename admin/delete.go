@@ -15,10 +15,11 @@ import (
 	"github.com/warren/warren/topology"
 )
 
-// DeleteGroup removes a group from a stream, with its journals. The group is no longer listed, and
+// DeleteGroup removes a group from a stream, with its journals and any state. The group is no longer listed, and
 // if its name is used again it starts afresh, so a pipeline stores what it reads again. No request
 // deletes a stored offset, so the group's are lowered to where retention removes them in time. What
-// a pipeline has noted in its destinations stays, as the broker's record of its producers does.
+// a pipeline has noted in its destinations stays, as the broker's record of its producers does. So
+// does the roster of members that have read only some Partitions.
 //
 // It fails while the group has members, and for one whose offsets are in a Store, until you have
 // removed them there and called [Client.Forget]. After any other error it is safe to call again. It

@@ -51,6 +51,15 @@ func TestADeletedGroupStartsAfresh(t *testing.T) {
 		e.Read(cfg).Exactly(e.T, 0, 50)
 
 		e.Must(deleteGroup(e))
+		members := []*streamtest.Running{e.Start(cfg, new(streamtest.Log).Handle), e.Start(cfg, new(streamtest.Log).Handle)}
+		for _, m := range members {
+			m.AwaitOwned(1)
+		}
+		for _, m := range members {
+			m.Stop()
+		}
+
+		e.Must(deleteGroup(e))
 		cfg.Start = consumer.Next()
 		e.Read(cfg).Exactly(e.T, 0, 0)
 		e.Fill("s", 50, 60)
@@ -100,11 +109,14 @@ func TestRetentionRemovesWhatADeletedGroupHasStored(t *testing.T) {
 	e.Declare("out", 0)
 	e.Fill("s", 0, 3)
 	copyAll(e, consumer.Tail(2))
+	member := e.Start(consumer.Config{Stream: "s", Group: "g"}, new(streamtest.Log).Handle)
+	member.AwaitOwned(1)
+	member.Stop()
 	notes := notebook.In(e.Cluster, "s")
-	names := []string{"g", note.Bookmark("g"), note.Start("g"), note.Salt("g"), note.Heartbeat("g")}
+	names := []string{"g", note.Bookmark("g"), note.Start("g"), note.Salt("g"), note.Heartbeat("g"), note.RosterOf("g", "s").Slot(0)}
 	exist, err := notes.Has(e.Ctx, names)
 	e.Must(err)
-	testutil.Equal(t, exist, true, true, true, true, true)
+	testutil.Equal(t, exist, true, true, true, true, true, true)
 	e.Must(deleteGroup(e))
 
 	p := e.Producer(producer.Config{Stream: "s"})
