@@ -8,10 +8,14 @@ import (
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/sac"
 	"github.com/warren/warren/superstream"
 )
+
+// subscribeGrace is how long a member that leaves waits for the answer to a subscription.
+const subscribeGrace = time.Second
 
 // Update is the broker's word to a membership.
 type Update struct {
@@ -114,7 +118,17 @@ func (s *Seat) join() {
 			<-before
 		}
 		subscribe := func() (*conn.Subscription, error) {
-			return attachment.Subscribe(ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, sink)
+			if ctx.Err() != nil {
+				return nil, context.Cause(ctx)
+			}
+			// One that is given up on is closed without a wait, and could outlast the run.
+			patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
+			defer cancel()
+			defer context.AfterFunc(ctx, func() {
+				retry.Sleep(patient, subscribeGrace)
+				cancel()
+			})()
+			return attachment.Subscribe(patient, wire.OffsetSpec{Type: wire.OffsetNext}, properties, sink)
 		}
 		sub, err := subscribe()
 		if conn.HasCode(err, wire.PreconditionFailed) {
