@@ -16,8 +16,9 @@ import (
 	"github.com/warren/warren/internal/wire"
 )
 
-// lookBack is how long before a shard's last message a growth may have come that it learns of later.
-const lookBack = 10 * time.Minute
+// lookBack allows for the nodes' clocks. A look came after a shard's last message, so a growth that
+// is new to the shard has routed nothing to it that was stored before that one.
+const lookBack = time.Minute
 
 // insist calls try again while the broker is unavailable.
 func (s *shard) insist(try func() error) error {

@@ -343,6 +343,17 @@ func (s *shard) Finish(ctx context.Context) error {
 	return s.chore(ctx, func() error { return cmp.Or(s.fireUntil(ctx, s.clock.now), s.sync(ctx)) })
 }
 
+// handOver has the turn.
+func (s *shard) handOver(ctx context.Context) error {
+	if err := s.sync(ctx); err != nil {
+		return err
+	}
+	if err := s.journal.SaveIfCheap(ctx, s.store.Live(), s.snapshot); err != nil {
+		return err
+	}
+	return s.journal.Sync(ctx)
+}
+
 // Close implements consumer.Processor.
 func (s *shard) Close(ctx context.Context) {
 	s.closing.Do(func() {
@@ -353,7 +364,7 @@ func (s *shard) Close(ctx context.Context) {
 		go func() { s.workers.Wait(); close(stopped) }()
 		select {
 		case <-stopped:
-			if s.isReady() && ctx.Err() == nil && s.chore(ctx, func() error { return s.sync(ctx) }) == nil {
+			if s.isReady() && ctx.Err() == nil && s.chore(ctx, func() error { return s.handOver(ctx) }) == nil {
 				_ = s.report(ctx) // The next owner does what is left of both.
 			}
 		case <-ctx.Done():

@@ -50,6 +50,31 @@ func (j *Journal) SaveIfDue(ctx context.Context, live int64, snapshot Snapshot) 
 	if s.Stream == 0 && j.grown.Load() < SaveEvery+s.Bytes || s.Stream != 0 && j.grown.Load() < SaveEvery && s.Held <= 3*live+4*SaveEvery {
 		return nil
 	}
+	return j.saveOrStop(ctx, live, snapshot)
+}
+
+// SaveIfCheap is SaveIfDue for the end of a term. It spares the next owner the records since
+// the last save, unless there are few or a large state would have to be written whole.
+func (j *Journal) SaveIfCheap(ctx context.Context, live int64, snapshot Snapshot) error {
+	s, tail := &j.head.Saved, j.grown.Load()
+	if s.Stream == 0 {
+		tail -= s.Bytes
+	}
+	if tail < SaveEvery/16 || live > SaveEvery/2 && (!j.mayAdd(s, live) || s.isStale(live)) {
+		return nil
+	}
+	return j.saveOrStop(ctx, live, snapshot)
+}
+
+// mayAdd reports whether this term has a stream of snapshots that has room for another.
+func (j *Journal) mayAdd(s *saved, live int64) bool {
+	return s.Stream != 0 && s.Stream == j.ownStream && s.Held < 2*live+2*SaveEvery
+}
+
+// isStale reports whether the snapshots take much longer to read than a whole one would.
+func (s *saved) isStale(live int64) bool { return s.Bytes > live+live/4 }
+
+func (j *Journal) saveOrStop(ctx context.Context, live int64, snapshot Snapshot) error {
 	err := j.save(ctx, live, snapshot)
 	if err != nil && ctx.Err() != nil {
 		err = restart(err)
@@ -75,11 +100,11 @@ func (j *Journal) save(ctx context.Context, live int64, snapshot Snapshot) (err 
 			next.Bytes += int64(len(entries))
 			return j.Append(ctx, entries, note.Input{})
 		})
-	case former.Stream != 0 && former.Stream == j.ownStream && former.Held < 2*live+2*SaveEvery:
+	case j.mayAdd(&former, live):
 		since := next.Since
 		next = former
 		next.Since, next.Spare = since, 0
-		err = j.writeSnapshot(ctx, &next, former.Bytes > live+live/4, snapshot)
+		err = j.writeSnapshot(ctx, &next, former.isStale(live), snapshot)
 	default:
 		next.Stream = rand.Uint64() | 1
 		if err = j.createSnapshots(ctx, former, next.Stream); err == nil {
@@ -97,7 +122,7 @@ func (j *Journal) save(ctx context.Context, live int64, snapshot Snapshot) (err 
 	if next.Spare == 0 {
 		j.mu.Lock()
 		defer j.mu.Unlock()
-		j.head.Saved, j.marks = next, true
+		j.head.Saved, j.marks, j.dirty = next, true, true
 		j.wake()
 		return nil
 	}

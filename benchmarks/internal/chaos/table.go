@@ -81,6 +81,7 @@ func (r Report) Rows() (rows [][]string) {
 	count("stored twice", func(o Outcome) int { return o.StoredTwice })
 	count("never sent", func(o Outcome) int { return o.Foreign })
 	count("outputs of several runs", func(o Outcome) int { return o.Mixed })
+	count("wrong results of state", func(o Outcome) int { return o.Wrong })
 	count("out of order", func(o Outcome) int { return o.OutOfOrder })
 	count("stored, never handled", func(o Outcome) int { return o.Skipped })
 	count("handled twice", func(o Outcome) int { return o.HandledTwice })
