@@ -40,6 +40,6 @@ func TestStateIsPrintedAndShownInLag(t *testing.T) {
 	key := streamtest.Numbered(1).Key
 	testutil.Equal(t, sh.ok("", "state", "s", "g", "--json", "--name", "last", "--key", key),
 		`{"partition":"s-0","name":"last","kind":"value","key":"`+key+`","value_base64":"/w=="}`)
-	sh.says(0, "lag s --group g", "STATE", " B")
-	sh.says(0, "lag s --group g --json", `"state":{"restoring":false,"bytes":3`)
+	sh.says(0, "lag s --group g", "STATE", "315B")
+	sh.says(0, "lag s --group g --json", `"state":{"restoring":false,"bytes":315,"late":0}`)
 }
