@@ -18,6 +18,7 @@ func (c *Conn) write() {
 		buf   []byte
 		due   []*Publisher // ready, and held back by their pace
 		beats <-chan time.Time
+		every time.Duration
 	)
 	paced := time.NewTimer(time.Hour)
 	defer paced.Stop()
@@ -26,10 +27,10 @@ func (c *Conn) write() {
 		case <-c.ctx.Done():
 			return
 		case interval := <-c.beat:
-			ticker := time.NewTicker(interval / 2)
-			defer ticker.Stop()
-			beats = ticker.C
+			every = interval / 2
+			beats = time.After(every)
 		case <-beats:
+			beats = time.After(retry.OnGrid(every, min(every, restInterval)))
 			c.send(func(dst []byte) wire.Frame { return wire.Begin(dst, wire.Heartbeat) })
 		case <-c.wake:
 		case <-paced.C:

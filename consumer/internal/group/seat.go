@@ -149,7 +149,7 @@ func (s *Seat) Step(e sac.Event, at sac.Moment) sac.Plan {
 	case sac.Finished:
 		signal(s.cfg.Signs.change)
 	case sac.Returned:
-		if last := e.Observation.Heartbeat.Member(); last != s.last {
+		if last := e.Observation.Heartbeat.Member(); s.mine && last != s.last {
 			s.last = last
 			signal(s.cfg.Signs.change)
 		}
