@@ -182,7 +182,8 @@ func (s *shard) start(defined []byte) error {
 	if err := s.widen(layouts, defined); err != nil {
 		return err
 	}
-	if err := s.journal.Recorded(s.intake); err != nil {
+	// Terms that each added to a journal and failed to save would have retention remove the state.
+	if err := cmp.Or(s.journal.SaveIfDue(s.life, s.store.Live(), s.snapshot), s.journal.Recorded(s.intake)); err != nil {
 		return err
 	}
 	s.published.Store(s.store)
@@ -233,6 +234,10 @@ func (s *shard) widen(layouts []layout, changes []byte) error {
 // A place before what retention has left makes its reader report the gap.
 func (s *shard) placeNew(in *input) error {
 	shards, joined := s.surveyor.shards, s.joined[in.source.number]
+	origin, err := s.originOf(in)
+	if err != nil {
+		return err
+	}
 	switch {
 	case joined && in.index >= shards: // It has been added since.
 	case joined && in.index != s.index: // Only a recent growth has brought the shard's keys there.
@@ -244,9 +249,9 @@ func (s *shard) placeNew(in *input) error {
 		if err != nil {
 			return err
 		}
-	case in.source.isTable || s.rebuilds || in.index >= shards || s.startOf(in) == consumer.First():
+	case in.source.isTable || s.rebuilds || in.index >= shards || origin != noOrigin || s.startOf(in) == consumer.First():
 		oldest, err := s.seek(in.name, wire.OffsetSpec{Type: wire.OffsetFirst})
-		if in.place.next = oldest.First; err != nil {
+		if in.place.next = max(oldest.First, origin); err != nil {
 			return err
 		}
 	default:

@@ -153,7 +153,7 @@ func (s *shard) take(ctx context.Context, in *input, d *superstream.Delivery, le
 			return err
 		}
 	}
-	key, isKeyed := s.keyOf(d)
+	key, isKeyed := in.source.keyOf(d)
 	s.tx().Begin(s.store, key, isKeyed, at, s.clock.now)
 	s.out.source = in.source.Stream
 	handle := in.source.Handle
@@ -165,13 +165,6 @@ func (s *shard) take(ctx context.Context, in *input, d *superstream.Delivery, le
 
 func (s *shard) tx() *keyed.Tx { return keyed.Of(&s.out) }
 
-func (s *shard) keyOf(d *superstream.Delivery) (key string, ok bool) {
-	if s.from.KeyOf != nil {
-		return s.from.KeyOf(d), true
-	}
-	return d.Key()
-}
-
 // owns reports whether a message is this shard's, in a partition that others may read too.
 func (s *shard) owns(in *input, d *superstream.Delivery) (bool, error) {
 	counts, shards := s.counts[in.source.number], s.surveyor.shards
@@ -181,7 +174,7 @@ func (s *shard) owns(in *input, d *superstream.Delivery) (bool, error) {
 	routedBy, found := amqp10.Label(d.Raw, amqp10.KeyAnnotation)
 	key := string(routedBy)
 	if !found { // Other clients do not store it.
-		key, found = s.keyOf(d)
+		key, found = in.source.keyOf(d)
 	}
 	if !found || key == "" && routedBy == nil {
 		return in.index%shards == s.index, nil

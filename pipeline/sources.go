@@ -31,6 +31,7 @@ type Source struct {
 	Table State
 	// Time and KeyFrom are as [Config.Time] and [consumer.Config.KeyFrom], which are their defaults.
 	// If Config.Time is set and a table's is not, its messages are taken as soon as they are there.
+	// A source with a KeyFrom of its own does not use From's KeyOf.
 	Time    func(*superstream.Delivery) (time.Time, error)
 	KeyFrom string
 }
@@ -60,6 +61,7 @@ type source struct {
 	number  int  // in the plan
 	isTable bool // its Handle loads one
 	untimed bool
+	keyOf   func(*superstream.Delivery) (key string, ok bool)
 }
 
 // plan gives nil for a pipeline that needs none.
@@ -111,7 +113,10 @@ func (p *plan) addState(s State) (*keyed.Spec, error) {
 
 func (p *plan) addSource(cfg *Config, given Source) error {
 	s := source{Source: given, number: len(p.sources), isTable: given.Table != nil}
-	s.KeyFrom = cmp.Or(s.KeyFrom, cfg.From.KeyFrom)
+	s.KeyFrom, s.keyOf = cmp.Or(s.KeyFrom, cfg.From.KeyFrom), (*superstream.Delivery).Key
+	if keyOf := cfg.From.KeyOf; keyOf != nil && given.KeyFrom == "" {
+		s.keyOf = func(d *superstream.Delivery) (string, bool) { return keyOf(d), true }
+	}
 	if s.Time == nil && !s.isTable {
 		s.Time = cfg.Time
 	}

@@ -2,6 +2,7 @@ package pipeline
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -84,20 +85,23 @@ func (s *stage) call(ctx context.Context, d *superstream.Delivery, handle Handle
 }
 
 // callAgain runs another handler as a part of the same run.
-func (s *stage) callAgain(ctx context.Context, d *superstream.Delivery, handle Handler) error {
+func (s *stage) callAgain(ctx context.Context, d *superstream.Delivery, handle Handler) (err error) {
 	out := &s.out
 	out.open = true
-	defer func() { out.open = false }()
-	err := handle(ctx, d, out)
-	switch {
-	case out.err == nil:
-		return err
-	case !refused(out.err):
-		return s.excuse(ctx, out.err)
-	case err == nil:
-		err = out.err
-	}
-	return consumer.BadMessage(err)
+	defer func() {
+		if out.open = false; out.err == nil {
+			return
+		}
+		if v := recover(); v != nil { // As over the zero value that a failed call has given.
+			err = fmt.Errorf("%w, and then: %w", out.err, errs.Panic(v))
+		}
+		if refused(out.err) {
+			err = consumer.BadMessage(cmp.Or(err, out.err))
+		} else {
+			err = s.excuse(ctx, out.err)
+		}
+	}()
+	return handle(ctx, d, out)
 }
 
 // excuse keeps the failure policy from blaming an input for trouble with a stream.

@@ -108,7 +108,10 @@ func (r *run) countShards(sources []*surveyed) (shards int, err error) {
 				return errs.Invalid("one of %q and %q is routed by binding keys and the other by hash, so a key's messages would not meet: copy one into a stream like the other with warren copy", first.Name, s.Name)
 			}
 		}
-		if err = r.checkPartitions(wanted); err == nil {
+		if err = r.checkPartitions(wanted); err == nil && shards == 0 {
+			err = r.noteOrigins(a, first.Names())
+		}
+		if err == nil {
 			shards, err = note.KeepShards(a, r.from.Group, wanted)
 		}
 		return err

@@ -1,0 +1,186 @@
+package state_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/warren/warren/codec"
+	"github.com/warren/warren/consumer"
+	"github.com/warren/warren/fakecluster"
+	"github.com/warren/warren/internal/access"
+	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/growth"
+	"github.com/warren/warren/internal/testutil"
+	"github.com/warren/warren/internal/testutil/streamtest"
+	"github.com/warren/warren/pipeline"
+	"github.com/warren/warren/producer"
+	"github.com/warren/warren/state"
+	"github.com/warren/warren/superstream"
+)
+
+func TestAPanicOverStateThatDoesNotDecodeBlamesNoMessage(t *testing.T) {
+	t.Parallel()
+	onFake(t, 1, func(e *env) {
+		_, cfg, count := counter()
+		cfg.From.OnFailure.Then = consumer.Skip
+		send(e, "in", "k 1")
+		e.Must(toEnd(e, cfg, count))
+		send(e, "in", "k 2")
+		tally, changed := state.Value("count", codec.JSON[map[string]int]()), cfg
+		changed.State = []state.Spec{tally}
+		streamtest.Fails(e.T, toEnd(e, changed, func(_ context.Context, _ *delivery, out *output) error {
+			if tally.Has(out) {
+				tally.Get(out)["seen"]++ // The zero value is a nil map.
+			}
+			return nil
+		}), state.ErrUndecodable)
+		e.Must(toEnd(e, cfg, count))
+		testutil.Equal(e.T, outputs(e)["k"], "1", "2")
+	})
+}
+
+func TestATimerThatFailsBlamesNoMessage(t *testing.T) {
+	t.Parallel()
+	for _, stream := range []string{"in", "more"} {
+		onFake(t, 1, func(e *env) {
+			e.Declare("more", 1)
+			broken := errors.New("broken")
+			failure := consumer.BadMessage(broken)
+			timer := state.EventTimer("timer", func(context.Context, *output) error { return failure })
+			cfg := config(timer)
+			cfg.Time, cfg.Idle, cfg.From.OnFailure.Then, cfg.With = inSeconds, -1, consumer.Skip, []pipeline.Source{{Stream: "more"}}
+			handle := func(ctx context.Context, d *delivery, out *output) error {
+				timer.Set(out, out.Time().Add(time.Second))
+				return say(ctx, out, "%s", d.Body)
+			}
+			send(e, stream, "k 1", "k 5")
+			streamtest.Fails(e.T, toEnd(e, cfg, handle), broken)
+			failure = nil
+			e.Must(toEnd(e, cfg, handle))
+			testutil.Equal(e.T, outputs(e)["k"], "1", "5")
+		})
+	}
+}
+
+func TestAPipelineThatGainsStateAfterGrowthRepeatsNothing(t *testing.T) {
+	t.Parallel()
+	for _, grown := range []int{6, 4} {
+		for _, behind := range []bool{false, true} {
+			onFake(t, 3, func(e *env) {
+				_, cfg, _ := counter()
+				e.Fill("in", 0, 200)
+				e.Must(toEnd(e, config(), pipeline.Copy))
+				e.Fill("in", 200, 300)
+				_, err := growth.KeepFirstCount(e.Ctx, access.Pool(e.Cluster), "in-0", conn.Tracking, 3) // As grow.Partitions does.
+				e.Must(err)
+				growTo(e, "in", 3, grown)
+				e.Fill("in", 300, 400)
+				if !behind {
+					e.Must(toEnd(e, config(), pipeline.Copy))
+				}
+				e.Fill("in", 400, 500)
+				e.Must(toEnd(e, cfg, pipeline.Copy))
+				e.Stored("out").Exactly(e.T, 0, 500)
+			})
+		}
+	}
+}
+
+func TestASourcesKeyFromComesBeforeKeyOf(t *testing.T) {
+	t.Parallel()
+	onFake(t, 1, func(e *env) {
+		e.Declare("more", 1)
+		_, cfg, count := counter()
+		cfg.From.KeyOf = func(d *delivery) string { return strings.ToLower(string(d.Body)) }
+		cfg.With = []pipeline.Source{{Stream: "more", KeyFrom: "field:account"}}
+		send(e, "in", "x ACME")
+		e.Must(e.Producer(producer.Config{Stream: "more", OmitKey: true}).SendWait(e.Ctx, superstream.Message{Key: "x", Body: []byte(`{"account":"acme"}`)}))
+		e.Must(toEnd(e, cfg, count))
+		testutil.Equal(e.T, stored(e), "count acme 2")
+	})
+}
+
+func TestAGroupThatStartsAtTheEndKeepsThatPlaceInEverySource(t *testing.T) {
+	t.Parallel()
+	for _, from := range []func() consumer.Position{consumer.Next, consumer.Last, func() consumer.Position { return consumer.AtTime(time.Now()) }} {
+		onFake(t, 1, func(e *env) {
+			e.Declare("more", 1)
+			send(e, "more", "old 0")
+			time.Sleep(time.Second)
+			_, cfg, count := counter()
+			cfg.From.Start, cfg.From.CommitInterval, cfg.With = from(), time.Minute, []pipeline.Source{{Stream: "more"}}
+			for _, node := range e.Fake.Nodes() {
+				node.SetDelay(5 * time.Millisecond)
+			}
+			first := start(e, cfg, count)
+			time.Sleep(10 * time.Second)
+			send(e, "in", "k 1")
+			awaitOutputs(e, 1)
+			first.crash()
+			send(e, "more", "k 2")
+			time.Sleep(time.Second)
+			send(e, "more", "k 3")
+			start(e, cfg, count)
+			time.Sleep(30 * time.Second)
+			testutil.Equal(e.T, outputs(e)["k"], "1", "2", "3")
+		})
+	}
+}
+
+func TestARunThatCannotSaveHandlesNoMore(t *testing.T) {
+	t.Parallel()
+	onFake(t, 1, func(e *env) {
+		cfg, blob := blobs(200_000)
+		handled := 0
+		handle := func(ctx context.Context, d *delivery, out *output) error { handled++; return blob(ctx, d, out) }
+		user, err := e.Fake.AddUser(fakecluster.Permissions{Read: `^(in|out|warren-journal\.)`, Write: `^(out|warren-journal\.)`})
+		e.Must(err)
+		limited := e.With(user)
+		_, err = pipeline.CreateJournals(e.Ctx, e.Cluster, "in", "g")
+		e.Must(err)
+		e.Fill("in", 0, 120)
+		streamtest.Fails(e.T, toEnd(limited, cfg, handle), superstream.ErrAccessRefused, "let the account configure")
+		handled = 0
+		streamtest.Fails(e.T, toEnd(limited, cfg, handle), superstream.ErrAccessRefused, "let the account configure")
+		if handled > 0 { // Each restart would bring retention nearer to the state.
+			e.T.Errorf("%d more messages are handled", handled)
+		}
+		e.Must(toEnd(e, cfg, handle))
+	})
+}
+
+func TestGrowthPausesHandlingOnlyBriefly(t *testing.T) {
+	t.Parallel()
+	for _, grown := range []int{4, 6} {
+		onFake(t, 3, func(e *env) {
+			_, cfg, count := counter()
+			cfg.From.RefreshInterval = 0
+			start(e, cfg, count)
+			start(e, cfg, count)
+			stop := e.Flow(e.Producer(producer.Config{Stream: "in"}), 10)
+			time.Sleep(15 * time.Second)
+			growTo(e, "in", 3, grown)
+			time.Sleep(25 * time.Second)
+			n := stop()
+			time.Sleep(4 * time.Second)
+			wantCounts(e, n, 1)
+			in, out := map[string]time.Time{}, map[string]int{}
+			for _, d := range e.Stored("in").All() {
+				in[fmt.Sprint(streamtest.Number(d)%streamtest.Keys, streamtest.Number(d)/streamtest.Keys+1)] = d.Timestamp
+			}
+			for n := range streamtest.Keys {
+				out[streamtest.Numbered(n).Key] = n
+			}
+			for _, d := range e.Stored("out").All() {
+				key, _ := d.Key()
+				if wait := d.Timestamp.Sub(in[fmt.Sprintf("%d %s", out[key], d.Body)]); wait > 4*time.Second {
+					e.T.Fatalf("after growth to %d, a message has waited %v", grown, wait)
+				}
+			}
+		})
+	}
+}
