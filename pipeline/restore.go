@@ -13,6 +13,7 @@ import (
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/note"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 )
 
@@ -225,6 +226,12 @@ func (s *shard) widen(layouts []layout, changes []byte) error {
 	for _, in := range added {
 		start := s.startOf(in)
 		s.workers.Go(func() { in.read(start, share) })
+	}
+	// A start such as Next would be later for the next owner, so nothing is handled until it is recorded.
+	for backoff := (retry.Backoff{First: time.Millisecond, Max: lastPoll}); !s.followReaders(); {
+		if !backoff.Wait(s.intake) {
+			return s.term.Stopped
+		}
 	}
 	defer s.draft.reset()
 	return s.record(s.intake, s.appendMarks(changes, true))

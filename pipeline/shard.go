@@ -289,15 +289,24 @@ func (s *shard) chore(ctx context.Context, work func() error) error {
 	return work()
 }
 
-// sync has the turn. It returns once the journal has all places, and all outputs are stored.
-func (s *shard) sync(ctx context.Context) error {
+// followReaders has the turn. It moves the places to where the readers have started, or past what
+// they have left out. It reports whether all inputs then have a place, or have ended without.
+func (s *shard) followReaders() (placed bool) {
 	s.merge.update(func() {
+		placed = true
 		for _, in := range s.merge.inputs {
 			if in.term != nil && (in.next > in.place.next || !in.begun) {
 				in.place.next, in.moved, in.begun = in.next, true, true
 			}
+			placed = placed && (in.begun || in.ended)
 		}
 	})
+	return placed
+}
+
+// sync has the turn. It returns once the journal has all places, and all outputs are stored.
+func (s *shard) sync(ctx context.Context) error {
+	s.followReaders()
 	defer s.draft.reset()
 	if marks := s.appendMarks(s.changes[:0], false); len(marks) > 0 {
 		if err := s.record(ctx, marks); err != nil {

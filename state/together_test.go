@@ -2,6 +2,7 @@ package state_test
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"strings"
@@ -14,12 +15,14 @@ import (
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/growth"
+	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/streamtest"
 	"github.com/warren/warren/pipeline"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/state"
 	"github.com/warren/warren/superstream"
+	"github.com/warren/warren/topology"
 )
 
 func TestAPanicOverStateThatDoesNotDecodeBlamesNoMessage(t *testing.T) {
@@ -108,14 +111,16 @@ func TestAGroupThatStartsAtTheEndKeepsThatPlaceInEverySource(t *testing.T) {
 	t.Parallel()
 	for _, from := range []func() consumer.Position{consumer.Next, consumer.Last, func() consumer.Position { return consumer.AtTime(time.Now()) }} {
 		onFake(t, 1, func(e *env) {
+			e.Declare("spacer", 1) // The sources get different leaders.
 			e.Declare("more", 1)
 			send(e, "more", "old 0")
 			time.Sleep(time.Second)
 			_, cfg, count := counter()
 			cfg.From.Start, cfg.From.CommitInterval, cfg.With = from(), time.Minute, []pipeline.Source{{Stream: "more"}}
-			for _, node := range e.Fake.Nodes() {
-				node.SetDelay(5 * time.Millisecond)
+			if e.Fake.Leader("more-0") == e.Fake.Leader("in-0") {
+				e.T.Fatal("the sources have one leader, so one cannot be slower")
 			}
+			e.Fake.Leader("more-0").SetDelay(100 * time.Millisecond)
 			first := start(e, cfg, count)
 			time.Sleep(10 * time.Second)
 			send(e, "in", "k 1")
@@ -183,4 +188,45 @@ func TestGrowthPausesHandlingOnlyBriefly(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestDeletingADamagedJournalRemovesItsSnapshots(t *testing.T) {
+	t.Parallel()
+	onFake(t, 1, func(e *env) {
+		cfg, handle := blobs(200_000)
+		e.Fill("in", 0, 120)
+		e.Must(toEnd(e, cfg, handle))
+		of := journal.Of{Partition: "in-0", Group: "g"}
+		const streamAt = 68
+		var snapshots []string
+		for _, d := range e.Stored(of.Name()).All() { // The streams cannot be listed, and a header has their numbers.
+			if number := binary.BigEndian.Uint64(d.Body[streamAt:]); number != 0 {
+				snapshots = append(snapshots, strings.Replace(of.Name(), ".g.", fmt.Sprintf(".g.state-%016x.", number), 1))
+			}
+		}
+		_, err := topology.Discover(e.Ctx, e.Cluster, snapshots[0])
+		e.Must(err)
+		e.Must(e.Producer(producer.Config{Stream: of.Name()}).SendWait(e.Ctx, superstream.Message{Body: []byte("no record")}))
+		e.Fill("in", 120, 121)
+		streamtest.Fails(e.T, toEnd(e, cfg, handle), pipeline.ErrJournalDamaged)
+		_, err = pipeline.DeleteJournals(e.Ctx, e.Cluster, "in", "g")
+		e.Must(err)
+		_, err = topology.Discover(e.Ctx, e.Cluster, snapshots[0])
+		streamtest.Fails(e.T, err, superstream.ErrNotFound)
+	})
+}
+
+func TestARunToTheEndThatStartsAtTheEndKeepsThatPlace(t *testing.T) {
+	t.Parallel()
+	onFake(t, 2, func(e *env) {
+		e.Declare("more", 2)
+		_, cfg, count := counter()
+		cfg.From.Start, cfg.With = consumer.Next(), []pipeline.Source{{Stream: "more"}}
+		send(e, "more", "k 0")
+		e.Must(toEnd(e, cfg, count))
+		send(e, "more", "k 1")
+		send(e, "in", "k 2")
+		e.Must(toEnd(e, cfg, count))
+		testutil.Equal(e.T, outputs(e)["k"], "1", "2")
+	})
 }

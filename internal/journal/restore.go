@@ -3,6 +3,8 @@ package journal
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync/atomic"
 
 	"github.com/warren/warren/consumer"
@@ -142,14 +144,40 @@ func (o Of) ReadState(ctx context.Context, cluster *superstream.Cluster, begin f
 	}
 }
 
-// DeleteSnapshots removes the streams that a journal has its state in. One that is too damaged
-// to name them leaves them.
+// DeleteSnapshots removes the streams that a journal has its state in.
 func (o Of) DeleteSnapshots(ctx context.Context, cluster *superstream.Cluster) error {
 	j := New(Config{Of: o, Cluster: cluster, Share: MaxShare})
 	defer j.Close()
 	end, _, err := j.latest(ctx)
-	if err != nil && !errors.Is(err, ErrDamaged) && !errors.Is(err, errLater) {
+	numbers := []uint64{end.Saved.Stream, end.Saved.Spare}
+	if errors.Is(err, ErrDamaged) || errors.Is(err, errLater) {
+		numbers, err = j.namedSnapshots(ctx)
+	}
+	if err != nil {
 		return err
 	}
-	return j.remove(ctx, end.Saved.Stream, end.Saved.Spare)
+	return j.remove(ctx, numbers...)
+}
+
+// namedSnapshots lists the streams that any readable part names, whether or not that counts.
+func (j *Journal) namedSnapshots(ctx context.Context) ([]uint64, error) {
+	named := map[uint64]bool{}
+	for _, start := range []consumer.Position{consumer.First(), consumer.Last()} { // A corrupt chunk ends the first.
+		c, err := consumer.New(j.cluster, consumer.Config{
+			Stream: j.name, Start: start, StopAtEnd: true, BufferBytes: j.cfg.Share, ReuseBuffers: true,
+			OnFailure: consumer.FailurePolicy{Then: consumer.Skip}, OnGap: func(context.Context, consumer.Gap) {},
+		})
+		if err == nil {
+			err = c.Run(ctx, func(_ context.Context, d *superstream.Delivery) error {
+				if h, _, err := parsePart(d.Body); err == nil {
+					named[h.Saved.Stream], named[h.Saved.Spare] = true, true
+				}
+				return nil
+			})
+		}
+		if err != nil && !errors.Is(err, wire.ErrCorrupt) {
+			return nil, err
+		}
+	}
+	return slices.Sorted(maps.Keys(named)), nil
 }
