@@ -59,7 +59,8 @@ func New(cluster *superstream.Cluster, cfg Config) (*Consumer, error) {
 // MaxMessages is reached, or something fails for good. It then takes no more
 // messages, gives running handlers the drain timeout, commits, and leaves the
 // group. It returns nil unless something failed, or ctx ended before an end that
-// was set. A handler's failure is a [*HandlerError].
+// was set. A handler's failure is a [*HandlerError]. A member that ends while it is
+// cut off, with messages handled and not committed, returns [ErrOwnershipLost].
 func (c *Consumer) Run(ctx context.Context, handle Handler) error {
 	if handle == nil {
 		return errNoHandler

@@ -96,6 +96,9 @@ func (l *loop) takeObservation(observation sac.Observation, look bool) {
 	if !observation.Stored {
 		observation.Offset = l.bounds.start - 1
 	}
+	if l.term == nil && l.ctx.Err() == nil { // The group goes on, with this member or another.
+		l.unsaved = nil
+	}
 	if look && l.term == nil {
 		l.trouble[storePart] = nil
 		l.looks.Reset()

@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -93,6 +94,7 @@ type loop struct {
 	trouble  [parts]error
 	looks    retry.Backoff // a standby's, while the Store is down
 	reading  bool          // the term's reader is subscribed
+	unsaved  error         // what a lost term left uncommitted, until the member is back in its group
 }
 
 // serve runs the partition, which is one of count, to its end.
@@ -126,6 +128,9 @@ func (l *loop) serve(count int) {
 			l.tick()
 		}
 		l.publish()
+	}
+	if l.unsaved != nil {
+		l.fail(l.unsaved)
 	}
 	close(l.p.gone)
 	l.seat.AwaitLeave()
@@ -265,7 +270,7 @@ func (l *loop) opened(err error) {
 		l.finish()
 		return
 	}
-	l.previous = t
+	l.previous, l.unsaved = t, nil
 	t.assigned.Store(true)
 	l.helpers.Go(t.supply)
 	l.helpers.Go(t.commitRegularly)
@@ -340,6 +345,9 @@ func (l *loop) closed(err error) {
 		l.fail(err)
 	}
 	l.judge(err)
+	if t := l.term; l.seat != nil && t.owned.Err() != nil && t.committable() > t.committed.Load() {
+		l.unsaved = fmt.Errorf("commit offset %d of partition %q: %w", t.committable(), l.p.name, context.Cause(t.owned))
+	}
 	l.p.complete = l.term.reachedEnd && err == nil && l.term.owned.Err() == nil
 	l.p.gate.Set(dispatch.Parked, false)
 	l.finish()

@@ -41,7 +41,7 @@ func TestAShutdownWithAFrozenBrokerTakesUnder30Seconds(t *testing.T) {
 			run.Cancel()
 			err = run.Wait()
 			e.Cluster.Close()
-			if took := time.Since(began); took >= 30*time.Second {
+			if took := time.Since(began); took >= 30*time.Second || err == nil {
 				e.T.Errorf("it took %v, and returned %v", took, err)
 			}
 		})
