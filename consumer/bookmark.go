@@ -72,13 +72,19 @@ func (t *term) checkBookmark(ctx context.Context, offset int64) error {
 	return err
 }
 
-// revive reports whether the group was deleted, and then has it start after offset.
-func (t *term) revive(ctx context.Context, offset int64) (revived bool, err error) {
-	if t.bounds.ahead { // An offset that the partition has not reached cannot be stored.
-		offset = t.bounds.mark.End() - 1
+// revive reports whether the group was deleted, and then stores where it starts.
+func (t *term) revive(ctx context.Context) (revived bool, err error) {
+	start := func(deletedAt int64) int64 {
+		switch {
+		case t.retriesOf != "": // The earlier retries are the deleted group's.
+			return deletedAt
+		case t.bounds.ahead: // An offset that the partition has not reached cannot be stored.
+			return t.bounds.mark.End()
+		}
+		return t.bounds.start
 	}
 	err = t.p.tracker.Insist(ctx, func(ctx context.Context, a *conn.Attachment) (err error) {
-		revived, err = progress.Revive(ctx, a, t.cfg.Group, offset)
+		revived, err = progress.Revive(ctx, a, t.cfg.Group, start)
 		return err
 	})
 	return revived, err

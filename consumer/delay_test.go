@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/warren/warren/admin"
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/streamtest"
@@ -136,6 +137,30 @@ func TestARunWithAnEndTakesTheRetriesThatAreDue(t *testing.T) {
 		e.Declare("elsewhere", 0)
 		other.Stream = "elsewhere"
 		testutil.Fails(e.T, e.Consumer(other).Run(e.Ctx, ignore), superstream.ErrConfig, "a retry stream of its own")
+	})
+}
+
+func TestANameUsedAgainTakesNoneOfTheDeletedGroupsRetries(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		cfg := delaying(e, time.Second)
+		cfg.StopAtEnd = true
+		postpone := func(from, to int) {
+			e.Fill("s", from, to)
+			e.Must(e.Consumer(cfg).Run(e.Ctx, func(context.Context, *delivery) error { return errBad }))
+			time.Sleep(2 * time.Second)
+		}
+		postpone(0, 2)
+		wantNumbers(e.T, e.Read(cfg), 0, 1)
+		postpone(2, 3)
+		client, err := admin.New(e.Cluster, admin.Config{})
+		e.Must(err)
+		e.Must(client.DeleteGroup(e.Ctx, "s", "g"))
+		e.Must(client.DeleteGroup(e.Ctx, "later", "g"))
+
+		cfg.Start = consumer.Next()
+		wantNumbers(e.T, e.Read(cfg))
+		postpone(3, 5)
+		wantNumbers(e.T, e.Read(cfg), 3, 4)
 	})
 }
 

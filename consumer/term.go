@@ -133,12 +133,12 @@ func (t *term) resume(from *fetch.Start, begun bool, previous *term) error {
 	}
 	ctx, cancel := conn.Either(t.held, t.intake)
 	defer cancel()
-	revived, err := t.revive(ctx, from.Next-1)
+	revived, err := t.revive(ctx)
 	if err != nil {
 		return err
 	}
 	offset, stored, err := load(ctx, t.run, p, t)
-	stored, begun = stored && (!revived || cfg.Store != nil), begun && !revived
+	stored, begun = stored && (!revived || cfg.Store != nil || t.retriesOf != ""), begun && !revived
 	if err == nil && cfg.Store != nil {
 		err = t.checkOrigin(t.intake, offset, stored)
 	}

@@ -29,9 +29,10 @@ func Delete(a *conn.Attachment, group string) error {
 
 func deleted(bookmark, mark conn.StoredOffset) bool { return mark.Found && mark == bookmark }
 
-// Revive has the owner of a partition take up a group that was deleted, with offset as the one
-// before its start. It reports whether the group was. Storing a bookmark then ends that.
-func Revive(ctx context.Context, a *conn.Attachment, group string, offset int64) (bool, error) {
+// Revive has the owner of a partition take up a group that was deleted, and reports whether the
+// group was. Storing a bookmark then ends that. Given where the partition ended at the deletion,
+// start says where the group begins.
+func Revive(ctx context.Context, a *conn.Attachment, group string, start func(deletedAt int64) int64) (bool, error) {
 	found, err := a.QueryOffsets(ctx, a.Stream(), note.Bookmark(group), note.Deleted(group))
 	if err != nil || !deleted(found[0], found[1]) {
 		return false, err
@@ -39,7 +40,7 @@ func Revive(ctx context.Context, a *conn.Attachment, group string, offset int64)
 	if err := note.RenewSalt(ctx, a, group); err != nil {
 		return false, err
 	}
-	return true, note.Put(a, group, offset)
+	return true, note.Put(a, group, start(found[1].Offset)-1)
 }
 
 // HasTraces reports whether a group has an offset or a bookmark, even as one that is forgotten or deleted.
