@@ -26,6 +26,7 @@ type transfer struct {
 	// settle, if set, completes cfg once the source's cluster is connected, and checks the two ends.
 	settle        func(*superstream.Cluster) error
 	sent, skipped atomic.Int64
+	uncommitted   bool // the run has ended with messages that it handled and did not commit
 }
 
 // transferInfo is the line of copy --json and redrive --json.
@@ -160,6 +161,7 @@ func (a *app) transfer(ctx context.Context, t *transfer, defaultGroup string, ha
 		stopProgress := a.Progress("sent", t.sent.Load)
 		err = p.Run(ctx, a.counting(t, handle))
 		stopProgress()
+		t.uncommitted = slices.ContainsFunc(p.Status(), func(s consumer.PartitionStatus) bool { return s.Handled > s.Committed })
 		if _, stuck := errors.AsType[*consumer.HandlerError](err); stuck {
 			return fmt.Errorf("%w; --on-bad-message skip goes past it", err)
 		}

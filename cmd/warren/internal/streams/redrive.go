@@ -130,7 +130,9 @@ func (r *redrive) run(ctx context.Context) error {
 		return err
 	}
 	err = r.transfer(ctx, r.t, group, handle)
-	if superstream.Retryable(err) { // Its last commit may be missing.
+	// A run that lacks its last commit counts as killed, unless it could never be finished.
+	hopeless := errors.Is(err, superstream.ErrNotFound) || errors.Is(err, superstream.ErrAccessRefused)
+	if superstream.Retryable(err) || err != nil && r.t.uncommitted && !hopeless {
 		return err
 	}
 	ctx = context.WithoutCancel(ctx)
