@@ -9,7 +9,7 @@ import (
 )
 
 func TestIngestionDrainsAsLongAsAReader(t *testing.T) {
-	for given, want := range map[time.Duration]time.Duration{0: 30 * time.Second, time.Second: time.Second} {
+	for given, want := range map[time.Duration]time.Duration{0: 15 * time.Second, time.Second: time.Second} {
 		s, err := NewIngest(IngestConfig{
 			Reader:   queue.ReaderConfig{Sources: []queue.Source{{Queue: "q"}}, DrainTimeout: given},
 			Producer: producer.Config{Stream: "s"},
