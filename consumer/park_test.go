@@ -1,7 +1,10 @@
 package consumer_test
 
 import (
+	"context"
 	"errors"
+	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -42,5 +45,34 @@ func TestUnparkSkipsOrDeadLettersOneMessage(t *testing.T) {
 			e.T.Errorf("the dead letters are %v", dead)
 		}
 		wantNumbers(e.T, e.Read(cfg))
+	})
+}
+
+func TestUnparkOfABatchThatThenSucceedsSkipsNoLaterMessage(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		e.Declare("s", 0)
+		e.Fill("s", 0, 8)
+		var (
+			log    streamtest.Log
+			mended atomic.Bool
+		)
+		r := e.Go(consumer.Config{Stream: "s", OnFailure: consumer.FailurePolicy{Then: consumer.Park}}, func(ctx context.Context, c *consumer.Consumer) error {
+			return c.RunSink(ctx, consumer.Batching{Messages: 4}, func(ctx context.Context, batch []delivery) error {
+				if !mended.Load() || holds(batch, func(n int) bool { return n == 6 }) {
+					return errBad
+				}
+				for i := range batch {
+					_ = log.Handle(ctx, &batch[i])
+				}
+				return nil
+			})
+		})
+		time.Sleep(10 * time.Second) // virtual time
+		mended.Store(true)
+		e.Must(r.Unpark("s", 0, consumer.Skip))
+		time.Sleep(10 * time.Second)
+		if !r.Status()[0].Parked || slices.Contains(log.Numbers(), 7) {
+			e.T.Errorf("it has handled %v, and stands at %+v", log.Numbers(), r.Status())
+		}
 	})
 }

@@ -139,7 +139,7 @@ func (d *deferred) settle(c *call, waited *bool) (err error) {
 	case *waited:
 	case c.verdict == park:
 		var ruled bool
-		if ruled, err = w.park(new(t.trial.Failure), 1, true); ruled {
+		if ruled, err = w.park(new(t.trial.Failure), t.trial.Offset, 1, true); ruled {
 			*waited = true
 			return d.discard(t)
 		}

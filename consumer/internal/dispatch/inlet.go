@@ -13,12 +13,13 @@ type inlet struct {
 	w *window
 
 	// Guarded by the sink's lock.
-	queue   []queued // until they are written or discarded
-	bytes   int
-	hurried bool     // the dispatcher can do no more until some are
-	busy    bool     // the writer is at work on some
-	shut    bool     // no more will be written
-	parked  *Failure // until the dispatcher has been resumed
+	queue      []queued // until they are written or discarded
+	bytes      int
+	hurried    bool     // the dispatcher can do no more until some are
+	busy       bool     // the writer is at work on some
+	shut       bool     // no more will be written
+	parked     *Failure // until the dispatcher has been resumed
+	parkedLast int64    // the offset that ends the parked batch
 }
 
 // queued is a task that waits to be written.
@@ -73,12 +74,12 @@ func (in *inlet) hurry() {
 func (in *inlet) tidy() error {
 	s := in.s
 	s.mu.Lock()
-	f, held := in.parked, len(in.queue)
+	f, last, held := in.parked, in.parkedLast, len(in.queue)
 	s.mu.Unlock()
 	if f == nil {
 		return nil
 	}
-	if _, err := in.w.park(f, held, false); err != nil {
+	if _, err := in.w.park(f, last, held, false); err != nil {
 		return err
 	}
 	s.mu.Lock()

@@ -9,8 +9,14 @@ import (
 // lot has a dispatcher's parked messages, and what the user has ruled of them.
 type lot struct {
 	mu      sync.Mutex
-	parked  map[int64]context.CancelFunc // by offset; the function ends the wait
+	parked  map[int64]parking // by their first offsets
 	rulings []ruling
+}
+
+// parking is a parked message or batch.
+type parking struct {
+	last int64
+	wake context.CancelFunc // ends the wait of a message that is alone
 }
 
 // ruling discards the first message that fails from one offset through another.
@@ -21,7 +27,7 @@ type ruling struct {
 
 // park holds the partition until it is resumed, and lends its quota meanwhile. It reports whether
 // the message, if it is alone, is to be discarded without another try.
-func (d *Dispatcher) park(f *Failure, quota int, alone bool) (discard bool, err error) {
+func (d *Dispatcher) park(f *Failure, last int64, quota int, alone bool) (discard bool, err error) {
 	waiting, wake := context.WithCancel(d.intake)
 	defer wake()
 	if !alone {
@@ -29,9 +35,9 @@ func (d *Dispatcher) park(f *Failure, quota int, alone bool) (discard bool, err 
 	}
 	d.lot.mu.Lock()
 	if d.lot.parked == nil {
-		d.lot.parked = map[int64]context.CancelFunc{}
+		d.lot.parked = map[int64]parking{}
 	}
-	d.lot.parked[f.Offset] = wake
+	d.lot.parked[f.Offset] = parking{last, wake}
 	d.failing.Store(f)
 	d.cfg.Gate.Set(Parked, true)
 	d.lot.mu.Unlock()
@@ -55,17 +61,15 @@ func (d *Dispatcher) park(f *Failure, quota int, alone bool) (discard bool, err 
 func (d *Dispatcher) Unpark(offset int64, discard DiscardFunc) bool {
 	d.lot.mu.Lock()
 	defer d.lot.mu.Unlock()
-	wake, parked := d.lot.parked[offset]
+	p, parked := d.lot.parked[offset]
 	if !parked {
 		return false
 	}
 	delete(d.lot.parked, offset)
-	r := ruling{offset, d.Read(), discard}
-	if wake != nil {
-		r.through = offset
-		defer wake()
+	if p.wake != nil {
+		defer p.wake()
 	}
-	d.lot.rulings = append(d.lot.rulings, r)
+	d.lot.rulings = append(d.lot.rulings, ruling{offset, p.last, discard})
 	d.cfg.Gate.Set(Parked, false)
 	return true
 }

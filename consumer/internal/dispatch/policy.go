@@ -128,7 +128,7 @@ func (d *Dispatcher) settle(batch []superstream.Delivery, how attempt, cause err
 		case v == park:
 			backoff.Reset()
 			var ruled bool
-			if ruled, err = d.park(new(t.Failure), how.quota, len(batch) == 1); ruled {
+			if ruled, err = d.park(new(t.Failure), batch[len(batch)-1].Offset, how.quota, len(batch) == 1); ruled {
 				return discard, d.discard(&batch[0], new(t.Failure))
 			}
 		case v == discard:

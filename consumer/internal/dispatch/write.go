@@ -181,7 +181,7 @@ func (s *Sink) conclude(b parts, t *trial, how attempt, cause error) (verdict, e
 	case v == park:
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		in.parked = new(t.Failure)
+		in.parked, in.parkedLast = new(t.Failure), in.queue[b[0].n-1].one[0].Offset
 	case v == discard:
 		err = w.discard(in.first(), new(t.Failure))
 		if err == nil {
