@@ -11,6 +11,7 @@ const (
 	Counted  = iota // [Pair] of its key's count with it, and the member that counted
 	Stamped         // its event time, in milliseconds
 	Echoed          // 1 if its echo in another source has found it counted and in the table
+	Recalled        // 2 if the value that its key's last input set has not expired, and otherwise 1
 	ByEvent         // when the timer that it waited for was due
 	ByClock         // the same
 	Tumbling        // Pair of the window's start, and how many inputs that had when it closed
@@ -29,6 +30,9 @@ const (
 	Hop          = 3 * time.Second
 	SessionGap   = time.Second
 )
+
+// Lifetime is that of a stateful pipeline's expiring value.
+const Lifetime = 400 * time.Millisecond
 
 // Pair makes a run of a number and a small one.
 func Pair(high int64, low int) Run { return Run(high<<16 | int64(uint16(low))) }
@@ -82,6 +86,9 @@ func (c *checker) checkKey(key int, outcomes []outcome) {
 		at, size, hop := int64(o[Stamped][0]), TumblingSize.Milliseconds(), Hop.Milliseconds()
 		if o[Counted][0].high() != count || o[Echoed][0] != 1 || int64(o[ByEvent][0]) < at || len(o[Late]) > 0 {
 			c.find(&c.Wrong, "wrong: message %d is number %d of its key, and has the outputs %v", n, count, *o)
+		}
+		if recalled := count > 1 && at < latest+Lifetime.Milliseconds(); !recalled && o[Recalled][0] != 1 || recalled && o[Recalled][0] != 2 {
+			c.find(&c.Wrong, "wrong: message %d comes %d ms after its key's last, and has the outputs %v", n, at-latest, *o)
 		}
 		if at >= latest+SessionGap.Milliseconds() {
 			session = at

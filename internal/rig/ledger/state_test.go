@@ -12,7 +12,7 @@ func TestEachWrongResultOfStateIsFound(t *testing.T) {
 		for n := range uint32(2) {
 			h.Events = append(h.Events, Event{Kind: Sent, Number: n}, Event{Kind: Handled, Number: n}, Event{Kind: Looked, Value: int64(Pair(int64(n+1), 7))})
 			for role, runs := range (outcome{
-				Counted: {Pair(int64(n+1), 7)}, Stamped: {Run(16_000 + 100*n)}, Echoed: {1}, ByEvent: {17_000}, ByClock: {17_000},
+				Counted: {Pair(int64(n+1), 7)}, Stamped: {Run(16_000 + 100*n)}, Echoed: {1}, Recalled: {Run(n + 1)}, ByEvent: {17_000}, ByClock: {17_000},
 				Tumbling: {Pair(15_000, 2)}, Hopping: {Pair(12_000, 2), Pair(15_000, 2)}, Session: {Pair(16_000, 2)},
 			}) {
 				for _, run := range runs {

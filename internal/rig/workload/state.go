@@ -22,7 +22,7 @@ import (
 	"github.com/warren/warren/superstream"
 )
 
-// stateful is the workload of a pipeline with values, a table, a second source, timers and
+// stateful is the workload of a pipeline with values that last or expire, a table, a second source, timers and
 // windows, whose members also look keys up. By the seed, its sources grow meanwhile, or the
 // destination, or both, or neither.
 func stateful(s Spec) Workload {
@@ -49,6 +49,7 @@ type tally struct {
 	process *Process
 	count   *state.Values[ledger.Run]
 	table   *state.Values[[]byte]
+	recent  *state.Values[bool]
 	specs   []state.Spec
 	// Each of these makes a message wait for a timer or a window.
 	enlist []func(out *pipeline.Output, number uint32)
@@ -58,7 +59,8 @@ const countName = "count"
 
 func newTally(s Spec, p *Process) *tally {
 	t := &tally{Spec: s, process: p, count: state.Value(countName, codec.JSON[ledger.Run]()), table: state.Value("table", codec.Bytes())}
-	t.specs = []state.Spec{t.count}
+	t.recent = state.Expiring("recent", codec.JSON[bool](), ledger.Lifetime)
+	t.specs = []state.Spec{t.count, t.recent}
 	t.addTimer(ledger.ByEvent, state.EventTimer)
 	t.addTimer(ledger.ByClock, state.ClockTimer)
 	t.addWindow(ledger.Tumbling, state.Windowing[[]uint32]{Size: ledger.TumblingSize})
@@ -141,7 +143,15 @@ func (t *tally) run(ctx context.Context, cluster *superstream.Cluster, toEnd boo
 		for _, enlist := range t.enlist {
 			enlist(out, m.Number)
 		}
-		return errors.Join(t.send(ctx, out, ledger.Counted, t.count.Get(out), m.Number), t.send(ctx, out, ledger.Stamped, ledger.Run(out.Time().UnixMilli()), m.Number))
+		recalled := ledger.Run(1)
+		if t.recent.Has(out) {
+			recalled = 2
+		}
+		t.recent.Set(out, true)
+		return errors.Join(
+			t.send(ctx, out, ledger.Counted, t.count.Get(out), m.Number),
+			t.send(ctx, out, ledger.Stamped, ledger.Run(out.Time().UnixMilli()), m.Number),
+			t.send(ctx, out, ledger.Recalled, recalled, m.Number))
 	})
 }
 
@@ -154,13 +164,13 @@ func (t *tally) echo(ctx context.Context, d *superstream.Delivery, out *pipeline
 	return t.send(ctx, out, ledger.Echoed, found, m.Number)
 }
 
-// counts reads the journals. For [ledger.Kept] it fails while a timer or a window is left.
+// counts reads the journals. For [ledger.Kept] it fails while a timer, a window or an expiring value is left.
 func (s Spec) counts(ctx context.Context, cluster *superstream.Cluster, role uint8) (counts []ledger.Message, err error) {
 	for e, err := range state.Read(ctx, cluster, s.Stream, groupName) {
 		if err != nil {
 			return nil, err
 		}
-		if e.Kind != "value" && role == ledger.Kept {
+		if (e.Kind != "value" || !e.Due.IsZero()) && role == ledger.Kept {
 			return nil, fmt.Errorf("%s of the key %s is left", e.Name, e.Key)
 		}
 		if e.Name == countName {
