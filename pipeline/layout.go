@@ -10,6 +10,7 @@ import (
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/growth"
+	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
@@ -55,12 +56,13 @@ type surveyor struct {
 // surveyed is what is known of a source.
 type surveyed struct {
 	topology.Stream
-	hashed  bool
-	grown   bool      // or that has not been asked yet
-	count   int       // its partitions at the last survey
-	since   time.Time // when that was first seen
-	counts  []int
-	history growth.History
+	hashed   bool
+	grown    bool      // or that has not been asked yet
+	count    int       // its partitions at the last survey
+	since    time.Time // when that was first seen
+	counts   []int
+	hadBelow int // the count below which it has looked for former ones
+	history  growth.History
 }
 
 // survey gives the layouts as of some time after the call.
@@ -126,7 +128,7 @@ func (s *surveyor) partitions(ctx context.Context, source *surveyed) ([]string, 
 	return names, nil
 }
 
-// readCounts adds those that Warren's producers have noted, as they do before they route by one.
+// readCounts adds those that are noted: by Warren's producers before they route by one, and by a growth.
 func (s *surveyor) readCounts(ctx context.Context, source *surveyed) ([]growth.Switch, error) {
 	first := source.Partitions[0].Name
 	if source.counts == nil {
@@ -135,6 +137,16 @@ func (s *surveyor) readCounts(ctx context.Context, source *surveyed) ([]growth.S
 			return nil, err
 		}
 		source.addCounts(int(count), s.shards)
+	}
+	if count := source.count; source.hadBelow != count {
+		if err := s.pool.AtLeader(ctx, first, conn.Tracking, func(a *conn.Attachment) error {
+			had, err := note.Had(a, count)
+			source.addCounts(had...)
+			return err
+		}); err != nil {
+			return nil, err
+		}
+		source.hadBelow = count
 	}
 	switches, err := source.history.Read(ctx, s.pool, first, conn.Tracking)
 	for _, sw := range switches {

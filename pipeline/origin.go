@@ -17,11 +17,9 @@ import (
 // noOrigin is that of a group that began with state.
 const noOrigin = -1
 
-func originNote(group string) string { return note.Name("origin", group) }
-
 // noteOrigins comes before the count of shards is noted in the first partition.
 func (r *run) noteOrigins(first *conn.Attachment, partitions []string) error {
-	pool, name := access.Pool(r.cluster), originNote(r.from.Group)
+	pool, name := access.Pool(r.cluster), note.Gained(r.from.Group)
 	places, noted := make([]progress.Place, len(partitions)), make([]int64, len(partitions))
 	for i, partition := range partitions {
 		err := pool.AtLeader(r.ctx, partition, conn.Tracking, func(a *conn.Attachment) error {
@@ -66,7 +64,7 @@ func (s *shard) originOf(in *input) (int64, error) {
 	var noted int64
 	err := s.insist(func() error {
 		return s.atLeader(s.intake, in.name, func(a *conn.Attachment) (err error) {
-			noted, _, err = a.QueryOffset(a.Context(), originNote(s.from.Group), in.name)
+			noted, _, err = a.QueryOffset(a.Context(), note.Gained(s.from.Group), in.name)
 			return err
 		})
 	})

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/streamtest"
+	"github.com/warren/warren/partition"
 	"github.com/warren/warren/pipeline"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/state"
@@ -228,5 +230,30 @@ func TestARunToTheEndThatStartsAtTheEndKeepsThatPlace(t *testing.T) {
 		send(e, "in", "k 2")
 		e.Must(toEnd(e, cfg, count))
 		testutil.Equal(e.T, outputs(e)["k"], "1", "2")
+	})
+}
+
+func TestAKeyKeepsItsStateThroughGrowthsThatOnlyOtherClientsSaw(t *testing.T) {
+	onFake(t, 3, func(e *env) {
+		_, cfg, count := counter()
+		cfg.From.KeyFrom = "field:id"
+		had := 3
+		for _, partitions := range []int{3, 4, 6} {
+			if partitions > had {
+				e.Must(growth.BeforeGrowing(e.Ctx, access.Pool(e.Cluster), "in-0", had))
+			}
+			growTo(e, "in", had, partitions)
+			had = partitions
+			for n := range 12 {
+				p := e.Producer(producer.Config{Stream: fmt.Sprint("in-", partition.Index(strconv.Itoa(n), partitions))})
+				e.Must(p.SendWait(e.Ctx, superstream.Message{Body: fmt.Appendf(nil, `{"id": "%d"}`, n)}))
+			}
+			if partitions != 4 {
+				e.Must(toEnd(e, cfg, count))
+			}
+		}
+		for n := range 12 {
+			testutil.Equal(e.T, outputs(e)[strconv.Itoa(n)], "1", "2", "3")
+		}
 	})
 }

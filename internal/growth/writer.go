@@ -69,3 +69,15 @@ func KeepFirstCount(ctx context.Context, pool *conn.Pool, first string, role con
 	}
 	return FirstCount(stands), nil
 }
+
+// BeforeGrowing notes a stream's count of partitions in its first. A producer that starts later
+// learns from that that the stream has grown, and a pipeline with state where other clients may
+// have routed a key.
+func BeforeGrowing(ctx context.Context, pool *conn.Pool, first string, count int) error {
+	return pool.AtLeader(ctx, first, conn.Tracking, func(a *conn.Attachment) error {
+		if _, err := note.KeepFirstCount(a, count); err != nil {
+			return err
+		}
+		return note.KeepHad(a, count)
+	})
+}

@@ -72,3 +72,6 @@ func (r Roster) Slot(index int) string { return fmt.Sprint(Name("slot", string(r
 func (r Roster) Session(number int64) string {
 	return fmt.Sprint(Name("session", string(r)), "-", number)
 }
+
+// Gained is the name of the first offset, plus 1, that a group had not handled when it gained state.
+func Gained(group string) string { return Name("gained", group) }

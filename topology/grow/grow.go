@@ -35,7 +35,6 @@ import (
 	"strings"
 
 	"github.com/warren/warren/internal/access"
-	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/growth"
 	"github.com/warren/warren/queue"
@@ -62,8 +61,7 @@ func Partitions(ctx context.Context, cluster *superstream.Cluster, amqp queue.Co
 		return nil, fmt.Errorf("find super stream %q over AMQP, whose URL must name the same cluster and virtual host: %w", spec.Name, err)
 	}
 
-	// A producer that starts later learns from this that the stream has grown.
-	if _, err := growth.KeepFirstCount(ctx, access.Pool(cluster), wanted[0].Stream, conn.Tracking, have); err != nil {
+	if err := growth.BeforeGrowing(ctx, access.Pool(cluster), wanted[0].Stream, have); err != nil {
 		return nil, fmt.Errorf("note how many partitions %q has: %w", spec.Name, err)
 	}
 

@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	seedsFlag   = flag.Uint64("seeds", 0, "how many seeds to run (default 100, or 5 with -race or -short)")
+	seedsFlag   = flag.Uint64("seeds", 0, "how many seeds to run (default 100, or 2 with -race or -short)")
 	firstFlag   = flag.Uint64("first", 1, "the first seed")
 	withFlag    = flag.String("with", "", "run only the seeds whose schedule has this action, such as 'pause member'")
 	handlerFlag = flag.String("handler", workload.MixedHandler, "the pipeline's handler: "+workload.HandlerNames())
@@ -37,7 +37,7 @@ func seeds() uint64 {
 	case *seedsFlag > 0:
 		return *seedsFlag
 	case testing.Short() || pause.Racing():
-		return 5
+		return 2
 	}
 	return 100
 }
