@@ -40,7 +40,7 @@ func (p *Pool) WithControl(ctx context.Context, use func(*Conn) error) error {
 
 // Query makes a read-only request of whichever node answers first. It asks
 // the one that answered last, and the others in turn if that fails or is slow. If none has
-// answered then, it asks all once more, since it may be behind a request that hangs.
+// answered then, it asks all again from time to time, since it may be behind a request that hangs.
 func Query[T any](ctx context.Context, p *Pool, request func(context.Context, *Conn) (T, error)) (v T, err error) {
 	type result struct {
 		from    target
@@ -57,7 +57,7 @@ func Query[T any](ctx context.Context, p *Pool, request func(context.Context, *C
 	p.mu.Unlock()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	results := make(chan result, 2*len(entries))
+	results := make(chan result, len(entries))
 	try := func(t target, again bool) {
 		r := result{from: t, again: again}
 		var c *Conn
@@ -65,14 +65,17 @@ func Query[T any](ctx context.Context, p *Pool, request func(context.Context, *C
 			r.v, r.err = request(ctx, c)
 			r.reached = c.usable()
 		}
-		results <- r
+		select {
+		case results <- r:
+		case <-ctx.Done():
+		}
 	}
 
 	hedge := time.NewTimer(hedgeDelay)
 	defer hedge.Stop()
 	var (
 		failures []error
-		again    = time.After(2 * lookupPatience)
+		again    = time.Tick(2 * lookupPatience)
 	)
 	for asked := 0; len(failures) < len(entries); {
 		if asked < len(entries) {
