@@ -72,7 +72,7 @@ func (g *groups) idle(ctx context.Context, c *crew) error {
 		return errors.New("not every member has work")
 	}
 	_, _, err = c.account(ctx)
-	if err = errors.Join(err, rig.Sleep(ctx, 15*time.Second)); err != nil { // Until all is committed, and the looks are far apart.
+	if err = errors.Join(err, rig.Sleep(ctx, 45*time.Second)); err != nil { // Until every standby has looked at the last messages.
 		return err
 	}
 	before, beforeErr := g.eval(ctx, offsets)
