@@ -81,7 +81,7 @@ func (c *Consumer) runStream(ctx context.Context, handler dispatch.Handler, open
 		filter: fetch.NewFilter(cfg.Filter, cfg.MatchUnfiltered, cfg.FilterValueOf), retriesOf: c.retriesOf,
 		group: group.Config{
 			Pool: pool, Log: pool.Log(), Stream: cfg.Stream, Group: cfg.Group,
-			Subset: cfg.Partitions, StopAtEnd: cfg.StopAtEnd, Self: sac.NewMemberID(), Signs: group.NewSigns(),
+			StopAtEnd: cfg.StopAtEnd, Self: sac.NewMemberID(), Signs: group.NewSigns(),
 		},
 	}
 	r.alive, r.abort = context.WithCancel(ctx)
@@ -115,6 +115,10 @@ func (c *Consumer) supervise(r *run) error {
 	names, err := r.cfg.choose(stream.Names())
 	if err != nil {
 		return err
+	}
+	// One that reads the first few is as a member that has yet to hear of a growth.
+	if !slices.Equal(names, stream.Names()[:len(names)]) && len(r.cfg.Partitions) > 0 {
+		r.group.Subset = names
 	}
 	if err := r.openOutlets(names); err != nil {
 		return err

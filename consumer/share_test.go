@@ -42,3 +42,15 @@ func TestIdleMembersThatStartTogetherShareEverything(t *testing.T) {
 		})
 	}
 }
+
+func TestAMemberThatNamesTheFirstPartitionsSharesThemWithTheOthers(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		e.Declare("s", 6)
+		few := e.Start(consumer.Config{Stream: "s", Group: "g", Partitions: []string{"s-1", "s-0", "s-3", "s-2"}}, ignore)
+		all := e.With(superstream.Config{}).Start(consumer.Config{Stream: "s", Group: "g"}, ignore)
+		time.Sleep(10 * time.Second)
+		if status := few.Status(); !status[0].Owned || !status[1].Owned || few.Owned() != 2 || all.Owned() != 4 {
+			t.Errorf("they have %+v, and %d", status, all.Owned())
+		}
+	})
+}

@@ -48,9 +48,9 @@ func Claim(group string) string { return Name("claim", group) }
 // the first of those, and package sac lays out their values.
 type Roster string
 
-// RosterOf is that of the members who read a whole stream, or who name some of its partitions.
+// RosterOf is that of the members who read a stream from its first partition on, or only those that are given.
 func RosterOf(group, stream string, partitions ...string) Roster {
-	return Roster(strings.Join(slices.Concat([]string{group, stream}, slices.Sorted(slices.Values(partitions))), "\x00"))
+	return Roster(strings.Join(slices.Concat([]string{group, stream}, partitions), "\x00"))
 }
 
 // Expire leaves the roster's notes to retention.

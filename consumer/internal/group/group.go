@@ -29,7 +29,7 @@ type Config struct {
 	Pool          *conn.Pool
 	Log           *slog.Logger
 	Stream, Group string
-	// Subset has the partitions that the consumer has named, if it has.
+	// Subset has the partitions that the consumer reads, unless they are the stream's first ones.
 	Subset []string
 	// StopAtEnd keeps the consumer off the roster, since it leaves its partitions one by
 	// one. It subscribes to every lock, and looks often whether the owner has reached the end.

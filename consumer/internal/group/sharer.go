@@ -1,7 +1,6 @@
 package group
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -185,9 +184,6 @@ func (s *Sharer) startPause() time.Duration { return max(startEvery, time.Since(
 func (s *Sharer) list() {
 	for _, p := range s.partitions()[len(s.shares):] {
 		s.shares, s.reachedAt, s.rescanAt = append(s.shares, share{Partition: p}), time.Now(), time.Time{}
-	}
-	if len(s.cfg.Subset) > 0 { // Members may name them in any order.
-		slices.SortFunc(s.shares, func(a, b share) int { return cmp.Compare(a.Name(), b.Name()) })
 	}
 }
 
