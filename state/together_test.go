@@ -161,6 +161,9 @@ func TestARunThatCannotSaveHandlesNoMore(t *testing.T) {
 }
 
 func TestGrowthPausesHandlingOnlyBriefly(t *testing.T) {
+	if !testutil.Full() {
+		t.Skip("it takes half a minute of a core: set WARREN_TEST_FULL=1")
+	}
 	t.Parallel()
 	for _, grown := range []int{4, 6} {
 		onFake(t, 3, func(e *env) {
