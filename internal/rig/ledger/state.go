@@ -6,7 +6,7 @@ import (
 )
 
 // The roles of a stateful pipeline's outputs, which are their Index. Each input has one of each
-// up to Session, but two of Hopping. The Run of each is given beside it.
+// up to Session, but two of Hopping, and one of Late if it has a stale copy. The Run of each is given beside it.
 const (
 	Counted  = iota // [Pair] of its key's count with it, and the member that counted
 	Stamped         // its event time, in milliseconds
@@ -17,7 +17,7 @@ const (
 	Tumbling        // Pair of the window's start, and how many inputs that had when it closed
 	Hopping         // the same
 	Session         // the same
-	Late            // nothing, since none may be
+	Late            // nothing
 	// These two are not sent, but read from the journals at the end. Each key has one, as its first input's.
 	Kept    // the key's count
 	Rebuilt // the same, after a reset to the first message
@@ -33,6 +33,9 @@ const (
 
 // Lifetime is that of a stateful pipeline's expiring value.
 const Lifetime = 400 * time.Millisecond
+
+// HasStaleCopy reports whether an input is followed by a copy that comes after its window has closed.
+func HasStaleCopy(number uint32) bool { return number%4 == 1 }
 
 // Pair makes a run of a number and a small one.
 func Pair(high int64, low int) Run { return Run(high<<16 | int64(uint16(low))) }
@@ -84,7 +87,7 @@ func (c *checker) checkKey(key int, outcomes []outcome) {
 		}
 		c.fates[n].stored = 1
 		at, size, hop := int64(o[Stamped][0]), TumblingSize.Milliseconds(), Hop.Milliseconds()
-		if o[Counted][0].high() != count || o[Echoed][0] != 1 || int64(o[ByEvent][0]) < at || len(o[Late]) > 0 {
+		if o[Counted][0].high() != count || o[Echoed][0] != 1 || int64(o[ByEvent][0]) < at {
 			c.find(&c.Wrong, "wrong: message %d is number %d of its key, and has the outputs %v", n, count, *o)
 		}
 		if recalled := count > 1 && at < latest+Lifetime.Milliseconds(); !recalled && o[Recalled][0] != 1 || recalled && o[Recalled][0] != 2 {
@@ -113,10 +116,12 @@ func (c *checker) checkKey(key int, outcomes []outcome) {
 // isWhole reports whether an input has all of its outputs. It finds those that it has twice.
 func (c *checker) isWhole(n int, o *outcome) bool {
 	whole := true
-	for role, runs := range o[:Late] {
+	for role, runs := range o[:Kept] {
 		want := 1
 		if role == Hopping {
 			want = 2
+		} else if role == Late && !HasStaleCopy(uint32(n)) {
+			want = 0
 		}
 		if whole = whole && len(runs) >= want; len(runs) > want {
 			c.find(&c.StoredTwice, "stored twice: output %d of message %d", role, n)

@@ -20,7 +20,7 @@ func TestEachWrongResultOfStateIsFound(t *testing.T) {
 				}
 			}
 		}
-		h.Stored = append(h.Stored, Message{Index: Kept, Run: 2}, Message{Index: Rebuilt, Run: 2})
+		h.Stored = append(h.Stored, Message{Number: 1, Index: Late}, Message{Index: Kept, Run: 2}, Message{Index: Rebuilt, Run: 2})
 		change(&h)
 		return Check(h, Rules{Keys: 1, Pipeline: true, Stateful: true, Rebuilds: true, MayRepeat: true})
 	}
@@ -33,8 +33,11 @@ func TestEachWrongResultOfStateIsFound(t *testing.T) {
 			"lost":     func(h *History) { h.Stored = slices.Delete(h.Stored, i, i+1) },
 			"repeated": func(h *History) { h.Stored = append(h.Stored, h.Stored[i]) },
 			"changed": func(h *History) {
-				if h.Stored[i].Run = 0; h.Stored[i].Index == ByClock { // Its time is the member's own.
+				switch h.Stored[i].Run = 0; h.Stored[i].Index {
+				case ByClock: // Its time is the member's own.
 					h.Stored[i].Index = Late
+				case Late:
+					h.Stored[i].Number = 0
 				}
 			},
 			"taken back": func(h *History) { h.Events = append(h.Events, Event{Kind: Looked, Value: int64(Pair(2, 8))}) },

@@ -13,6 +13,7 @@ type Mark byte
 const (
 	Numbered Mark = 'n'
 	Probe    Mark = 'p' // a rig's own, which workloads pass over
+	Stale    Mark = 's' // a copy of the message before it, which claims to be much older
 	Closing  Mark = 'z' // a partition's last message
 )
 

@@ -22,8 +22,8 @@ import (
 	"github.com/warren/warren/superstream"
 )
 
-// stateful is the workload of a pipeline with values that last or expire, a table, a second source, timers and
-// windows, whose members also look keys up. By the seed, its sources grow meanwhile, or the
+// stateful is the workload of a pipeline with values that last or expire, a table, a second source, timers,
+// windows and late messages, whose members also look keys up. By the seed, its sources grow meanwhile, or the
 // destination, or both, or neither.
 func stateful(s Spec) Workload {
 	keys, growths := s.keys(5), int(s.Seed&1)
@@ -51,8 +51,8 @@ type tally struct {
 	table   *state.Values[[]byte]
 	recent  *state.Values[bool]
 	specs   []state.Spec
-	// Each of these makes a message wait for a timer or a window.
-	enlist []func(out *pipeline.Output, number uint32)
+	// Each of these makes a message wait for a role's timer or window.
+	enlist map[uint8]func(out *pipeline.Output, number uint32)
 }
 
 const countName = "count"
@@ -60,7 +60,7 @@ const countName = "count"
 func newTally(s Spec, p *Process) *tally {
 	t := &tally{Spec: s, process: p, count: state.Value(countName, codec.JSON[ledger.Run]()), table: state.Value("table", codec.Bytes())}
 	t.recent = state.Expiring("recent", codec.JSON[bool](), ledger.Lifetime)
-	t.specs = []state.Spec{t.count, t.recent}
+	t.specs, t.enlist = []state.Spec{t.count, t.recent}, map[uint8]func(*pipeline.Output, uint32){}
 	t.addTimer(ledger.ByEvent, state.EventTimer)
 	t.addTimer(ledger.ByClock, state.ClockTimer)
 	t.addWindow(ledger.Tumbling, state.Windowing[[]uint32]{Size: ledger.TumblingSize})
@@ -86,11 +86,11 @@ func (t *tally) addTimer(role uint8, kind func(string, func(context.Context, *pi
 		return t.send(ctx, out, role, ledger.Run(out.Time().UnixMilli()), waiting.Get(out)...)
 	})
 	t.specs = append(t.specs, waiting, timer)
-	t.enlist = append(t.enlist, func(out *pipeline.Output, number uint32) {
+	t.enlist[role] = func(out *pipeline.Output, number uint32) {
 		if waiting.Set(out, append(waiting.Get(out), number)); len(waiting.Get(out)) == 1 {
 			timer.Set(out, out.Time().Add(1500*time.Millisecond))
 		}
-	})
+	}
 }
 
 func (t *tally) addWindow(role uint8, by state.Windowing[[]uint32]) {
@@ -99,15 +99,15 @@ func (t *tally) addWindow(role uint8, by state.Windowing[[]uint32]) {
 	}
 	window := state.Window(fmt.Sprint("window ", role), codec.JSON[[]uint32](), by)
 	t.specs = append(t.specs, window)
-	t.enlist = append(t.enlist, func(out *pipeline.Output, number uint32) {
+	t.enlist[role] = func(out *pipeline.Output, number uint32) {
 		window.Update(out, func(numbers []uint32) []uint32 { return append(numbers, number) })
-	})
+	}
 }
 
 func (t *tally) run(ctx context.Context, cluster *superstream.Cluster, toEnd bool) error {
 	p, err := pipeline.New(cluster, pipeline.Config{
 		From:  consumer.Config{Stream: t.Stream, Group: groupName, StopAtEnd: toEnd},
-		With:  []pipeline.Source{{Stream: t.Stream + ".table", Table: t.table}, {Stream: t.Stream + ".echo", Handle: t.echo}},
+		With:  []pipeline.Source{{Stream: t.Stream + ".table", Table: t.table}, {Stream: t.Stream + ".echo", Handle: t.echo, Time: backdated}},
 		To:    producer.Config{Stream: t.Stream + ".out", RefreshInterval: time.Duration(1+t.process.Member%8) * time.Second},
 		State: t.specs, Idle: time.Second,
 		Late: func(ctx context.Context, d *superstream.Delivery, out *pipeline.Output) error {
@@ -156,12 +156,24 @@ func (t *tally) run(ctx context.Context, cluster *superstream.Cluster, toEnd boo
 }
 
 func (t *tally) echo(ctx context.Context, d *superstream.Delivery, out *pipeline.Output) error {
-	_, m := Parse(d.Body)
+	mark, m := Parse(d.Body)
+	if mark == Stale {
+		t.enlist[ledger.Tumbling](out, m.Number)
+		return nil
+	}
 	var found ledger.Run
 	if _, row := Parse(t.table.Get(out)); t.table.Has(out) && row.Number >= m.Number && int(t.count.Get(out)>>16) > int(m.Number)/t.keys(5) {
 		found = 1
 	}
 	return t.send(ctx, out, ledger.Echoed, found, m.Number)
+}
+
+// backdated makes a stale copy late, since its original has moved event time on.
+func backdated(d *superstream.Delivery) (time.Time, error) {
+	if mark, _ := Parse(d.Body); mark == Stale {
+		return d.Timestamp.Add(-time.Hour), nil
+	}
+	return d.Timestamp, nil
 }
 
 // counts reads the journals. For [ledger.Kept] it fails while a timer, a window or an expiring value is left.
@@ -208,7 +220,7 @@ func (w Workload) auditState(ctx context.Context, p *Process) ([]ledger.Message,
 }
 
 // chain gives a function that sends a message to the first of some streams, and to each next one
-// when it is stored in the one before. Wait returns when all that was sent is through.
+// when it is stored in the one before. The last also gets the stale copies. Wait returns when all that was sent is through.
 func chain(ctx context.Context, cluster *superstream.Cluster, cfg producer.Config, streams []string) (send func(superstream.Message), wait func() error, err error) {
 	if len(streams) == 0 {
 		return func(superstream.Message) {}, func() error { return nil }, nil
@@ -225,6 +237,9 @@ func chain(ctx context.Context, cluster *superstream.Cluster, cfg producer.Confi
 				next(msg)
 			}
 		})
+		if _, m := Parse(msg.Body); len(streams) == 1 && ledger.HasStaleCopy(m.Number) {
+			_ = out.Send(ctx, superstream.Message{Key: msg.Key, Body: Body(Stale, m)})
+		}
 	}
 	return send, func() error { return errors.Join(out.Close(ctx), waitNext()) }, err
 }
