@@ -47,6 +47,10 @@ type Config struct {
 	Idle time.Duration
 	// StateBytes bounds the memory of a member's state. Default: 1 GiB.
 	StateBytes int64
+	// Prepartitioned promises that all messages with one key are in the same partition of every
+	// source, although they were routed by something else. Without it, such a message ends the run
+	// if its handler uses state.
+	Prepartitioned bool
 }
 
 // Destination is one more stream that a pipeline writes to.

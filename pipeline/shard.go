@@ -155,6 +155,10 @@ func (s *shard) take(ctx context.Context, in *input, d *superstream.Delivery, le
 	}
 	key, isKeyed := in.source.keyOf(d)
 	s.tx().Begin(s.store, key, isKeyed, at, s.clock.now)
+	if isKeyed && !s.prepartitioned && !s.isRoutedBy(key, d) {
+		s.tx().Stray = errs.Invalid("offset %d of %q was not routed by its key, so other partitions could each keep a part of that key's state: first send the stream through a pipeline that gives each message that key, or set pipeline.Config.Prepartitioned if a key is always in one partition",
+			d.Offset, in.name)
+	}
 	s.out.source = in.source.Stream
 	handle := in.source.Handle
 	if handle == nil {
@@ -184,6 +188,15 @@ func (s *shard) owns(in *input, d *superstream.Delivery) (bool, error) {
 			in.source.Stream, d.Offset, in.name)
 	}
 	return partition.Index(key, shards) == s.index, nil
+}
+
+// isRoutedBy reports whether a key has brought a message to this shard, as it would any other.
+func (s *shard) isRoutedBy(key string, d *superstream.Delivery) bool {
+	if s.surveyor.known[0].hashed || s.surveyor.shards == 1 {
+		return partition.Index(key, s.surveyor.shards) == s.index
+	}
+	bindingKey, found := amqp10.Label(d.Raw, amqp10.KeyAnnotation)
+	return found && string(bindingKey) == key
 }
 
 // step is one run, of a message or else of a timer, and makes it take effect if it succeeds.

@@ -53,6 +53,8 @@ type plan struct {
 	late    Handler
 	idle    time.Duration
 	limit   int64
+
+	prepartitioned bool
 }
 
 // source is a stream of a plan.
@@ -67,8 +69,8 @@ type source struct {
 // plan gives nil for a pipeline that needs none.
 func (cfg *Config) plan() (*plan, error) {
 	switch from := &cfg.From; {
-	case len(cfg.State)+len(cfg.With) == 0 && (cfg.Time != nil || cfg.Late != nil || cfg.Idle != 0 || cfg.StateBytes != 0):
-		return nil, invalid(" has Time, Late, Idle or StateBytes, which do nothing without State or With: list the state")
+	case len(cfg.State)+len(cfg.With) == 0 && (cfg.Time != nil || cfg.Late != nil || cfg.Idle != 0 || cfg.StateBytes != 0 || cfg.Prepartitioned):
+		return nil, invalid(" has Time, Late, Idle, StateBytes or Prepartitioned, which do nothing without State or With: list the state")
 	case len(cfg.State)+len(cfg.With) == 0:
 		return nil, nil //nolint:nilnil // That is the common case.
 	case cfg.Pure:
@@ -78,7 +80,7 @@ func (cfg *Config) plan() (*plan, error) {
 	case cfg.StateBytes < 0:
 		return nil, invalid(".StateBytes is %d: use a limit above zero", cfg.StateBytes)
 	}
-	p := &plan{late: cfg.Late, idle: cmp.Or(cfg.Idle, defaultIdle), limit: cmp.Or(cfg.StateBytes, defaultStateBytes)}
+	p := &plan{late: cfg.Late, idle: cmp.Or(cfg.Idle, defaultIdle), limit: cmp.Or(cfg.StateBytes, defaultStateBytes), prepartitioned: cfg.Prepartitioned}
 	for _, s := range cfg.State {
 		if _, err := p.addState(s); err != nil {
 			return nil, err

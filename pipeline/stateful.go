@@ -178,7 +178,7 @@ func (p *Pipeline) lookup(ctx context.Context, spec *keyed.Spec, key string) (va
 }
 
 func (s *shard) isHomeOf(key string) bool {
-	return s.surveyor.known[0].hashed && partition.Index(key, s.surveyor.shards) == s.index
+	return !s.prepartitioned && s.surveyor.known[0].hashed && partition.Index(key, s.surveyor.shards) == s.index
 }
 
 // shards lists the latest of each partition that the run has owned.

@@ -260,3 +260,51 @@ func TestAKeyKeepsItsStateThroughGrowthsThatOnlyOtherClientsSaw(t *testing.T) {
 		}
 	})
 }
+
+func TestStateIsRefusedToAKeyThatDidNotRouteItsMessage(t *testing.T) {
+	both(t, 3, func(e *env) {
+		count, cfg, handle := counter()
+		cfg.From.KeyFrom, cfg.From.OnFailure.Then = "field:user", consumer.Skip
+		p := e.Producer(producer.Config{Stream: "in", OmitKey: true})
+		for n := range 24 {
+			e.Must(p.Send(e.Ctx, superstream.Message{Key: fmt.Sprint("tenant-", n%4), Body: fmt.Appendf(nil, `{"user": "%d"}`, n%12)}))
+		}
+		e.Must(p.Close(e.Ctx))
+		streamtest.Fails(e.T, toEnd(e, cfg, handle), superstream.ErrConfig, "not routed by its key")
+
+		stateless := cfg
+		stateless.From.Group = "other"
+		e.Must(toEnd(e, stateless, func(context.Context, *delivery, *output) error { return nil }))
+
+		cfg.Prepartitioned = true
+		members := []member{start(e, cfg, handle), start(e, cfg, handle)}
+		awaitOutputs(e, 24)
+		for n := range 12 {
+			user := strconv.Itoa(n)
+			testutil.Equal(e.T, outputs(e)[user], "1", "2")
+			for _, m := range members { // The member that the user hashes to may not have it.
+				if got, _, err := count.Lookup(e.Ctx, m.Pipeline, user); got != 2 && !errors.Is(err, pipeline.ErrNotOwned) {
+					e.T.Errorf("user %s has the count %d: %v", user, got, err)
+				}
+			}
+		}
+	})
+}
+
+func TestStateIsKeptByABindingKeyOnly(t *testing.T) {
+	t.Parallel()
+	streamtest.Fake(t, 1, func(e *env) {
+		e.Must(topology.Declare(e.Ctx, e.Cluster, topology.Spec{Name: "in", BindingKeys: []string{"eu", "us"}}))
+		e.Declare("out", 1)
+		p := e.Producer(producer.Config{Stream: "in", Routing: partition.BindingKey()})
+		for _, region := range []string{"eu", "us", "eu"} {
+			e.Must(p.SendWait(e.Ctx, superstream.Message{Key: region, Body: []byte("ann")}))
+		}
+		_, cfg, count := counter()
+		byUser := cfg
+		byUser.From.KeyOf = func(d *delivery) string { return string(d.Body) }
+		streamtest.Fails(e.T, toEnd(e, byUser, count), superstream.ErrConfig, "not routed by its key")
+		e.Must(toEnd(e, cfg, count))
+		testutil.Equal(e.T, stored(e), "count eu 2", "count us 1")
+	})
+}

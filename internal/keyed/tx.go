@@ -18,6 +18,8 @@ type Tx struct {
 	Time, Now int64
 	// Late is set by a window that has closed before the message came.
 	Late bool
+	// Stray, if set after Begin, is why this store may not keep the key's state.
+	Stray error
 	// Fail is told why the run must not take effect.
 	Fail func(error)
 
@@ -51,7 +53,7 @@ func (tx *Tx) Begin(s *Store, key string, keyed bool, at, now int64) {
 	for i := range tx.slots {
 		tx.slots[i].loaded, tx.slots[i].written = false, false
 	}
-	tx.store, tx.Key, tx.Keyed, tx.Time, tx.Now, tx.Late = s, key, keyed, at, now, false
+	tx.store, tx.Key, tx.Keyed, tx.Time, tx.Now, tx.Late, tx.Stray = s, key, keyed, at, now, false, nil
 }
 
 // BeginDue starts a run for the key that is due first, by the clock or by event time.
@@ -71,7 +73,7 @@ func (tx *Tx) End() { tx.store = nil }
 // Slot finds the key in a table. If it cannot, the run fails and the slot belongs to no table.
 func (tx *Tx) Slot(spec *Spec) *Slot {
 	for i := range tx.slots {
-		if s := &tx.slots[i]; s.spec == spec && tx.store != nil && tx.Keyed {
+		if s := &tx.slots[i]; s.spec == spec && tx.store != nil && tx.Keyed && tx.Stray == nil {
 			if !s.loaded {
 				s.loaded, s.cell, s.Value, s.Due = true, tx.store.find(s.number, tx.Key), nil, Never
 				if s.Found = s.cell != 0; s.Found {
@@ -82,9 +84,12 @@ func (tx *Tx) Slot(spec *Spec) *Slot {
 			return s
 		}
 	}
-	if tx.store != nil && !tx.Keyed {
+	switch {
+	case tx.store != nil && !tx.Keyed:
 		tx.Fail(errs.Errorf(producer.ErrInvalidMessage, "the message has no key, and the state %q is kept by key: send it with one, or set From.KeyFrom", spec.Name))
-	} else {
+	case tx.store != nil && tx.Stray != nil:
+		tx.Fail(tx.Stray)
+	default:
 		tx.Fail(errs.Invalid("the state %q is not in pipeline.Config.State, or is used after its handler has returned: list it there, and use it in the handler", spec.Name))
 	}
 	return &Slot{Due: Never}
