@@ -128,11 +128,15 @@ func TestASecondProducerWithSequencesWaitsForTheName(t *testing.T) {
 	streamtest.Fails(t, stale.Send(e.Within(100*time.Millisecond), next), context.DeadlineExceeded, "another producer is using the name")
 	streamtest.Fails(t, stale.TrySend(e.Ctx, next, nil), producer.ErrBufferFull)
 	e.Load(first, 100, 200)
-	e.Must(first.Flush(e.Ctx))
-	current := e.With(superstream.Config{}).Producer(cfg)
 	e.Must(first.Close(e.Ctx))
-
 	streamtest.Fails(t, stale.Send(e.Ctx, next), producer.ErrSequence, "another producer has written")
+
+	// Those that wait get the name in no fixed order, so one waits at a time.
+	second := e.Producer(cfg)
+	e.Load(second, 0, 250)
+	e.Must(second.Flush(e.Ctx))
+	current := e.With(superstream.Config{}).Producer(cfg)
+	e.Must(second.Close(e.Ctx))
 	e.Load(current, 0, 300)
 	e.Must(current.Close(e.Ctx))
 	e.Stored("s").Exactly(t, 0, 300)

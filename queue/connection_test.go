@@ -105,8 +105,7 @@ func TestFailoverAndHooks(t *testing.T) {
 		},
 		Disconnected: func(string, error) { events.Add("disconnected") },
 	}
-	j := r.read(from(queue.Source{Queue: "q"}), nil)
-	r.WaitConsumers("q", 1)
+	j := r.started(queue.Source{Queue: "q"})
 	first.Refuse(true)
 	first.Cut()
 	testutil.Equal(t, events.Wait(t, 3), "connected false true", "disconnected", "connected true false")
@@ -119,8 +118,7 @@ func TestSilentLinkIsFoundByHeartbeat(t *testing.T) {
 	r.Queue("q", nil)
 	p := r.proxied()
 	r.conn.Heartbeat = time.Second
-	j := r.read(from(queue.Source{Queue: "q"}), nil)
-	r.WaitConsumers("q", 1)
+	j := r.started(queue.Source{Queue: "q"})
 	p.Silence()
 	p.Restore()
 	r.Put("q", "a")
@@ -134,8 +132,7 @@ func TestRecoveryInterval(t *testing.T) {
 	var attempts testutil.List[time.Time]
 	r.conn.RecoveryInterval = 200 * time.Millisecond
 	r.conn.Hooks.Retrying = func(error) { attempts.Add(time.Now()) }
-	r.read(from(queue.Source{Queue: "q"}), nil)
-	r.WaitConsumers("q", 1)
+	r.started(queue.Source{Queue: "q"})
 	p.Refuse(true)
 	p.Cut()
 	if at := attempts.Wait(t, 3); at[2].Sub(at[0]) < 2*r.conn.RecoveryInterval {
@@ -163,12 +160,11 @@ func TestTopologyIsRedeclaredUnlessTurnedOff(t *testing.T) {
 	r := shared(t)
 	p := r.proxied()
 	r.conn.NoRedeclare = true
-	once := r.read(from(queue.Source{Queue: "once", Declare: queue.Topology{Mode: queue.DeclareAll}}), nil)
+	once := r.started(queue.Source{Queue: "once", Declare: queue.Topology{Mode: queue.DeclareAll}})
 	r.conn.NoRedeclare = false
 	pub := r.publisher(queue.PublisherConfig{
 		RoutingKey: "again", Declare: queue.Topology{Mode: queue.DeclareAll, Queues: []queue.Queue{{Name: "again"}}},
 	})
-	r.WaitConsumers("once", 1)
 	p.Refuse(true)
 	p.Cut()
 	r.Delete("once")

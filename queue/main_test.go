@@ -78,6 +78,18 @@ func (r *rig) read(cfg queue.ReaderConfig, handle queue.Handler) *job {
 	return j
 }
 
+// started reads until a fault would no longer be a failure to start. The broker counts a
+// consumer before its reader has heard of that.
+func (r *rig) started(sources ...queue.Source) *job {
+	r.t.Helper()
+	var subscribed testutil.List[string]
+	cfg := from(sources...)
+	cfg.Hooks.Subscribed = subscribed.Add
+	j := r.read(cfg, nil)
+	subscribed.Wait(r.t, len(sources))
+	return j
+}
+
 func from(sources ...queue.Source) queue.ReaderConfig { return queue.ReaderConfig{Sources: sources} }
 
 func (j *job) stop() {

@@ -125,8 +125,7 @@ func restart(t *testing.T, r *rig) {
 	p := r.publisher(queue.PublisherConfig{RoutingKey: "kept"})
 	r.Must(p.Send(t.Context(), body("persistent")))
 	r.Must(r.publisher(queue.PublisherConfig{RoutingKey: "kept", Transient: true}).Send(t.Context(), body("transient")))
-	j := r.read(from(queue.Source{Queue: "live"}), nil)
-	r.WaitConsumers("live", 1)
+	j := r.started(queue.Source{Queue: "live"})
 
 	r.Must(r.broker.Node(0).Stop(t.Context()))
 	testutil.Fails(t, p.Send(within(t, 50*time.Millisecond), body("never")), queue.ErrDisconnected, "not sent")

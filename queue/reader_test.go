@@ -163,10 +163,8 @@ func TestCancelledConsumer(t *testing.T) {
 	r.Queue("other", nil)
 	var retries testutil.List[error]
 	r.conn.Hooks.Retrying = retries.Add
-	alone := r.read(from(queue.Source{Queue: "gone"}), nil)
-	j := r.read(from(queue.Source{Queue: "gone"}, queue.Source{Queue: "other"}, queue.Source{Queue: "made", Declare: queue.Topology{Mode: queue.DeclareAll}}), nil)
-	r.WaitConsumers("gone", 2)
-	r.WaitConsumers("made", 1)
+	alone := r.started(queue.Source{Queue: "gone"})
+	j := r.started(queue.Source{Queue: "gone"}, queue.Source{Queue: "other"}, queue.Source{Queue: "made", Declare: queue.Topology{Mode: queue.DeclareAll}})
 
 	r.Delete("made")
 	r.WaitConsumers("made", 1)

@@ -119,8 +119,7 @@ func TestARefusedLoginIsNotFinalForWhatHasWorked(t *testing.T) {
 			refusals.Add(err)
 		}
 	}}}
-	j, p := r.read(from(queue.Source{Queue: "q"}), nil), r.publisher(queue.PublisherConfig{RoutingKey: "q"})
-	r.WaitConsumers("q", 1)
+	j, p := r.started(queue.Source{Queue: "q"}), r.publisher(queue.PublisherConfig{RoutingKey: "q"})
 	r.Permit(user.Name)
 	proxy.Cut()
 	refusals.Wait(t, 6)
