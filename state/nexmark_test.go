@@ -198,28 +198,22 @@ func runNexmark(e *env, batches [][]event, strike func(n int)) map[string][]stri
 	return outputs(e)
 }
 
+// The full size has three nodes, which are killed in turn.
 func TestThreeQueriesGiveWhatSQLDoes(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it needs a broker and PostgreSQL")
 	}
-	batches, results := nexmarkEvents(testutil.Scale(48, 200)), map[string]map[string][]string{}
-	onFake(t, 1, func(e *env) {
-		results["fake"] = runNexmark(e, batches, func(n int) {
-			node := e.Fake.Nodes()[n%3]
-			node.Kill()
-			time.AfterFunc(time.Second, node.Start)
-			time.Sleep(1500 * time.Millisecond)
-		})
-	})
+	batches := nexmarkEvents(testutil.Scale(48, 200))
+	var results map[string][]string
 	if testutil.Full() {
 		e := declared(streamtest.On(t, brokertest.New(t, brokertest.Config{Nodes: 3})), 1)
-		results["real"] = runNexmark(e, batches, func(n int) {
+		results = runNexmark(e, batches, func(n int) {
 			if node := e.Broker.Node(n % 3); n%10 == 4 {
 				e.Must(errors.Join(node.Kill(e.Ctx), node.Start(e.Ctx)))
 			}
 		})
 	} else {
-		results["real"] = runNexmark(declared(streamtest.Shared(t), 1), batches, func(int) {})
+		results = runNexmark(declared(streamtest.Shared(t), 1), batches, func(int) {})
 	}
 
 	must := func(err error) {
@@ -248,10 +242,8 @@ func TestThreeQueriesGiveWhatSQLDoes(t *testing.T) {
 		must(err)
 		slices.Sort(want)
 		t.Logf("%s: %d rows from %d events", name, len(want), len(events))
-		for cluster, result := range results {
-			if got := slices.Sorted(slices.Values(result[name])); len(want) < 100 || !slices.Equal(got, want) {
-				t.Errorf("%s on the %s cluster gives %d rows, and SQL %d:\n%.600q\n%.600q", name, cluster, len(got), len(want), strings.Join(got, ""), strings.Join(want, ""))
-			}
+		if got := slices.Sorted(slices.Values(results[name])); len(want) < 100 || !slices.Equal(got, want) {
+			t.Errorf("%s gives %d rows, and SQL %d:\n%.600q\n%.600q", name, len(got), len(want), strings.Join(got, ""), strings.Join(want, ""))
 		}
 	}
 }

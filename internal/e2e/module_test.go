@@ -56,7 +56,7 @@ func TestTheDocsCodeCompiles(t *testing.T) {
 			if strings.HasPrefix(block[1], "package ") {
 				program := filepath.Join(t.TempDir(), "main.go")
 				checkout.Write(t, program, block[1])
-				checkout.Run(t, checkout.Root, nil, "go", "vet", program)
+				checkout.Run(t, checkout.Root, nil, "go", "build", "-trimpath", "-o", os.DevNull, program)
 			} else if !strings.Contains(compiled.String(), squeeze(block[1])) {
 				t.Errorf("%s has code that is in no compiled file:\n%s", path, block[1])
 			}

@@ -52,7 +52,7 @@ func TestInstallingOutsideTheCheckout(t *testing.T) {
 	}
 	for way, env := range ways {
 		dir := filepath.Join(work, way)
-		env = append(env, "GOMODCACHE="+dir+"/cache", "GOBIN="+dir, "GOFLAGS=-modcacherw -trimpath", "GOSUMDB=off", "GOWORK=off")
+		env = append(env, "GOMODCACHE="+dir+"/cache", "GOBIN="+dir, "GOFLAGS=-modcacherw -trimpath -ldflags=-w", "GOSUMDB=off", "GOWORK=off")
 		checkout.Write(t, dir+"/app/main.go", program)
 		checkout.Run(t, dir+"/app", env, "go", "mod", "init", "app")
 		checkout.Run(t, dir+"/app", env, "go", "get", version.Path+"/consumer")

@@ -40,11 +40,12 @@ func Run(t *testing.T, dir string, env []string, args ...string) string {
 	return string(out)
 }
 
-// Build builds a program such as "cmd/warren", and returns its path.
+// Build builds a program such as "cmd/warren", and returns its path. All that the checks build without
+// the race detector has -trimpath, so that they share one copy of each package in the build cache.
 func Build(t *testing.T, dir string) string {
 	t.Helper()
 	program := filepath.Join(t.TempDir(), filepath.Base(dir)+".exe")
-	Run(t, Root, nil, "go", "build", "-o", program, "./"+dir)
+	Run(t, Root, nil, "go", "build", "-trimpath", "-ldflags=-s -w", "-o", program, "./"+dir)
 	return program
 }
 
