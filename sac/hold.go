@@ -89,7 +89,7 @@ func (s *Seat) checkAt() time.Time {
 	case s.at.Behind:
 		return later(s.nextAt, s.checkedAt.Add(lease))
 	default:
-		return later(s.nextAt, together(s.checkedAt.Add(idleEvery)))
+		return later(s.nextAt, together(s.checkedAt.Add(idleEvery), idleEvery))
 	}
 }
 
@@ -100,9 +100,11 @@ func later(a, b time.Time) time.Time {
 	return b
 }
 
-// together moves a time back to when idle seats all run their polls, which then cost
+// together moves a time back to a whole multiple of every. What idle seats do then costs
 // the broker and the client one waking between them.
-func together(t time.Time) time.Time { return t.Add(-time.Duration(t.UnixNano()) % idleEvery) }
+func together(t time.Time, every time.Duration) time.Time {
+	return t.Add(-time.Duration(t.UnixNano()) % every)
+}
 
 func (s *Seat) keep() {
 	if s.trustsLock() {
@@ -144,7 +146,7 @@ func (s *Seat) keep() {
 		s.triedLosses = s.lock.losses
 	}
 	if s.past(s.pulseAt) {
-		s.pulseAt, s.pulseCommitted = s.at.Now.Add(s.heartbeat.due()), s.at.Committed
+		s.pulseAt, s.pulseCommitted = together(s.at.Now.Add(s.heartbeat.due()), RollEvery), s.at.Committed
 	}
 }
 

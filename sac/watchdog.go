@@ -108,6 +108,6 @@ func (s *Seat) scheduleLook() {
 	}
 	s.nextAt = s.at.Now.Add(every*3/4 + time.Duration(s.random.Int64N(int64(every/2)+1)))
 	if every > 2*idleEvery {
-		s.nextAt = together(s.nextAt)
+		s.nextAt = together(s.nextAt, idleEvery)
 	}
 }
