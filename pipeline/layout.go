@@ -7,11 +7,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warren/warren/internal/amqp10"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/growth"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/retry"
+	"github.com/warren/warren/partition"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
@@ -39,6 +41,36 @@ func mayHold(counts []int, partition, shard, shards int) bool {
 	return partition%shards == shard || slices.ContainsFunc(counts, func(count int) bool {
 		return partition < count && (partition-shard)%growth.GCD(count, shards) == 0
 	})
+}
+
+// owns reports whether a message is this shard's, in a partition that others may read too.
+func (s *shard) owns(in *input, d *superstream.Delivery) (bool, error) {
+	counts, shards := s.counts[in.source.number], s.surveyor.shards
+	if counts == nil {
+		return true, nil
+	}
+	routedBy, found := amqp10.Label(d.Raw, amqp10.KeyAnnotation)
+	key := string(routedBy)
+	if !found { // Other clients do not store it.
+		key, found = in.source.keyOf(d)
+	}
+	if !found || key == "" && routedBy == nil {
+		return in.index%shards == s.index, nil
+	}
+	if !slices.ContainsFunc(counts, func(count int) bool { return partition.Index(key, count) == in.index }) {
+		return false, errs.Invalid("%q has grown by no whole multiple, and offset %d of %q was not routed by the hash of its key, so its state cannot be found: copy the stream into a new one with warren copy, which routes by key, and run a new group on that",
+			in.source.Stream, d.Offset, in.name)
+	}
+	return partition.Index(key, shards) == s.index, nil
+}
+
+// isRoutedBy reports whether a key has brought a message to this shard, as it would any other.
+func (s *shard) isRoutedBy(key string, d *superstream.Delivery) bool {
+	if s.surveyor.known[0].hashed || s.surveyor.shards == 1 {
+		return partition.Index(key, s.surveyor.shards) == s.index
+	}
+	bindingKey, found := amqp10.Label(d.Raw, amqp10.KeyAnnotation)
+	return found && string(bindingKey) == key
 }
 
 // surveyor finds the sources' layouts, for all of a run's shards.

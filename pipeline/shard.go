@@ -12,13 +12,11 @@ import (
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/access"
-	"github.com/warren/warren/internal/amqp10"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/journal"
 	"github.com/warren/warren/internal/keyed"
 	"github.com/warren/warren/internal/retry"
-	"github.com/warren/warren/partition"
 	"github.com/warren/warren/producer"
 	"github.com/warren/warren/superstream"
 )
@@ -168,36 +166,6 @@ func (s *shard) take(ctx context.Context, in *input, d *superstream.Delivery, le
 }
 
 func (s *shard) tx() *keyed.Tx { return keyed.Of(&s.out) }
-
-// owns reports whether a message is this shard's, in a partition that others may read too.
-func (s *shard) owns(in *input, d *superstream.Delivery) (bool, error) {
-	counts, shards := s.counts[in.source.number], s.surveyor.shards
-	if counts == nil {
-		return true, nil
-	}
-	routedBy, found := amqp10.Label(d.Raw, amqp10.KeyAnnotation)
-	key := string(routedBy)
-	if !found { // Other clients do not store it.
-		key, found = in.source.keyOf(d)
-	}
-	if !found || key == "" && routedBy == nil {
-		return in.index%shards == s.index, nil
-	}
-	if !slices.ContainsFunc(counts, func(count int) bool { return partition.Index(key, count) == in.index }) {
-		return false, errs.Invalid("%q has grown by no whole multiple, and offset %d of %q was not routed by the hash of its key, so its state cannot be found: copy the stream into a new one with warren copy, which routes by key, and run a new group on that",
-			in.source.Stream, d.Offset, in.name)
-	}
-	return partition.Index(key, shards) == s.index, nil
-}
-
-// isRoutedBy reports whether a key has brought a message to this shard, as it would any other.
-func (s *shard) isRoutedBy(key string, d *superstream.Delivery) bool {
-	if s.surveyor.known[0].hashed || s.surveyor.shards == 1 {
-		return partition.Index(key, s.surveyor.shards) == s.index
-	}
-	bindingKey, found := amqp10.Label(d.Raw, amqp10.KeyAnnotation)
-	return found && string(bindingKey) == key
-}
 
 // step is one run, of a message or else of a timer, and makes it take effect if it succeeds.
 func (s *shard) step(ctx context.Context, in *input, reached place, d *superstream.Delivery, handle Handler) error {
