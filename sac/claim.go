@@ -41,7 +41,7 @@ func (s *Seat) mayAsk(b Heartbeat) bool {
 	if s.isHeirOf(b) && s.want.Gone { // It may only be cut off, and gets time to come back.
 		return s.lock.chosen() && !s.within(longPatience, s.wantedAt)
 	}
-	return s.lock.chosen() || s.isHeirOf(b) && s.lock.joined
+	return s.lock.chosen() || s.isHeirOf(b) && s.lock.joined()
 }
 
 // mayTake reports whether nobody has the partition, and it is this seat's turn.

@@ -11,7 +11,7 @@ import "time"
 // together all the updates that have piled up.
 type lock struct {
 	requested   bool
-	joined      bool      // the broker has taken the subscription
+	joinedAt    time.Time // when the broker took the subscription; zero until then
 	active      bool      // its latest word
 	pending     []uint32  // a deactivation, and the updates since
 	revokedAt   time.Time // when that came
@@ -21,6 +21,8 @@ type lock struct {
 	awayUntil   time.Time // there is no new one sooner
 	losses      int       // of its connection
 }
+
+func (l *lock) joined() bool { return !l.joinedAt.IsZero() }
 
 // chosen reports whether the broker wants this seat to have the partition.
 func (l *lock) chosen() bool { return l.active && !l.yielding() }

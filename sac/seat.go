@@ -87,14 +87,16 @@ func (s *Seat) take(e Event) {
 	switch e.Kind {
 	case Tick:
 	case Wanted:
-		s.want, s.wantedAt, s.warned, s.reassured = e.Want, s.at.Now, false, false
+		s.want, s.wantedAt, s.warned, s.reassured, s.retried = e.Want, s.at.Now, false, false, false
 		if e.Want.Mine || s.state != standby {
 			s.nextAt = s.at.Now
 		}
 	case Requeued:
 		s.lock.spent = s.lock.spent || s.state == standby && !s.lock.held()
 	case Joined:
-		s.lock.joined = s.lock.requested
+		if s.lock.requested {
+			s.lock.joinedAt = s.at.Now
+		}
 		s.hurry()
 	case Updated:
 		s.updated(e.Correlation, e.Active)

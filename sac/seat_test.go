@@ -476,3 +476,20 @@ func TestATermIsNotAbortedInTheStepThatStartsIt(t *testing.T) {
 		t.Fatalf("the plan is %+v", plan)
 	}
 }
+
+func TestAnHeirThatIsPassedOverInAnIdlePartitionJoinsOnceMore(t *testing.T) {
+	w, s := newWorld(t, 1, 1)
+	s[0].wants(sac.Want{Mine: true})
+	left := func() bool { return !s[0].subscribed }
+	if took := w.run(time.Minute, left); took < 2*time.Second || took > 3*time.Second {
+		t.Errorf("it left the lock after %v", took)
+	}
+	w.run(time.Second, nil)
+	if took := w.run(5*time.Minute, left); took < 5*time.Minute { // By now it is likely behind another client's member.
+		t.Errorf("it left again after %v", took)
+	}
+	w.observation.Last = 5
+	if took := w.run(time.Minute, left); took > 13*time.Second {
+		t.Errorf("a message waited for %v", took)
+	}
+}

@@ -48,6 +48,8 @@ const (
 	lostLockLasts = brokerWait * 5 / 4
 	// soon is the pause before a poll that repeats another.
 	soon = lease / 20
+	// choiceLimit is how long the broker may take to choose the heir of a partition that has no holder.
+	choiceLimit = 2 * lease
 	// rejoinAfter is how long a seat that has left the lock stays away, so that another is chosen.
 	rejoinAfter = lease / 2
 )

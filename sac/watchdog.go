@@ -18,6 +18,7 @@ type watchdog struct {
 	// Since the seat's want last changed, a holder that the roster has lost has been
 	// challenged, and has turned out to need no more of that.
 	warned, reassured bool
+	retried           bool // since then it has also left the lock once for being passed over
 	// withdrawn says that it has left the lock since its last look. If its coming had made
 	// another seat step down, the broker may have chosen that one again without telling it.
 	withdrawn bool
@@ -25,7 +26,7 @@ type watchdog struct {
 }
 
 func (s *Seat) standBy() {
-	s.watchdog = watchdog{stalls: s.stalls, warned: s.warned, reassured: s.reassured, heeded: s.heeded}
+	s.watchdog = watchdog{stalls: s.stalls, warned: s.warned, reassured: s.reassured, retried: s.retried, heeded: s.heeded}
 	s.enter(standby)
 }
 
@@ -72,10 +73,19 @@ func (s *Seat) looked(f flight, r Observation) {
 		s.stalls++
 		s.waiting, s.lock.spent = time.Time{}, s.lock.requested
 		s.plan.Ownerless, s.plan.Reconnect = true, s.stalls > 1
+	case s.passedOver(f, r):
+		s.retried, s.lock.spent = true, true
 	default:
 		s.warned, s.reassured = true, true
 		s.scheduleLook()
 	}
+}
+
+// passedOver reports whether the broker may have lost the hand-over of an idle partition to its heir.
+// It is not for a seat that has stepped down, whose place in the line decides what other clients get.
+func (s *Seat) passedOver(f flight, r Observation) bool {
+	unheard := s.lock.joined() && !s.lock.held() && !s.lock.steppedDown && !s.within(choiceLimit, later(s.lock.joinedAt, s.since))
+	return unheard && s.want.Mine && !s.retried && !r.Heartbeat.hasHolder() && f.Peek && r.Last <= r.Offset
 }
 
 func (s *Seat) noteSigns(f flight, r Observation) {
@@ -102,7 +112,11 @@ func (s *Seat) challengeAfter(b Heartbeat) time.Duration {
 // scheduleLook spreads the looks out, unless something may be wrong or about to change.
 func (s *Seat) scheduleLook() {
 	every := s.lookEvery
-	expects := s.want.Mine && (s.within(lostLockLasts, s.wantedAt) || s.within(lostLockLasts, s.troubleAt))
+	if s.want.Mine {
+		every = min(every, idleEvery)
+	}
+	// Until the broker has taken its subscription, looks would only slow that down.
+	expects := s.want.Mine && (s.within(lostLockLasts, s.wantedAt) && (s.lock.joined() || !s.lock.requested || s.want.Gone) || s.within(lostLockLasts, s.troubleAt))
 	if expects || !s.waiting.IsZero() || s.stalls > 0 {
 		every = min(every, 2*pollEvery)
 	}

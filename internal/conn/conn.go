@@ -41,17 +41,18 @@ type Conn struct {
 	frameMax int
 	renewAt  time.Time // when the token needs renewing; zero for never
 
-	ctx       context.Context // ends with the connection, which gives the cause
-	cancel    context.CancelCauseFunc
-	wake      chan struct{} // the writer has work
-	tuned     chan tune
-	beat      chan time.Duration // starts the writer's heartbeats
-	silence   atomic.Int64       // how long the reader waits for a byte; 0 for ever
-	extra     atomic.Int64       // how much longer than the timeout an answer may take
-	heard     atomic.Int64       // clock reading when bytes last came
-	roundTrip atomic.Int64
-	retired   atomic.Bool // takes no more attachments
-	leaving   atomic.Bool // is being closed on purpose
+	ctx         context.Context // ends with the connection, which gives the cause
+	cancel      context.CancelCauseFunc
+	wake        chan struct{} // the writer has work
+	tuned       chan tune
+	subscribing chan struct{}      // has a token for each subscription that is yet to be answered
+	beat        chan time.Duration // starts the writer's heartbeats
+	silence     atomic.Int64       // how long the reader waits for a byte; 0 for ever
+	extra       atomic.Int64       // how much longer than the timeout an answer may take
+	heard       atomic.Int64       // clock reading when bytes last came
+	roundTrip   atomic.Int64
+	retired     atomic.Bool // takes no more attachments
+	leaving     atomic.Bool // is being closed on purpose
 
 	// unconfirmed counts entries against the broker's allowance. Those that a
 	// dead leader never confirms stay in it, as they do on the broker.

@@ -56,7 +56,7 @@ func (p *Pool) open(ctx context.Context, addr string, role Role) (*Conn, error) 
 	c := &Conn{
 		cfg: &p.cfg, role: role, addr: addr, raw: raw, nc: raw,
 		wake: make(chan struct{}, 1), tuned: make(chan tune, 1), beat: make(chan time.Duration, 1),
-		calls: map[uint32]func(wire.Reader){}, attachments: map[*Attachment]struct{}{},
+		subscribing: make(chan struct{}, maxSubscribing), calls: map[uint32]func(wire.Reader){}, attachments: map[*Attachment]struct{}{},
 	}
 	if p.cfg.TLS != nil {
 		if c.nc, err = secure(ctx, raw, addr, p.cfg.TLS); err != nil {

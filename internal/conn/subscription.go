@@ -6,8 +6,14 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/internal/bufpool"
+	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/wire"
 )
+
+// maxSubscribing bounds the subscriptions that wait for an answer on one connection. The broker
+// takes them one at a time, each lock through its coordinator, and reads nothing else meanwhile.
+// Behind a long line of them, requests would time out and the broker would miss heartbeats.
+const maxSubscribing = 4
 
 // Sink takes what a subscription receives. Its functions run on the reading
 // goroutine, and must neither block nor run user code.
@@ -42,6 +48,12 @@ type Subscription struct {
 // starting with none makes every later grant count.
 func (a *Attachment) Subscribe(ctx context.Context, from wire.OffsetSpec, properties map[string]string, sink Sink) (*Subscription, error) {
 	c, s := a.Conn, &Subscription{attachment: a, sink: sink, gone: make(chan struct{})}
+	ctx, cancel := a.Bind(ctx)
+	defer cancel()
+	if err := c.awaitRoomToSubscribe(ctx); err != nil {
+		return nil, err
+	}
+	defer func() { <-c.subscribing }()
 	c.mu.Lock()
 	id, ok := c.subs.take(s)
 	s.id = id
@@ -50,13 +62,26 @@ func (a *Attachment) Subscribe(ctx context.Context, from wire.OffsetSpec, proper
 		return nil, c.outOfIDs()
 	}
 	f := wire.Request(wire.Subscribe).Uint8(id).Text(a.stream).Offset(from).Uint16(0).Properties(properties)
-	ctx, cancel := a.Bind(ctx)
-	defer cancel()
 	if _, err := c.call(ctx, op{"read from", a.stream, "read"}, f); err != nil {
 		s.Close()
 		return nil, err
 	}
 	return s, nil
+}
+
+// awaitRoomToSubscribe gives up if one that was ahead has timed out.
+func (c *Conn) awaitRoomToSubscribe(ctx context.Context) error {
+	retired := c.retired.Load()
+	select {
+	case c.subscribing <- struct{}{}:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if c.retired.Load() != retired {
+		<-c.subscribing
+		return errs.Errorf(errs.ErrUnavailable, "%s has stopped answering", c.addr)
+	}
+	return nil
 }
 
 func (c *Conn) subscription(id uint8) *Subscription {

@@ -219,6 +219,7 @@ func (c *crew) evens(ctx context.Context, limit time.Duration) (took time.Durati
 	const steady = 1500 * time.Millisecond
 	began := time.Now()
 	rig.Until(ctx, limit+steady, func() bool {
+		_ = rig.Sleep(ctx, time.Duration(c.partitions)*100*time.Microsecond) // So that looking takes little of the machine.
 		total, connected := 0, true
 		shares = nil
 		for _, h := range c.present() {

@@ -103,7 +103,7 @@ func (g *groups) on(ctx context.Context, cluster int) (err error) {
 	if len(rows) == 0 {
 		return nil
 	}
-	if g.broker, err = brokertest.Start(ctx, brokertest.Config{Nodes: nodes, Proxied: nodes > 1, Conf: defaults}); err != nil {
+	if g.broker, err = brokertest.Start(ctx, brokertest.Config{Nodes: nodes, Proxied: cluster == 0, Conf: defaults}); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, g.broker.Close()) }()

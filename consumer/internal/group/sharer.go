@@ -18,6 +18,8 @@ const (
 	// scanLimit bounds a reading of the heartbeats, and the wait for one more partition
 	// to be in reach for the first time.
 	scanLimit = time.Second
+	// scanSpacing is the least time between those readings for each partition, unless the members change.
+	scanSpacing = 2 * time.Millisecond
 	// lastRescan is as far apart as those readings get while nothing changes.
 	lastRescan = 32 * time.Second
 	// starvedAfter is how long a member has a share and no partition before it presses for one.
@@ -51,6 +53,7 @@ type Sharer struct {
 	shares     []share      // by partition
 	calledAt   time.Time    // when it last saw the roll called
 	reachedAt  time.Time    // when a partition last came in reach for the first time
+	scannedAt  time.Time
 	rescanAt   time.Time
 	rescanWait time.Duration
 	fedAt      time.Time // when the member last had a partition, or pressed for one
@@ -160,7 +163,7 @@ func (s *Sharer) serve(current *session) {
 		}
 		// Members that start together may write over each other's entries, and then call again.
 		gathering := s.members == nil && s.starting() && time.Since(s.calledAt) < 2*s.startPause()
-		if members != nil && !gathering && (called || !slices.Equal(members, s.members) || !time.Now().Before(s.rescanAt)) {
+		if members != nil && !gathering && (called || !slices.Equal(members, s.members) || s.rescanDue()) {
 			current.calls = s.reshare(current.ctx, members) || current.calls
 		}
 		s.feed()
@@ -170,6 +173,11 @@ func (s *Sharer) serve(current *session) {
 			timer.Reset(retry.OnGrid(sac.RollEvery, sac.RollEvery))
 		}
 	}
+}
+
+func (s *Sharer) rescanDue() bool {
+	spaced := s.members == nil || time.Since(s.scannedAt) >= time.Duration(len(s.shares))*scanSpacing
+	return spaced && !time.Now().Before(s.rescanAt)
 }
 
 // starting reports whether a young member has yet to tell some seat its part.
@@ -252,6 +260,7 @@ func (s *Sharer) scan(ctx context.Context) (changed, whole bool) {
 		})
 	}
 	reads.Wait()
+	s.scannedAt = time.Now()
 	if fresh.Load() {
 		s.reachedAt = time.Now()
 	}
