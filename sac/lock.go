@@ -86,7 +86,9 @@ func (s *Seat) tendLock() {
 	case s.lock.spent:
 		s.leaveLock(rejoinAfter)
 	case !s.needsLock() && !s.lingers():
-		s.withdrawn, s.nextAt = !s.lock.held(), s.at.Now.Add(releaseLimit)
+		if s.nextAt = s.at.Now.Add(releaseLimit); !s.lock.held() {
+			s.withdrawAt = s.nextAt
+		}
 		s.leaveLock(0)
 	case s.lock.yielding():
 		s.answerPending()

@@ -89,7 +89,7 @@ func (s *Seat) take(e Event) {
 	case Wanted:
 		s.want, s.wantedAt, s.warned, s.reassured, s.retried = e.Want, s.at.Now, false, false, false
 		if e.Want.Mine || s.state != standby {
-			s.nextAt = s.at.Now
+			s.nextAt, s.withdrawAt = s.at.Now, time.Time{}
 		}
 	case Requeued:
 		s.lock.spent = s.lock.spent || s.state == standby && !s.lock.held()

@@ -493,3 +493,16 @@ func TestAnHeirThatIsPassedOverInAnIdlePartitionJoinsOnceMore(t *testing.T) {
 		t.Errorf("a message waited for %v", took)
 	}
 }
+
+// The broker may come to the rival's subscription only after the rival has left.
+func TestAWithdrawalWaitsForASlowSubscription(t *testing.T) {
+	w, s := newWorld(t, 1, 1)
+	s[0].wants(sac.Want{Mine: true})
+	w.run(1500*time.Millisecond, nil)
+	s[0].wants(sac.Want{})
+	w.run(time.Minute, func() bool { return !s[0].subscribed })
+	s[0].step(sac.Event{Kind: sac.LeaderMoved}) // It looks at once, like one whose look was on its way.
+	if took := w.run(time.Minute, func() bool { return w.stores > 0 }); took < 3*time.Second || took > 4*time.Second {
+		t.Errorf("it has withdrawn %v after it left", took)
+	}
+}

@@ -19,10 +19,11 @@ type watchdog struct {
 	// challenged, and has turned out to need no more of that.
 	warned, reassured bool
 	retried           bool // since then it has also left the lock once for being passed over
-	// withdrawn says that it has left the lock since its last look. If its coming had made
-	// another seat step down, the broker may have chosen that one again without telling it.
-	withdrawn bool
-	heeded    Claim // the latest withdrawal that needs nothing of it
+	// withdrawAt is when it is to say that it has left the lock, by when the broker has seen that too.
+	// If its coming had made another seat step down, the broker may have chosen that one again
+	// without telling it.
+	withdrawAt time.Time
+	heeded     Claim // the latest withdrawal that needs nothing of it
 }
 
 func (s *Seat) standBy() {
@@ -51,8 +52,6 @@ func (s *Seat) looked(f flight, r Observation) {
 	if f.Look {
 		s.noteSigns(f, r)
 	}
-	withdrawn := s.withdrawn
-	s.withdrawn = false
 	switch {
 	case s.closing || s.lock.spent || s.lock.yielding():
 	case s.mayTake(b):
@@ -62,8 +61,10 @@ func (s *Seat) looked(f flight, r Observation) {
 	case b.hasHolder() && (s.lock.chosen() || s.inheriting() && s.isHeirOf(b)):
 		s.startClaim(challenge, r)
 	case !f.Look: // It has lost the lock meanwhile, or has stored its withdrawal.
-	case withdrawn:
-		s.heeded = newClaim(s.random.Uint64(), withdraw)
+	case !s.past(s.withdrawAt):
+		s.nextAt = s.withdrawAt
+	case !s.withdrawAt.IsZero():
+		s.withdrawAt, s.heeded = time.Time{}, newClaim(s.random.Uint64(), withdraw)
 		s.send(Poll{Claim: s.heeded})
 	case !b.hasHolder() && s.lock.steppedDown && r.Claim.purpose() == withdraw && r.Claim != s.heeded:
 		s.heeded, s.lock.spent = r.Claim, true

@@ -162,7 +162,7 @@ func (s *Sharer) serve(current *session) {
 			s.calledAt = time.Now()
 		}
 		// Members that start together may write over each other's entries, and then call again.
-		gathering := s.members == nil && s.starting() && time.Since(s.calledAt) < 2*s.startPause()
+		gathering := s.members == nil && s.starting() && time.Since(s.calledAt) < max(2*s.startPause(), s.spacing())
 		if members != nil && !gathering && (called || !slices.Equal(members, s.members) || s.rescanDue()) {
 			current.calls = s.reshare(current.ctx, members) || current.calls
 		}
@@ -176,9 +176,11 @@ func (s *Sharer) serve(current *session) {
 }
 
 func (s *Sharer) rescanDue() bool {
-	spaced := s.members == nil || time.Since(s.scannedAt) >= time.Duration(len(s.shares))*scanSpacing
-	return spaced && !time.Now().Before(s.rescanAt)
+	return (s.members == nil || time.Since(s.scannedAt) >= s.spacing()) && !time.Now().Before(s.rescanAt)
 }
+
+// spacing is a pause that suits the group's width, since all that a wide group does takes longer.
+func (s *Sharer) spacing() time.Duration { return time.Duration(len(s.shares)) * scanSpacing }
 
 // starting reports whether a young member has yet to tell some seat its part.
 func (s *Sharer) starting() bool {
