@@ -72,7 +72,8 @@ type Plan struct {
 	Poll *Poll
 	// Ownerless says that the partition seems to have no owner. Reconnect asks for the
 	// connection of the former subscription to be ended, in case the broker has kept it.
-	Ownerless, Reconnect bool
+	// Press asks for one more subscription, so that the broker comes to choose this seat.
+	Ownerless, Reconnect, Press bool
 	// Start begins a term. Its end, however it comes, is told with Finished. Begun goes
 	// with it, and says that the group has owned the partition before.
 	Start, Begun bool

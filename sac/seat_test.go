@@ -101,7 +101,7 @@ func (s *seat) step(e sac.Event) {
 	}
 	plan := s.Step(e, sac.Moment{Now: w.now, Heard: s.heard, Busy: s.busy, Behind: s.handled > s.committed, Committed: s.committed, Attempted: s.committed})
 	s.hold = plan.Hold
-	for name, happened := range map[string]bool{"abort": plan.Abort, "leave": plan.Leave, "drain": plan.Drain, "ownerless": plan.Ownerless, "done": plan.Done} {
+	for name, happened := range map[string]bool{"abort": plan.Abort, "leave": plan.Leave, "drain": plan.Drain, "ownerless": plan.Ownerless, "press": plan.Press, "done": plan.Done} {
 		if happened && !slices.Contains(s.log, name) {
 			s.log = append(s.log, name)
 		}
@@ -295,6 +295,9 @@ func TestAStandbyReportsAPartitionThatNobodyTakes(t *testing.T) {
 	w.observation.Last = 5
 	if took := w.run(time.Minute, func() bool { return slices.Contains(s[0].log, "ownerless") }); took < 7*time.Second || took > 21*time.Second {
 		t.Errorf("it joined again after %v", took)
+	}
+	if took := w.run(5*time.Minute, func() bool { return slices.Contains(s[0].log, "press") }); took < 55*time.Second || took > 75*time.Second {
+		t.Errorf("it pressed for the partition after %v more", took)
 	}
 }
 

@@ -50,6 +50,9 @@ const (
 	soon = lease / 20
 	// choiceLimit is how long the broker may take to choose the heir of a partition that has no holder.
 	choiceLimit = 2 * lease
+	// stallsBeforePressing take as long as another client's member gets to commit. After that, the
+	// broker has probably chosen it without telling it.
+	stallsBeforePressing = int(brokerWait / longPatience)
 	// rejoinAfter is how long a seat that has left the lock stays away, so that another is chosen.
 	rejoinAfter = lease / 2
 )

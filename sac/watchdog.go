@@ -74,6 +74,9 @@ func (s *Seat) looked(f flight, r Observation) {
 		s.stalls++
 		s.waiting, s.lock.spent = time.Time{}, s.lock.requested
 		s.plan.Ownerless, s.plan.Reconnect = true, s.stalls > 1
+	case !b.hasHolder() && s.stalls > stallsBeforePressing && s.lock.joined() && s.stalled(choiceLimit):
+		s.plan.Press = true
+		s.scheduleLook()
 	case s.passedOver(f, r):
 		s.retried, s.lock.spent = true, true
 	default:

@@ -3,6 +3,7 @@ package group
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren/internal/conn"
@@ -14,8 +15,12 @@ import (
 	"github.com/warren/warren/superstream"
 )
 
-// subscribeGrace is how long a member that leaves waits for the answer to a subscription.
-const subscribeGrace = time.Second
+const (
+	// subscribeGrace is how long a member that leaves waits for the answer to a subscription.
+	subscribeGrace = time.Second
+	// placeSettles is how long others get to follow a change in a lock's subscribers.
+	placeSettles = 300 * time.Millisecond
+)
 
 // Update is the broker's word to a membership.
 type Update struct {
@@ -104,7 +109,11 @@ func (s *Seat) join() {
 	if p.Name() != cfg.Stream {
 		properties["super-stream"] = cfg.Stream
 	}
+	var chosen atomic.Pointer[conn.Subscription]
 	sink := conn.Sink{Update: func(sub *conn.Subscription, correlation uint32, active bool) {
+		if active {
+			chosen.Store(sub)
+		}
 		select {
 		case news <- Update{sub, number, correlation, active}:
 		default:
@@ -136,13 +145,13 @@ func (s *Seat) join() {
 		}
 		p.Post(JoinEnded{attachment, number, err})
 		if err == nil {
-			keepPlaces(ctx, sub, places, subscribe)
+			leavePlaces(context.WithoutCancel(ctx), keepPlaces(ctx, sub, places, subscribe), chosen.Load)
 		}
 	})
 }
 
 // keepPlaces keeps a subscription until ctx ends, and adds another whenever it is asked to.
-func keepPlaces(ctx context.Context, first *conn.Subscription, asked <-chan struct{}, subscribe func() (*conn.Subscription, error)) {
+func keepPlaces(ctx context.Context, first *conn.Subscription, asked <-chan struct{}, subscribe func() (*conn.Subscription, error)) []*conn.Subscription {
 	subs := []*conn.Subscription{first}
 	for ctx.Err() == nil {
 		select {
@@ -156,9 +165,22 @@ func keepPlaces(ctx context.Context, first *conn.Subscription, asked <-chan stru
 			}
 		}
 	}
-	for _, sub := range subs {
-		sub.Leave(context.WithoutCancel(ctx))
+	return subs
+}
+
+// leavePlaces ends one subscription at a time, and the one that has the lock last. Each changes
+// whom the broker chooses. If two changes come together, it can have another client's member
+// step down, choose that one again, and never tell it. An heir's joining is such a change too.
+func leavePlaces(ctx context.Context, subs []*conn.Subscription, chosen func() *conn.Subscription) {
+	for len(subs) > 1 {
+		retry.Sleep(ctx, placeSettles)
+		if subs[0] == chosen() {
+			subs[0], subs[1] = subs[1], subs[0]
+		}
+		subs[0].Leave(ctx)
+		subs = subs[1:]
 	}
+	subs[0].Leave(ctx)
 }
 
 // Starved subscribes to the lock once more. The broker gives partition i to subscriber

@@ -165,7 +165,7 @@ func (s *Seat) Step(e sac.Event, at sac.Moment) sac.Plan {
 
 // CarryOut does a plan's part with the broker.
 func (s *Seat) CarryOut(plan sac.Plan) {
-	if len(plan.Answer) > 0 {
+	if len(plan.Answer) > 0 && !plan.Leave { // Each subscription answers as it ends.
 		for _, sub := range s.subs {
 			sub.Answer(plan.Answer...)
 		}
@@ -182,6 +182,9 @@ func (s *Seat) CarryOut(plan sac.Plan) {
 	}
 	if plan.Ownerless {
 		s.cfg.Log.Warn("rejoining", "partition", s.p.Name(), "group", s.cfg.Group, "cause", ErrNoOwner)
+	}
+	if plan.Press {
+		s.Starved()
 	}
 	if plan.Reconnect && s.former != nil {
 		s.former.Break(ErrNoOwner)

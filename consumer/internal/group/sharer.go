@@ -220,7 +220,11 @@ func (s *Sharer) reshare(ctx context.Context, members []sac.Member) (dropped boo
 	}
 	for i, want := range s.roster.Wants(members, heartbeats) {
 		unheld := !heartbeats[i].IsHeldBy(members)
-		want.Mine = want.Mine || i > 0 && i == s.pressed && unheld
+		if i > 0 && i == s.pressed && !want.Mine {
+			if want.Mine = true; !unheld {
+				want.From = heartbeats[i].Member()
+			}
+		}
 		dropped = dropped || unheld && s.shares[i].want.Mine && !want.Mine
 		s.tell(i, want)
 	}
@@ -271,7 +275,8 @@ func (s *Sharer) scan(ctx context.Context) (changed, whole bool) {
 
 // feed looks after a member whose whole share the broker gives to the members of other
 // clients. It presses for the last partition that those have: it goes to the end of the line
-// there, and then subscribes again and again. They keep the first ones whatever it does.
+// there, and then subscribes again and again. They keep the first ones whatever it does, so
+// if they have no other, it asks a member of the roster that has two.
 func (s *Sharer) feed() {
 	owns := slices.ContainsFunc(s.shares, func(p share) bool { _, owned := p.Owned(); return owned })
 	if owns || !slices.ContainsFunc(s.shares, func(p share) bool { return p.want.Mine && !p.want.Gone }) {
@@ -280,10 +285,7 @@ func (s *Sharer) feed() {
 	if time.Since(s.fedAt) < starvedAfter {
 		return
 	}
-	last := len(s.shares) - 1
-	for last > 0 && s.shares[last].heartbeat.IsHeldBy(s.members) {
-		last--
-	}
+	last := s.spare()
 	switch last {
 	case 0:
 	case s.pressed:
@@ -292,4 +294,23 @@ func (s *Sharer) feed() {
 		s.shares[last].Post(ForSeat{Kind: sac.Requeued})
 	}
 	s.fedAt, s.pressed, s.rescanAt = time.Now(), last, time.Time{}
+}
+
+// spare is the partition for a starved member to press for, or 0.
+func (s *Sharer) spare() (unheld int) {
+	second, holders := 0, map[sac.MemberID]bool{}
+	for i, p := range s.shares {
+		switch holder := p.heartbeat.Member(); {
+		case !p.heartbeat.IsHeldBy(s.members):
+			unheld = i
+		case holders[holder]:
+			second = i
+		default:
+			holders[holder] = true
+		}
+	}
+	if unheld > 0 || s.shares[0].heartbeat.IsHeldBy(s.members) {
+		return unheld
+	}
+	return second
 }
