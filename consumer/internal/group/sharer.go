@@ -282,7 +282,7 @@ func (s *Sharer) feed() {
 	if owns || !slices.ContainsFunc(s.shares, func(p share) bool { return p.want.Mine && !p.want.Gone }) {
 		s.fedAt, s.pressed = time.Now(), 0
 	}
-	if time.Since(s.fedAt) < starvedAfter {
+	if time.Since(s.fedAt) < starvedAfter+10*s.spacing() { // In a wide group, a first partition takes a while.
 		return
 	}
 	last := s.spare()
