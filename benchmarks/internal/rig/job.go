@@ -51,11 +51,11 @@ type Job struct {
 // Scaled is a fixed amount of work, made smaller for a smoke run.
 func (j Job) Scaled(n int) int { return max(1, int(float64(n)*j.Scale)) }
 
-// Logger appends to j.Log until the worker exits, or is nil.
+// Logger appends to j.Log until the worker exits. Without that it is silent.
 func (j Job) Logger() *slog.Logger {
 	f, err := os.OpenFile(j.Log, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
 	if err != nil {
-		return nil
+		return slog.New(slog.DiscardHandler)
 	}
 	return slog.New(slog.NewTextHandler(f, nil)).With("worker", fmt.Sprint(j.Role, "-", j.Member))
 }
