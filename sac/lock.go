@@ -71,7 +71,10 @@ func (s *Seat) needsLock() bool {
 // lingers reports whether a seat that waits behind another client's member is to stay while
 // the heir joins. The broker can lose a hand-over during which a subscriber leaves.
 func (s *Seat) lingers() bool {
-	return !s.closing && !s.lock.held() && s.within(lease, s.wantedAt)
+	if s.closing {
+		return s.lock.joined() && !s.lock.held() && s.within(pollEvery, s.closedAt)
+	}
+	return !s.lock.held() && s.within(lease, s.wantedAt)
 }
 
 // tendLock joins, answers and leaves as the state allows.

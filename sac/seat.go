@@ -36,6 +36,7 @@ type Seat struct {
 	want      Want
 	wantedAt  time.Time // when that last changed
 	closing   bool
+	closedAt  time.Time
 	troubleAt time.Time // when the lock's connection or a poll last failed
 	nextAt    time.Time // no poll leaves sooner
 	out       *flight   // the poll that has yet to return
@@ -114,7 +115,7 @@ func (s *Seat) take(e Event) {
 	case Finished:
 		s.finished()
 	case Closed:
-		s.closing = true
+		s.closing, s.closedAt = true, s.at.Now
 	}
 }
 
@@ -206,6 +207,7 @@ func (s *Seat) wake() (first time.Time) {
 	case standby, releasing:
 		consider(s.nextAt)
 		consider(s.wantedAt.Add(lease))
+		consider(s.closedAt.Add(pollEvery))
 		if s.out != nil || s.state == releasing {
 			consider(s.since.Add(releaseLimit))
 		}
