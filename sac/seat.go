@@ -105,6 +105,9 @@ func (s *Seat) take(e Event) {
 	case Disconnected:
 		s.leaveLock(0)
 		s.lock.losses++
+		if s.state == releasing && !s.ousted { // The broker may keep the lock, and choose nobody.
+			s.parting = abandoned
+		}
 		s.troubleAt = s.at.Now
 	case LeaderMoved:
 		s.troubleAt, s.nextAt = s.at.Now, s.at.Now

@@ -509,3 +509,16 @@ func TestAWithdrawalWaitsForASlowSubscription(t *testing.T) {
 		t.Errorf("it has withdrawn %v after it left", took)
 	}
 }
+
+func TestAnOwnerThatLosesTheLockAsItLeavesIsSucceeded(t *testing.T) {
+	w, s := owned(t, 2)
+	s[0].step(sac.Event{Kind: sac.Closed})
+	s[0].cut = true
+	w.run(5*time.Millisecond, nil)
+	s[0].step(sac.Event{Kind: sac.Disconnected})
+	w.run(100*time.Millisecond, nil)
+	s[0].cut = false
+	w.run(time.Second, nil)
+	s[1].wants(sac.Want{Mine: true, From: s[0].id, Gone: true})
+	w.takesOver(s[1], 0, time.Second)
+}
