@@ -16,11 +16,11 @@ type inGroup struct{ p *partition }
 func (g inGroup) Name() string       { return g.p.name }
 func (g inGroup) Post(e group.Event) { g.p.post(fromGroup{e}) }
 
-func (g inGroup) Tracker() *group.Tracker {
+func (g inGroup) Seat() *group.Seat {
 	if g.p.report().phase == locating {
 		return nil
 	}
-	return g.p.tracker.Tracker
+	return g.p.seat
 }
 
 func (g inGroup) Owned() (mark wire.Chunk, owned bool) {
@@ -49,7 +49,7 @@ func (r *run) newSeat(life context.Context, p *partition, count int) *group.Seat
 		cfg.Load = func(ctx context.Context) (int64, bool, error) { return look(ctx, r.cfg, p.name) }
 	}
 	m := group.NewSeat(life, cfg, inGroup{p})
-	p.tracker = tracker{m.Tracker(), r.cfg.Store}
+	p.seat, p.tracker = m, tracker{m.Tracker(), r.cfg.Store}
 	return m
 }
 
@@ -60,8 +60,6 @@ func (l *loop) takeFromGroup(e group.Event) {
 		l.trouble[lockPart] = e.Err
 	case group.TrackerTrouble:
 		l.trouble[trackerPart] = e.Err
-	case group.Starved:
-		l.seat.Starved()
 	case group.ForSeat:
 		l.follow(sac.Event(e))
 	case group.Observed:
@@ -104,7 +102,7 @@ func (l *loop) takeObservation(observation sac.Observation, look bool) {
 		l.looks.Reset()
 	}
 	l.follow(sac.Event{Kind: sac.Returned, Observation: observation})
-	if look && l.phase == standby && l.seat.PassedOver() && observation.Offset >= l.bounds.end { // Other members have reached the run's end.
+	if look && l.phase == standby && l.seat.InLine() && observation.Offset >= l.bounds.end { // Other members have reached the run's end.
 		l.p.complete = true
 		l.quit()
 	}

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/warren/warren/consumer/internal/dispatch"
+	"github.com/warren/warren/consumer/internal/group"
 )
 
 // partition is the side of a partition's loop that others see: its mailbox, its
@@ -16,6 +17,7 @@ type partition struct {
 	late     bool // it was added during the run
 	gate     dispatch.Gate
 	retries  atomic.Int64
+	seat     *group.Seat // nil without a group
 	tracker  tracker
 	passed   atomic.Int64         // as far as a held message has found out, all before it is done with
 	waits    atomic.Pointer[wait] // what its next message is held for

@@ -11,7 +11,7 @@ const (
 	Tick EventKind = iota
 	// Wanted brings a new [Want].
 	Wanted
-	// Requeued asks a seat that waits at the lock to go to the end of the line.
+	// Requeued asks the seat to go to the end of the lock's line. If it has the lock, its term ends first.
 	Requeued
 	// Joined says that the broker has taken the seat's subscription to the lock.
 	Joined
@@ -74,6 +74,9 @@ type Plan struct {
 	// connection of the former subscription to be ended, in case the broker has kept it.
 	// Press asks for one more subscription, so that the broker comes to choose this seat.
 	Ownerless, Reconnect, Press bool
+	// PassedOver says that the broker has had time to choose the seat, which is the heir, and has not.
+	// Queued says that the seat has taken a new place in the line, other than for a Requeued event.
+	PassedOver, Queued bool
 	// Start begins a term. Its end, however it comes, is told with Finished. Begun goes
 	// with it, and says that the group has owned the partition before.
 	Start, Begun bool

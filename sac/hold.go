@@ -126,7 +126,7 @@ func (s *Seat) keep() {
 		s.plan.Abort = true
 		s.enter(aborting)
 		return
-	case s.state == holding && (s.closing || s.asked || s.ousted):
+	case s.state == holding && (s.closing || s.asked || s.ousted || s.lock.vacates && s.lock.held()):
 		s.plan.Drain, s.state = true, draining
 	}
 	if s.out != nil {

@@ -18,6 +18,9 @@ type lock struct {
 	chosenAt    time.Time // when the latest activation did
 	steppedDown bool      // its latest word is a deactivation
 	spent       bool      // the subscription is to end as soon as the seat stands by
+	vacates     bool      // a term that has the lock is to end for that
+	presses     int       // further subscriptions that it has made
+	pressedAt   time.Time // when it made the latest
 	awayUntil   time.Time // there is no new one sooner
 	losses      int       // of its connection
 }
@@ -74,7 +77,20 @@ func (s *Seat) lingers() bool {
 	if s.closing {
 		return s.lock.joined() && !s.lock.held() && s.within(pollEvery, s.closedAt)
 	}
-	return !s.lock.held() && s.within(lease, s.wantedAt)
+	return !s.lock.held() && s.within(placeSettles, s.wantedAt)
+}
+
+// placedAt is since when the seat has stood by at the lock as it does now.
+func (s *Seat) placedAt() time.Time { return later(later(s.lock.joinedAt, s.lock.pressedAt), s.since) }
+
+// passedOver reports whether the heir has waited at the lock for so long without being chosen.
+func (s *Seat) passedOver(d time.Duration) bool {
+	return s.want.Mine && s.state == standby && s.lock.joined() && !s.lock.held() && !s.within(d, s.placedAt())
+}
+
+// press subscribes once more, which changes whom the broker chooses.
+func (s *Seat) press() {
+	s.plan.Press, s.lock.presses, s.lock.pressedAt = true, s.lock.presses+1, s.at.Now
 }
 
 // tendLock joins, answers and leaves as the state allows.
@@ -93,8 +109,11 @@ func (s *Seat) tendLock() {
 			s.withdrawAt = s.nextAt
 		}
 		s.leaveLock(0)
+		s.requeued = false
 	case s.lock.yielding():
 		s.answerPending()
 		s.nextAt = s.at.Now.Add(soon)
+	case s.passedOver(placeSettles) && 1+s.lock.presses < s.want.Press && !s.closing:
+		s.press()
 	}
 }

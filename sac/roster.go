@@ -13,7 +13,11 @@ type MemberID uint32
 func NewMemberID() MemberID { return 1 + rand.N[MemberID](1<<memberBits-1) }
 
 const (
-	memberBits, sessionBits, rollBits, partitionBits = 30, 6, 10, 16
+	memberBits, sessionBits, rollBits, lineUpBits, partitionBits = 30, 6, 8, 2, 15
+	// An entry's news is what has the roll called when it changes.
+	newsBits = 1 + lineUpBits + partitionBits
+	// metOthers is set in the entry of a member that knows of other clients' members.
+	metOthers = 1 << (newsBits - 1)
 	// kept is set in what the roster stores, so that retention does not remove it.
 	kept = 1 << 62
 )
@@ -24,21 +28,24 @@ const (
 type Session int64
 
 // Entry is what a member stores in its slot of the roster. From the top, it has bit 62,
-// the [Session] in 36 bits, the low 10 bits of the [Roll] that it answers, and in 16 how
-// many partitions the member knows of. One without bit 62 is an empty slot.
+// the [Session] in 36 bits, the low 8 bits of the [Roll] that it answers, a bit that says
+// that the group has other clients' members, in 2 bits how many line-ups the member has called,
+// and in 15 how many partitions it knows of. One without bit 62 is an empty slot.
 type Entry int64
 
 // Session is the member's, as of the entry.
-func (e Entry) Session() Session { return Session(e &^ kept >> (rollBits + partitionBits)) }
+func (e Entry) Session() Session { return Session(e &^ kept >> (rollBits + newsBits)) }
 
-// Partitions is how many the member knows of.
-func (e Entry) Partitions() int { return int(e % (1 << partitionBits)) }
+// HasNews reports whether the entry says anything that the member's former one does not.
+func (e Entry) HasNews(former Entry) bool { return (e^former)%(1<<newsBits) != 0 }
 
+func (e Entry) partitions() int     { return int(e % (1 << partitionBits)) }
+func (e Entry) lineUps() int        { return int(e >> partitionBits % (1 << lineUpBits)) }
 func (e Entry) member() MemberID    { return MemberID(e.Session() >> sessionBits) }
-func (e Entry) answers(r Roll) bool { return (Roll(e>>partitionBits)^r)%(1<<rollBits) == 0 }
+func (e Entry) answers(r Roll) bool { return (Roll(e>>newsBits)^r)%(1<<rollBits) == 0 }
 
 // Roll is the number that a member changes to call the roll, which has every member read
-// the roster and store its entry again. It has bit 62, random bits, and a count in the low 10.
+// the roster and store its entry again. It has bit 62, random bits, and a count in the low 8.
 type Roll int64
 
 // Next is a new call after r.
@@ -56,6 +63,8 @@ type Roster struct {
 	slots   []Entry
 	roll    Roll
 	peers   map[MemberID]*peer // nil until the first read
+	wants   []Want             // of the last share-out
+	others  others
 }
 
 // peer is another member.
@@ -96,6 +105,7 @@ func (r *Roster) Read(now time.Time, slots []Entry, roll Roll) {
 		case p == nil:
 			p = &peer{entry: e, heard: known != nil}
 		case p.entry != e:
+			r.others.called = r.others.called || e.lineUps() != p.entry.lineUps()
 			p = &peer{entry: e, heard: true, freed: p.freed && e.Session() == p.entry.Session()}
 		}
 		switch {
@@ -149,7 +159,21 @@ func (r *Roster) Slot() (slot int, taken bool) {
 
 // Entry is the member's answer to a roll.
 func (r *Roster) Entry(roll Roll, partitions int) Entry {
-	return kept | Entry(r.session)<<(rollBits+partitionBits) | Entry(roll%(1<<rollBits))<<partitionBits | Entry(min(partitions, 1<<partitionBits-1))
+	news := Entry(r.others.lineUps%(1<<lineUpBits))<<partitionBits | Entry(min(partitions, 1<<partitionBits-1))
+	if r.others.met {
+		news |= metOthers
+	}
+	return kept | Entry(r.session)<<(rollBits+newsBits) | Entry(roll%(1<<rollBits))<<newsBits | news
+}
+
+// hasMetOthers reports whether a peer says that the group has other clients' members.
+func (r *Roster) hasMetOthers() bool {
+	for _, p := range r.peers {
+		if p.present() && p.entry&metOthers != 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // Members lists those that are present, in the order of their slots. It gives nil until this
@@ -165,7 +189,7 @@ func (r *Roster) Members() (members []Member) {
 		case p != nil && !p.heard:
 			return nil
 		case !slices.ContainsFunc(members, func(m Member) bool { return m.ID == e.member() }):
-			members = append(members, Member{ID: e.member(), Partitions: e.Partitions()})
+			members = append(members, Member{ID: e.member(), Partitions: e.partitions()})
 		}
 	}
 	return members

@@ -41,7 +41,8 @@ type Seat struct {
 	nextAt    time.Time // no poll leaves sooner
 	out       *flight   // the poll that has yet to return
 
-	lock lock
+	lock     lock
+	requeued bool // its next subscription is one that a line-up has asked for
 	watchdog
 	claimant
 	holder
@@ -80,6 +81,7 @@ func (s *Seat) Step(e Event, at Moment) Plan {
 	s.tendLock()
 	s.plan.Hold = !s.hasTerm() || !s.hasLease()
 	s.plan.Done = s.closing && s.state == standby && !s.lock.requested
+	s.plan.PassedOver = s.passedOver(placeSettles) && !s.want.Gone && !s.within(lostLockLasts, s.troubleAt)
 	s.plan.Wake = s.wake()
 	return s.plan
 }
@@ -88,15 +90,20 @@ func (s *Seat) take(e Event) {
 	switch e.Kind {
 	case Tick:
 	case Wanted:
+		if e.Want.Mine && e.Want.Press == 0 && s.want.Press > 0 && s.lock.presses > 0 {
+			s.lock.spent, s.lock.vacates = true, true
+		}
 		s.want, s.wantedAt, s.warned, s.reassured, s.retried = e.Want, s.at.Now, false, false, false
 		if e.Want.Mine || s.state != standby {
 			s.nextAt, s.withdrawAt = s.at.Now, time.Time{}
 		}
 	case Requeued:
-		s.lock.spent = s.lock.spent || s.state == standby && !s.lock.held()
+		if s.lock.joined() {
+			s.lock.spent, s.lock.vacates, s.requeued = true, true, true
+		}
 	case Joined:
 		if s.lock.requested {
-			s.lock.joinedAt = s.at.Now
+			s.lock.joinedAt, s.plan.Queued, s.requeued = s.at.Now, !s.requeued, false
 		}
 		s.hurry()
 	case Updated:
@@ -209,7 +216,8 @@ func (s *Seat) wake() (first time.Time) {
 	switch s.state {
 	case standby, releasing:
 		consider(s.nextAt)
-		consider(s.wantedAt.Add(lease))
+		consider(s.wantedAt.Add(placeSettles))
+		consider(s.placedAt().Add(placeSettles))
 		consider(s.closedAt.Add(pollEvery))
 		if s.out != nil || s.state == releasing {
 			consider(s.since.Add(releaseLimit))

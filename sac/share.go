@@ -1,6 +1,9 @@
 package sac
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // Member is one that is present in a group.
 type Member struct {
@@ -17,27 +20,70 @@ type Want struct {
 	// this one is not present.
 	From MemberID
 	Gone bool
+	// Press is how many subscriptions the seat may make, to be chosen over other clients' members.
+	Press int
 }
 
-// Wants says what each of this member's seats is to want, given the members and the
-// partitions' heartbeats.
-func (r *Roster) Wants(members []Member, heartbeats []Heartbeat) []Want {
-	last := make([]MemberID, len(heartbeats))
-	for i, b := range heartbeats {
-		last[i] = b.Member()
+// Standing is how a partition stands for a member. PassedOver is from its seat's latest [Plan],
+// and Queued from any since the last share-out.
+type Standing struct {
+	Heartbeat          Heartbeat
+	PassedOver, Queued bool
+}
+
+// ShareOut is what a member is to tell its seats.
+type ShareOut struct {
+	// Wants has one for each partition.
+	Wants []Want
+	// Requeue lists the partitions whose seats then get a [Requeued] event.
+	Requeue []int
+	// Call asks for the roll to be called, so that all members share out again.
+	// Soon says that this one should, even if nothing happens.
+	Call, Soon bool
+}
+
+// ShareOut shares the partitions among these members.
+func (r *Roster) ShareOut(now time.Time, members []Member, standings []Standing) ShareOut {
+	o := &r.others
+	changed := o.observe(now, members, standings)
+	mayMeet := o.meet(now, standings, r.hasMetOthers())
+	theirs, mayLose := o.theirs(now)
+
+	last, presses := make([]MemberID, len(standings)), make([]int, len(standings))
+	for i, s := range standings {
+		last[i] = s.Heartbeat.Member()
 	}
-	wants := make([]Want, len(last))
-	for i, heir := range share(members, last) {
-		wants[i].Mine = heir == r.self
-		if p := r.peers[last[i]]; p != nil && wants[i].Mine {
-			wants[i].From, wants[i].Gone = last[i], !p.present()
+	heirs := share(members, last)
+	if o.met {
+		presses = feed(members, last, heirs, theirs)
+	}
+	if o.met || o.hadMet {
+		o.callIfQueued(standings, theirs)
+	}
+	o.hadMet = o.met
+	due, waits := o.lineUp(now, theirs)
+
+	out := ShareOut{Wants: make([]Want, len(heirs)), Call: o.met && changed, Soon: mayMeet || mayLose || waits}
+	out.Requeue = slices.DeleteFunc(due, func(i int) bool { return heirs[i] != r.self })
+	for i, heir := range heirs {
+		if heir != r.self {
+			continue
+		}
+		out.Wants[i] = Want{Mine: true, Press: presses[i]}
+		if p := r.peers[last[i]]; p != nil {
+			out.Wants[i].From, out.Wants[i].Gone = last[i], !p.present()
 		}
 	}
-	return wants
+	// The others may think that a partition which nobody holds is still this member's to take.
+	for i, was := range r.wants {
+		out.Call = out.Call || was.Mine && !out.Wants[i].Mine && o.places[i].holder == 0
+	}
+	r.wants = out.Wants
+	return out
 }
 
-// IsHeldBy reports whether one of these members has the partition.
-func (b Heartbeat) IsHeldBy(members []Member) bool {
+// isHeldBy reports whether one of these members has the partition.
+func (b Heartbeat) isHeldBy(members []Member) bool {
 	return b.hasHolder() && slices.ContainsFunc(members, func(m Member) bool { return m.ID == b.Member() })
 }
 
@@ -80,11 +126,7 @@ func balance(members, last []MemberID) []MemberID {
 			}
 		}
 	}
-	// Another client's member may have the first partitions for good, so those go to the larger shares.
-	takers := slices.Clone(members)
-	slices.SortStableFunc(takers, func(a, b MemberID) int { return room[b] - room[a] })
-
-	heirs := make([]MemberID, len(last))
+	heirs, takers := make([]MemberID, len(last)), members
 	for i, m := range last {
 		if room[m] > 0 {
 			heirs[i] = m

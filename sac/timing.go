@@ -53,6 +53,9 @@ const (
 	// stallsBeforePressing take as long as another client's member gets to commit. After that, the
 	// broker has probably chosen it without telling it.
 	stallsBeforePressing = int(brokerWait / longPatience)
+	// placeSettles is how long the subscribers of a lock get to follow a change among them. If two come
+	// together, the broker can have a subscriber step down, choose that one again, and never tell it.
+	placeSettles = lease
 	// rejoinAfter is how long a seat that has left the lock stays away, so that another is chosen.
 	rejoinAfter = lease / 2
 )
@@ -63,4 +66,8 @@ const (
 	RollEvery = lease / 2
 	// RollPatience is how long it gets to answer.
 	RollPatience = 5 * lease
+	// handOverLasts is how long a partition may be without a holder on its way from one member to another.
+	handOverLasts = lease * 3 / 2
+	// lockTakes is what each partition adds to that while the whole group is moving.
+	lockTakes = lease / 50
 )

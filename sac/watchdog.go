@@ -75,9 +75,9 @@ func (s *Seat) looked(f flight, r Observation) {
 		s.waiting, s.lock.spent = time.Time{}, s.lock.requested
 		s.plan.Ownerless, s.plan.Reconnect = true, s.stalls > 1
 	case !b.hasHolder() && s.stalls > stallsBeforePressing && s.lock.joined() && s.stalled(choiceLimit):
-		s.plan.Press = true
+		s.press()
 		s.scheduleLook()
-	case s.passedOver(f, r):
+	case s.mayBeLost(f, r):
 		s.retried, s.lock.spent = true, true
 	default:
 		s.warned, s.reassured = true, true
@@ -85,11 +85,10 @@ func (s *Seat) looked(f flight, r Observation) {
 	}
 }
 
-// passedOver reports whether the broker may have lost the hand-over of an idle partition to its heir.
+// mayBeLost reports whether the broker may have lost the hand-over of an idle partition to its heir.
 // It is not for a seat that has stepped down, whose place in the line decides what other clients get.
-func (s *Seat) passedOver(f flight, r Observation) bool {
-	unheard := s.lock.joined() && !s.lock.held() && !s.lock.steppedDown && !s.within(choiceLimit, later(s.lock.joinedAt, s.since))
-	return unheard && s.want.Mine && !s.retried && !r.Heartbeat.hasHolder() && f.Peek && r.Last <= r.Offset
+func (s *Seat) mayBeLost(f flight, r Observation) bool {
+	return s.passedOver(choiceLimit) && !s.lock.steppedDown && s.want.Press == 0 && !s.retried && !r.Heartbeat.hasHolder() && f.Peek && r.Last <= r.Offset
 }
 
 func (s *Seat) noteSigns(f flight, r Observation) {

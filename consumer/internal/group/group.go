@@ -46,8 +46,8 @@ func (c Config) roster() note.Roster { return note.RosterOf(c.Group, c.Stream, c
 // may call its methods.
 type Partition interface {
 	Name() string
-	// Tracker is nil until the partition has a seat that takes events.
-	Tracker() *Tracker
+	// Seat is nil until the partition has one that takes events.
+	Seat() *Seat
 	// Post gives the partition's loop an event, unless that has ended.
 	Post(Event)
 	// Owned reports whether there is a term, and the last chunk that it has seen.
@@ -62,8 +62,6 @@ type (
 	LockTrouble struct{ Err error }
 	// TrackerTrouble says why the tracker has no connection, or with nil that it has one.
 	TrackerTrouble struct{ Err error }
-	// Starved is for [Seat.Starved].
-	Starved struct{}
 	// ForSeat goes to the seat as it is.
 	ForSeat sac.Event
 	// Observed is the end of a poll. The observation's Offset is set only if it is stored.
@@ -93,7 +91,6 @@ type (
 
 func (LockTrouble) isEvent()    {}
 func (TrackerTrouble) isEvent() {}
-func (Starved) isEvent()        {}
 func (ForSeat) isEvent()        {}
 func (Observed) isEvent()       {}
 func (LookFailed) isEvent()     {}

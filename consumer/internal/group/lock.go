@@ -183,12 +183,8 @@ func leavePlaces(ctx context.Context, subs []*conn.Subscription, chosen func() *
 	subs[0].Leave(ctx)
 }
 
-// Starved subscribes to the lock once more. The broker gives partition i to subscriber
-// i mod n, so that comes to choose this member over the members of other clients.
-func (s *Seat) Starved() { signal(s.places) }
-
-// PassedOver reports whether the broker has had time to choose this member, if it would.
-func (s *Seat) PassedOver() bool { return !s.joinedAt.IsZero() && time.Since(s.joinedAt) > endPoll }
+// InLine reports whether the member has been at the lock for long enough to be chosen, if it would be.
+func (s *Seat) InLine() bool { return !s.joinedAt.IsZero() && time.Since(s.joinedAt) > endPoll }
 
 // AwaitLeave waits until the broker has heard that the member has left.
 func (s *Seat) AwaitLeave() {

@@ -22,8 +22,8 @@ const (
 	lookSpacing = 400 * time.Millisecond
 	// endPoll is how often a standby looks whether the owner has reached the end.
 	endPoll = 200 * time.Millisecond
-	// maxPlaces is the most subscriptions that a starved member makes to one lock.
-	maxPlaces = 8
+	// maxPlaces is the most subscriptions that a member presses with at one lock.
+	maxPlaces = 32
 )
 
 // SeatConfig is a seat's settings.
@@ -53,6 +53,8 @@ type Seat struct {
 	tracker *Tracker
 	helpers sync.WaitGroup
 	mark    atomic.Pointer[wire.Chunk] // by which the stream is recognised
+
+	passedOver, queued atomic.Bool // for the sharer
 
 	rules *sac.Seat
 	wake  time.Time
@@ -160,6 +162,12 @@ func (s *Seat) Step(e sac.Event, at sac.Moment) sac.Plan {
 	}
 	plan := s.rules.Step(e, at)
 	s.wake = plan.Wake
+	if plan.Queued {
+		s.queued.Store(true)
+	}
+	if was := s.passedOver.Swap(plan.PassedOver); plan.PassedOver && !was || plan.Queued || plan.Start {
+		signal(s.cfg.Signs.change)
+	}
 	return plan
 }
 
@@ -184,7 +192,7 @@ func (s *Seat) CarryOut(plan sac.Plan) {
 		s.cfg.Log.Warn("rejoining", "partition", s.p.Name(), "group", s.cfg.Group, "cause", ErrNoOwner)
 	}
 	if plan.Press {
-		s.Starved()
+		signal(s.places)
 	}
 	if plan.Reconnect && s.former != nil {
 		s.former.Break(ErrNoOwner)

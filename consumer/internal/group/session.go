@@ -151,7 +151,7 @@ func (s *session) attend(partitions int) (called bool, err error) {
 		return called, nil
 	}
 	entry := s.roster.Entry(s.roll, partitions)
-	if s.calls = s.calls || !taken || s.slots[slot].Partitions() != entry.Partitions(); !s.calls && entry == s.slots[slot] {
+	if s.calls = s.calls || !taken || entry.HasNews(s.slots[slot]); !s.calls && entry == s.slots[slot] {
 		return called, nil
 	}
 	if s.calls {

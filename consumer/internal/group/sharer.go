@@ -22,13 +22,11 @@ const (
 	scanSpacing = 2 * time.Millisecond
 	// lastRescan is as far apart as those readings get while nothing changes.
 	lastRescan = 32 * time.Second
-	// starvedAfter is how long a member has a share and no partition before it presses for one.
-	starvedAfter = time.Second
 )
 
 // Signs wake the sharer.
 type Signs struct {
-	change chan struct{} // a partition has changed hands
+	change chan struct{} // a partition has changed hands, or a seat's place at its lock has changed
 	fault  chan struct{} // a leader has moved
 }
 
@@ -56,8 +54,6 @@ type Sharer struct {
 	scannedAt  time.Time
 	rescanAt   time.Time
 	rescanWait time.Duration
-	fedAt      time.Time // when the member last had a partition, or pressed for one
-	pressed    int       // which that was, if it still has none; otherwise 0
 }
 
 // share is what the sharer knows of a partition.
@@ -70,7 +66,7 @@ type share struct {
 
 // NewSharer makes a sharer. Each call of partitions gives a new slice of those there are by then.
 func NewSharer(cfg Config, partitions func() []Partition) *Sharer {
-	return &Sharer{cfg: cfg, partitions: partitions, roster: sac.NewRoster(cfg.Self), began: time.Now(), fedAt: time.Now()}
+	return &Sharer{cfg: cfg, partitions: partitions, roster: sac.NewRoster(cfg.Self), began: time.Now()}
 }
 
 // Keep works until ctx ends, which takes the consumer off the roster.
@@ -166,7 +162,6 @@ func (s *Sharer) serve(current *session) {
 		if members != nil && !gathering && (called || !slices.Equal(members, s.members) || s.rescanDue()) {
 			current.calls = s.reshare(current.ctx, members) || current.calls
 		}
-		s.feed()
 		if s.starting() {
 			timer.Reset(s.startPause())
 		} else {
@@ -198,8 +193,8 @@ func (s *Sharer) list() {
 }
 
 // reshare tells the seats what to want among these members. It reports whether the others
-// should do so too, since this one has dropped a partition that none of them has.
-func (s *Sharer) reshare(ctx context.Context, members []sac.Member) (dropped bool) {
+// should do so too.
+func (s *Sharer) reshare(ctx context.Context, members []sac.Member) (call bool) {
 	changed, whole := s.scan(ctx)
 	s.rescanWait = min(2*s.rescanWait, lastRescan)
 	if changed || !whole || !slices.Equal(members, s.members) || s.rescanWait == 0 {
@@ -214,21 +209,25 @@ func (s *Sharer) reshare(ctx context.Context, members []sac.Member) (dropped boo
 		s.cfg.Log.Info("sharing the partitions", "stream", s.cfg.Stream, "group", s.cfg.Group, "members", len(members))
 	}
 	s.members = members
-	heartbeats := make([]sac.Heartbeat, len(s.shares))
+	standings := make([]sac.Standing, len(s.shares))
 	for i, p := range s.shares {
-		heartbeats[i] = p.heartbeat
-	}
-	for i, want := range s.roster.Wants(members, heartbeats) {
-		unheld := !heartbeats[i].IsHeldBy(members)
-		if i > 0 && i == s.pressed && !want.Mine {
-			if want.Mine = true; !unheld {
-				want.From = heartbeats[i].Member()
-			}
+		if seat := p.Seat(); seat != nil {
+			standings[i] = sac.Standing{Heartbeat: p.heartbeat, PassedOver: whole && seat.passedOver.Load(), Queued: seat.queued.Swap(false)}
 		}
-		dropped = dropped || unheld && s.shares[i].want.Mine && !want.Mine
+	}
+	out := s.roster.ShareOut(time.Now(), members, standings)
+	for i, want := range out.Wants {
 		s.tell(i, want)
 	}
-	return dropped
+	for _, i := range out.Requeue {
+		if s.shares[i].told {
+			s.shares[i].Post(ForSeat{Kind: sac.Requeued})
+		}
+	}
+	if out.Soon {
+		s.rescanAt, s.rescanWait = time.Time{}, 0
+	}
+	return out.Call
 }
 
 func (s *Sharer) tell(i int, want sac.Want) {
@@ -249,13 +248,13 @@ func (s *Sharer) scan(ctx context.Context) (changed, whole bool) {
 	)
 	for i := range s.shares {
 		p := &s.shares[i]
-		tracker := p.Tracker()
-		if tracker == nil {
+		seat := p.Seat()
+		if seat == nil {
 			missed.Store(true)
 			continue
 		}
 		reads.Go(func() {
-			b, ok := tracker.heartbeat(ctx)
+			b, ok := seat.tracker.heartbeat(ctx)
 			if !ok {
 				missed.Store(true)
 				return
@@ -271,46 +270,4 @@ func (s *Sharer) scan(ctx context.Context) (changed, whole bool) {
 		s.reachedAt = time.Now()
 	}
 	return moved.Load(), !missed.Load()
-}
-
-// feed looks after a member whose whole share the broker gives to the members of other
-// clients. It presses for the last partition that those have: it goes to the end of the line
-// there, and then subscribes again and again. They keep the first ones whatever it does, so
-// if they have no other, it asks a member of the roster that has two.
-func (s *Sharer) feed() {
-	owns := slices.ContainsFunc(s.shares, func(p share) bool { _, owned := p.Owned(); return owned })
-	if owns || !slices.ContainsFunc(s.shares, func(p share) bool { return p.want.Mine && !p.want.Gone }) {
-		s.fedAt, s.pressed = time.Now(), 0
-	}
-	if time.Since(s.fedAt) < starvedAfter+10*s.spacing() { // In a wide group, a first partition takes a while.
-		return
-	}
-	last := s.spare()
-	switch last {
-	case 0:
-	case s.pressed:
-		s.shares[last].Post(Starved{})
-	default:
-		s.shares[last].Post(ForSeat{Kind: sac.Requeued})
-	}
-	s.fedAt, s.pressed, s.rescanAt = time.Now(), last, time.Time{}
-}
-
-// spare is the partition for a starved member to press for, or 0.
-func (s *Sharer) spare() (unheld int) {
-	second, holders := 0, map[sac.MemberID]bool{}
-	for i, p := range s.shares {
-		switch holder := p.heartbeat.Member(); {
-		case !p.heartbeat.IsHeldBy(s.members):
-			unheld = i
-		case holders[holder]:
-			second = i
-		default:
-			holders[holder] = true
-		}
-	}
-	if unheld > 0 || s.shares[0].heartbeat.IsHeldBy(s.members) {
-		return unheld
-	}
-	return second
 }

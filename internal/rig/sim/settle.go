@@ -46,22 +46,14 @@ func (w *world) awaitEvenShares() {
 	}
 }
 
-// fair reports whether shares differ by at most one. Beside another client's members, each of
-// Warren's must have work if there are enough partitions, and each of the others if there are
-// two for every member.
+// fair reports whether shares differ by at most one. Beside another client's members, every
+// member must have work if there are enough partitions.
 func (w *world) fair() bool {
 	shares, total := w.shares()
-	mixed := slices.ContainsFunc(w.Survivors(), func(member int) bool { return slices.Contains(w.Others, member) })
-	for i, member := range w.Survivors() {
-		enough := len(shares)
-		if slices.Contains(w.Others, member) {
-			enough *= 2
-		}
-		if shares[i] == 0 && w.Partitions >= enough {
-			return false
-		}
+	if slices.ContainsFunc(w.Survivors(), func(member int) bool { return slices.Contains(w.Others, member) }) {
+		return total == w.Partitions && (slices.Min(shares) > 0 || w.Partitions < len(shares))
 	}
-	return total == w.Partitions && (mixed || slices.Max(shares)-slices.Min(shares) <= 1)
+	return total == w.Partitions && slices.Max(shares)-slices.Min(shares) <= 1
 }
 
 // shares counts the partitions of each member that is to be running at the end.
