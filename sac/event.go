@@ -74,7 +74,7 @@ type Plan struct {
 	// connection of the former subscription to be ended, in case the broker has kept it.
 	// Press asks for one more subscription, so that the broker comes to choose this seat.
 	Ownerless, Reconnect, Press bool
-	// PassedOver says that the broker has had time to choose the seat, which is the heir, and has not.
+	// PassedOver says that the seat is the heir, and that the broker seems to prefer another client's member.
 	// Queued says that the seat has taken a new place in the line, other than for a Requeued event.
 	PassedOver, Queued bool
 	// Start begins a term. Its end, however it comes, is told with Finished. Begun goes

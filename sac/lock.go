@@ -75,9 +75,9 @@ func (s *Seat) needsLock() bool {
 // the heir joins. The broker can lose a hand-over during which a subscriber leaves.
 func (s *Seat) lingers() bool {
 	if s.closing {
-		return s.lock.joined() && !s.lock.held() && s.within(pollEvery, s.closedAt)
+		return s.lock.joined() && !s.lock.held() && s.within(ChangeEvery, s.closedAt)
 	}
-	return !s.lock.held() && s.within(placeSettles, s.wantedAt)
+	return !s.lock.held() && s.within(lingerFor, s.wantedAt)
 }
 
 // placedAt is since when the seat has stood by at the lock as it does now.
@@ -113,7 +113,7 @@ func (s *Seat) tendLock() {
 	case s.lock.yielding():
 		s.answerPending()
 		s.nextAt = s.at.Now.Add(soon)
-	case s.passedOver(placeSettles) && 1+s.lock.presses < s.want.Press && !s.closing:
+	case s.want.Press && s.passedOver(pressEvery) && 1+s.lock.presses < s.want.Places && !s.closing:
 		s.press()
 	}
 }

@@ -120,48 +120,19 @@ func (o *others) lineUp(now time.Time, theirs []bool) (partitions []int, waits b
 	return partitions, false
 }
 
-// feed changes the heirs if the others have the whole of a member's share. Then the members
-// share what they have, and as many of the others' last partitions as it takes to go round.
-// It gives the number of subscriptions that each partition's heir may press with.
-func feed(members []Member, last, heirs []MemberID, theirs []bool) (presses []int) {
-	presses = make([]int, len(heirs))
-	ids, starved, pool := make([]MemberID, len(members)), map[MemberID]bool{}, []int{}
-	for i, m := range members {
-		if m.Partitions < len(heirs) { // It has yet to hear of a growth.
-			return presses
-		}
-		ids[i], starved[m.ID] = m.ID, true
+// shareBeside is [share] for a group with others. One member has the first partition that those
+// leave. Each of the rest is the heir of one in the tail, which is as short as that allows, so
+// that it is in no other's way while there is a partition for everybody.
+func shareBeside(members []Member, last []MemberID, theirs []bool) (heirs []MemberID, tail int) {
+	tail = len(last) - len(members) + 1
+	if tail < 1 || slices.ContainsFunc(members, func(m Member) bool { return m.Partitions < len(last) }) {
+		return share(members, last), len(last)
 	}
-	for i, heir := range heirs {
-		if !theirs[i] {
-			pool = append(pool, i)
-			delete(starved, heir)
-		}
+	heirs = share(members, last[:tail])
+	first := heirs[tail-1]
+	if i := slices.Index(theirs[:tail], false); i >= 0 {
+		first = heirs[i]
 	}
-	if len(starved) > 0 {
-		for i := len(heirs) - 1; i >= 0 && len(pool) < len(members); i-- {
-			if theirs[i] {
-				pool = append(pool, i)
-			}
-		}
-		slices.Sort(pool)
-		former := make([]MemberID, len(pool))
-		for n, i := range pool {
-			former[n] = last[i]
-		}
-		for n, heir := range balance(ids, former) {
-			heirs[pool[n]] = heir
-		}
-	}
-	count := map[MemberID]int{}
-	for _, i := range pool {
-		count[heirs[i]]++
-	}
-	// One member has a partition without pressing. The one before the rest's is left for a newcomer.
-	for _, i := range pool {
-		if count[heirs[i]] == 1 && i > len(heirs)-len(members) {
-			presses[i] = i // With one other ahead of it, that many make it subscriber i.
-		}
-	}
-	return presses
+	rest := slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return m.ID == first })
+	return append(heirs, share(rest, last[tail:])...), tail
 }

@@ -81,7 +81,7 @@ func (s *Seat) Step(e Event, at Moment) Plan {
 	s.tendLock()
 	s.plan.Hold = !s.hasTerm() || !s.hasLease()
 	s.plan.Done = s.closing && s.state == standby && !s.lock.requested
-	s.plan.PassedOver = s.passedOver(placeSettles) && !s.want.Gone && !s.within(lostLockLasts, s.troubleAt)
+	s.plan.PassedOver = s.behindOthers()
 	s.plan.Wake = s.wake()
 	return s.plan
 }
@@ -90,7 +90,7 @@ func (s *Seat) take(e Event) {
 	switch e.Kind {
 	case Tick:
 	case Wanted:
-		if e.Want.Mine && e.Want.Press == 0 && s.want.Press > 0 && s.lock.presses > 0 {
+		if e.Want.Mine && e.Want.Places < s.want.Places && s.lock.presses > 0 {
 			s.lock.spent, s.lock.vacates = true, true
 		}
 		s.want, s.wantedAt, s.warned, s.reassured, s.retried = e.Want, s.at.Now, false, false, false
@@ -216,9 +216,9 @@ func (s *Seat) wake() (first time.Time) {
 	switch s.state {
 	case standby, releasing:
 		consider(s.nextAt)
-		consider(s.wantedAt.Add(placeSettles))
-		consider(s.placedAt().Add(placeSettles))
-		consider(s.closedAt.Add(pollEvery))
+		consider(s.wantedAt.Add(lingerFor))
+		consider(s.placedAt().Add(pressEvery))
+		consider(s.closedAt.Add(ChangeEvery))
 		if s.out != nil || s.state == releasing {
 			consider(s.since.Add(releaseLimit))
 		}

@@ -20,8 +20,10 @@ type Want struct {
 	// this one is not present.
 	From MemberID
 	Gone bool
-	// Press is how many subscriptions the seat may make, to be chosen over other clients' members.
-	Press int
+	// Mixed says that the group has other clients' members. Places is how many subscriptions the
+	// seat may then have, and Press has it add to them until the broker chooses it.
+	Mixed, Press bool
+	Places       int
 }
 
 // Standing is how a partition stands for a member. PassedOver is from its seat's latest [Plan],
@@ -49,13 +51,13 @@ func (r *Roster) ShareOut(now time.Time, members []Member, standings []Standing)
 	mayMeet := o.meet(now, standings, r.hasMetOthers())
 	theirs, mayLose := o.theirs(now)
 
-	last, presses := make([]MemberID, len(standings)), make([]int, len(standings))
+	last := make([]MemberID, len(standings))
 	for i, s := range standings {
 		last[i] = s.Heartbeat.Member()
 	}
-	heirs := share(members, last)
+	heirs, tail := share(members, last), len(last)
 	if o.met {
-		presses = feed(members, last, heirs, theirs)
+		heirs, tail = shareBeside(members, last, theirs)
 	}
 	if o.met || o.hadMet {
 		o.callIfQueued(standings, theirs)
@@ -65,11 +67,16 @@ func (r *Roster) ShareOut(now time.Time, members []Member, standings []Standing)
 
 	out := ShareOut{Wants: make([]Want, len(heirs)), Call: o.met && changed, Soon: mayMeet || mayLose || waits}
 	out.Requeue = slices.DeleteFunc(due, func(i int) bool { return heirs[i] != r.self })
+	fed := false
 	for i, heir := range heirs {
 		if heir != r.self {
 			continue
 		}
-		out.Wants[i] = Want{Mine: true, Press: presses[i]}
+		out.Wants[i] = Want{Mine: true, Mixed: o.met}
+		if i >= tail { // With anybody ahead of it, i places are enough to be subscriber i.
+			out.Wants[i].Places, out.Wants[i].Press = i, !fed
+		}
+		fed = fed || !theirs[i]
 		if p := r.peers[last[i]]; p != nil {
 			out.Wants[i].From, out.Wants[i].Gone = last[i], !p.present()
 		}

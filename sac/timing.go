@@ -53,11 +53,20 @@ const (
 	// stallsBeforePressing take as long as another client's member gets to commit. After that, the
 	// broker has probably chosen it without telling it.
 	stallsBeforePressing = int(brokerWait / longPatience)
-	// placeSettles is how long the subscribers of a lock get to follow a change among them. If two come
-	// together, the broker can have a subscriber step down, choose that one again, and never tell it.
-	placeSettles = lease
+)
+
+// What keeps the changes among a lock's subscribers apart. If two come together, the broker can
+// have a subscriber step down, choose that one again, and never tell it.
+const (
+	// ChangeEvery is how far apart a seat ends its subscriptions, if it has several.
+	ChangeEvery = lease / 4
 	// rejoinAfter is how long a seat that has left the lock stays away, so that another is chosen.
-	rejoinAfter = lease / 2
+	rejoinAfter = 2 * ChangeEvery
+	// lingerFor is how long a former heir stays, while the new one joins.
+	lingerFor = 4 * ChangeEvery
+	// pressEvery is how long an heir waits to be chosen. It is out of step with the times
+	// above, which a former heir may be keeping at the same lock.
+	pressEvery = lease * 9 / 10
 )
 
 // What the roster keeps to.

@@ -18,7 +18,7 @@ type watchdog struct {
 	// Since the seat's want last changed, a holder that the roster has lost has been
 	// challenged, and has turned out to need no more of that.
 	warned, reassured bool
-	retried           bool // since then it has also left the lock once for being passed over
+	retried           bool // since then it has also joined once more for being passed over, or need not
 	// withdrawAt is when it is to say that it has left the lock, by when the broker has seen that too.
 	// If its coming had made another seat step down, the broker may have chosen that one again
 	// without telling it.
@@ -66,7 +66,7 @@ func (s *Seat) looked(f flight, r Observation) {
 	case !s.withdrawAt.IsZero():
 		s.withdrawAt, s.heeded = time.Time{}, newClaim(s.random.Uint64(), withdraw)
 		s.send(Poll{Claim: s.heeded})
-	case !b.hasHolder() && s.lock.steppedDown && r.Claim.purpose() == withdraw && r.Claim != s.heeded:
+	case !b.hasHolder() && s.lock.steppedDown && !s.want.Mixed && r.Claim.purpose() == withdraw && r.Claim != s.heeded:
 		s.heeded, s.lock.spent = r.Claim, true
 	case s.stalled(s.challengeAfter(b)) && (b.hasHolder() || b.is(abandoned) || b <= 0 && s.within(lostLockLasts, s.troubleAt)):
 		s.startClaim(challenge, r)
@@ -77,7 +77,7 @@ func (s *Seat) looked(f flight, r Observation) {
 	case !b.hasHolder() && s.stalls > stallsBeforePressing && s.lock.joined() && s.stalled(choiceLimit):
 		s.press()
 		s.scheduleLook()
-	case s.mayBeLost(f, r):
+	case s.passedOver(choiceLimit) && s.mayBeLost() && f.Peek:
 		s.retried, s.lock.spent = true, true
 	default:
 		s.warned, s.reassured = true, true
@@ -85,10 +85,17 @@ func (s *Seat) looked(f flight, r Observation) {
 	}
 }
 
-// mayBeLost reports whether the broker may have lost the hand-over of an idle partition to its heir.
-// It is not for a seat that has stepped down, whose place in the line decides what other clients get.
-func (s *Seat) mayBeLost(f flight, r Observation) bool {
-	return s.passedOver(choiceLimit) && !s.lock.steppedDown && s.want.Press == 0 && !s.retried && !r.Heartbeat.hasHolder() && f.Peek && r.Last <= r.Offset
+// mayBeLost reports whether the broker may have lost the hand-over of an idle partition to its heir,
+// which then joins once more. Where there are messages, their waiting shows a loss. It is not for a seat
+// that has stepped down or knows of other clients, since its place in the line decides what those get.
+func (s *Seat) mayBeLost() bool {
+	return !s.retried && !s.lock.steppedDown && !s.want.Mixed && !s.last.Heartbeat.hasHolder()
+}
+
+// behindOthers reports whether only another client's member explains why the heir has not been chosen.
+func (s *Seat) behindOthers() bool {
+	keptForNode := s.within(lostLockLasts, s.troubleAt) || s.want.Gone && s.last.Heartbeat.hasHolder()
+	return s.passedOver(pressEvery) && !s.mayBeLost() && !keptForNode
 }
 
 func (s *Seat) noteSigns(f flight, r Observation) {
@@ -100,6 +107,7 @@ func (s *Seat) noteSigns(f flight, r Observation) {
 	case f.Peek && r.Last > r.Offset:
 		s.waiting = s.at.Now
 	}
+	s.retried = s.retried || !r.Heartbeat.hasHolder() && !s.waiting.IsZero()
 }
 
 func (s *Seat) stalled(d time.Duration) bool { return !s.waiting.IsZero() && !s.within(d, s.waiting) }

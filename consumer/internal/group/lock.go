@@ -18,8 +18,6 @@ import (
 const (
 	// subscribeGrace is how long a member that leaves waits for the answer to a subscription.
 	subscribeGrace = time.Second
-	// placeSettles is how long others get to follow a change in a lock's subscribers.
-	placeSettles = 300 * time.Millisecond
 )
 
 // Update is the broker's word to a membership.
@@ -168,19 +166,19 @@ func keepPlaces(ctx context.Context, first *conn.Subscription, asked <-chan stru
 	return subs
 }
 
-// leavePlaces ends one subscription at a time, and the one that has the lock last. Each changes
-// whom the broker chooses. If two changes come together, it can have another client's member
-// step down, choose that one again, and never tell it. An heir's joining is such a change too.
+// leavePlaces ends the subscriptions, and the one that has the lock last. If there are several,
+// it keeps each change apart from the next, and from the joins before and after them.
 func leavePlaces(ctx context.Context, subs []*conn.Subscription, chosen func() *conn.Subscription) {
-	for len(subs) > 1 {
-		retry.Sleep(ctx, placeSettles)
-		if subs[0] == chosen() {
-			subs[0], subs[1] = subs[1], subs[0]
+	if len(subs) == 1 {
+		subs[0].Leave(ctx)
+		return
+	}
+	for ; retry.Sleep(ctx, sac.ChangeEvery) && len(subs) > 0; subs = subs[1:] {
+		if last := len(subs) - 1; subs[0] == chosen() {
+			subs[0], subs[last] = subs[last], subs[0]
 		}
 		subs[0].Leave(ctx)
-		subs = subs[1:]
 	}
-	subs[0].Leave(ctx)
 }
 
 // InLine reports whether the member has been at the lock for long enough to be chosen, if it would be.
