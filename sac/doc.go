@@ -3,7 +3,8 @@
 // drives it; most programs need only set a Group there.
 //
 // Who should own a partition is a matter of fairness. A [Roster] lists the members, and
-// [Roster.ShareOut] shares the partitions among them. A wrong answer there only costs time.
+// [Roster.ShareOut] shares the partitions among them, and leaves some to the members of other
+// clients. A wrong answer there only costs time.
 //
 // Who does own it is a matter of safety. A [Seat] is the state machine that decides this
 // for one partition of one consumer: events and the time go in, and plans come out. The

@@ -75,7 +75,7 @@ type Plan struct {
 	// Press asks for one more subscription, so that the broker comes to choose this seat.
 	Ownerless, Reconnect, Press bool
 	// PassedOver says that the seat is the heir, and that the broker seems to prefer another client's member.
-	// Queued says that the seat has taken a new place in the line, other than for a Requeued event.
+	// Queued says that the seat has taken a new place in the line, which may call for a line-up.
 	PassedOver, Queued bool
 	// Start begins a term. Its end, however it comes, is told with Finished. Begun goes
 	// with it, and says that the group has owned the partition before.

@@ -34,7 +34,7 @@ type holder struct {
 
 func (s *Seat) hold(f flight, r Observation) {
 	s.holder = holder{heartbeat: s.heartbeat, answered: r.Claim, lockedAt: s.at.Now, triedLosses: f.losses}
-	s.stalls = 0
+	s.stalls, s.startedOver = 0, false
 	s.renewLease(f)
 	s.start(s.before.Heartbeat != 0)
 }
@@ -276,7 +276,11 @@ func (s *Seat) release() {
 	case !s.within(releaseLimit, s.since):
 		s.standBy()
 	case s.ready():
-		s.heartbeat = s.heartbeat.next(s.parting, 0)
+		step := 0
+		if s.ousted {
+			step = oustedStep
+		}
+		s.heartbeat = s.heartbeat.next(s.parting, step)
 		s.send(Poll{Heartbeat: s.heartbeat})
 	}
 }

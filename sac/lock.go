@@ -2,6 +2,9 @@ package sac
 
 import "time"
 
+// maxPlaces is the most subscriptions that a seat makes to one lock.
+const maxPlaces = 32
+
 // lock is a seat's subscription to the broker's single active consumer on the partition.
 // Of Warren's members only the holder and the heir subscribe, so the broker's own rule
 // decides nothing among them. Other clients go by nothing else.
@@ -90,7 +93,9 @@ func (s *Seat) passedOver(d time.Duration) bool {
 
 // press subscribes once more, which changes whom the broker chooses.
 func (s *Seat) press() {
-	s.plan.Press, s.lock.presses, s.lock.pressedAt = true, s.lock.presses+1, s.at.Now
+	if 1+s.lock.presses < maxPlaces {
+		s.plan.Press, s.lock.presses, s.lock.pressedAt = true, s.lock.presses+1, s.at.Now
+	}
 }
 
 // tendLock joins, answers and leaves as the state allows.
@@ -113,7 +118,11 @@ func (s *Seat) tendLock() {
 	case s.lock.yielding():
 		s.answerPending()
 		s.nextAt = s.at.Now.Add(soon)
-	case s.want.Press && s.passedOver(pressEvery) && 1+s.lock.presses < s.want.Places && !s.closing:
+	case !s.want.Press || !s.passedOver(pressEvery) || s.closing:
+	case 1+s.lock.presses < min(s.want.Places, maxPlaces):
 		s.press()
+	case !s.startedOver: // Another client's member may have joined behind its first places, and be subscriber i.
+		s.leaveLock(rejoinAfter)
+		s.startedOver, s.requeued = true, true
 	}
 }

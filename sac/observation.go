@@ -24,6 +24,8 @@ const (
 	statusShift, countShift, holderShift, memberShift = 3, 5, 24, 63 - memberBits
 	// maxStep makes a holder that stays behind store a heartbeat every 64 s.
 	maxStep = 5
+	// oustedStep is in the last heartbeat of a holder that has stopped because the broker chose another.
+	oustedStep = 1
 )
 
 func newHeartbeat(m MemberID, random uint64) Heartbeat {
@@ -51,6 +53,8 @@ func (b Heartbeat) is(s status) bool { return b < 0 && status(b>>statusShift&3) 
 
 // hasHolder reports whether a member may be handling messages that will stop if asked.
 func (b Heartbeat) hasHolder() bool { return b.is(held) || b.is(unlocked) }
+
+func (b Heartbeat) ousted() bool { return b.is(released) && b.step() == oustedStep }
 
 func (b Heartbeat) step() int { return int(b & 7) }
 

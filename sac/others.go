@@ -11,21 +11,21 @@ import (
 // stands behind k others, those get the first k partitions, one each, and Warren gets the
 // next. So everybody has work if Warren's members keep to two rules:
 //
-//   - They line up. Whenever one subscribes anew, those that are at earlier locks go to the
-//     end of the line too, up to the first lock at which the broker still chooses them.
+//   - They line up. When one subscribes anew, the heirs of the first partitions go to the end
+//     of the line too, up to the first partition for which the broker still chooses Warren.
 //   - A member that is left with nothing presses for one of the last partitions.
 type others struct {
-	met     bool      // the group has some
-	hadMet  bool      // it had at the last share-out
+	met        bool      // the group has some
+	partitions []tenancy // by index
+	changedAt  time.Time // when one last changed hands
+
 	lineUps int       // how many this member has called
 	called  bool      // some member has called one since the last share-out
-	calm    time.Time // since when no partition has changed hands
-	lineAt  time.Time // when the latest line-up begins
-	places  []place   // by partition
+	lineAt  time.Time // when the latest begins
 }
 
-// place is what a member remembers of a partition.
-type place struct {
+// tenancy is what a member remembers of a partition.
+type tenancy struct {
 	holder MemberID  // on the roster, or zero
 	since  time.Time // when that changed; zero if it has not
 	due    bool      // its heir has yet to follow the latest line-up
@@ -38,21 +38,21 @@ func (o *others) observe(now time.Time, members []Member, standings []Standing) 
 		if s.Heartbeat.isHeldBy(members) {
 			holder = s.Heartbeat.Member()
 		}
-		if i == len(o.places) {
-			o.places, o.calm = append(o.places, place{holder: holder}), now
+		if i == len(o.partitions) {
+			o.partitions, o.changedAt = append(o.partitions, tenancy{holder: holder}), now
 		}
-		if p := &o.places[i]; p.holder != holder {
-			p.holder, p.since, o.calm, changed = holder, now, now, true
+		if p := &o.partitions[i]; p.holder != holder {
+			p.holder, p.since, o.changedAt, changed = holder, now, now, true
 		}
 	}
 	return changed
 }
 
-// meet decides whether the group has any. It has once a peer says so, or the broker keeps a
-// partition from this member while nothing is moving. It has none if the roster holds all.
+// meet decides whether the group has any. It has once a peer has told so, or the broker keeps a
+// partition from this member while nothing is moving. It has none once the roster holds all.
 func (o *others) meet(now time.Time, standings []Standing, told bool) (unsure bool) {
 	unheld, passedOver := false, false
-	for i, p := range o.places {
+	for i, p := range o.partitions {
 		if p.holder == 0 {
 			unheld, passedOver = true, passedOver || standings[i].PassedOver
 		}
@@ -60,35 +60,19 @@ func (o *others) meet(now time.Time, standings []Standing, told bool) (unsure bo
 	switch {
 	case !unheld || o.met || told:
 		o.met = unheld
-	case passedOver && now.Sub(o.calm) >= handOverLasts+time.Duration(len(o.places))*lockTakes:
+	case passedOver && now.Sub(o.changedAt) >= handOverLasts+time.Duration(len(o.partitions))*lockTakes:
 		o.met = true
-		o.call()
+		o.callLineUp()
 	default:
 		return passedOver
 	}
 	return false
 }
 
-func (o *others) call() { o.lineUps, o.called = o.lineUps+1, true }
-
-// callIfQueued calls a line-up for a new subscription. Warren has only one of the partitions that
-// the others count on, so the locks after its second do not matter.
-func (o *others) callIfQueued(standings []Standing, theirs []bool) {
-	for i, ours := 0, 0; i < len(standings) && ours < 2; i++ {
-		if standings[i].Queued {
-			o.call()
-			return
-		}
-		if !theirs[i] {
-			ours++
-		}
-	}
-}
-
 // theirs says which partitions the others have, and whether more may soon turn out to be.
 func (o *others) theirs(now time.Time) (theirs []bool, unsure bool) {
-	theirs = make([]bool, len(o.places))
-	for i, p := range o.places {
+	theirs = make([]bool, len(o.partitions))
+	for i, p := range o.partitions {
 		if o.met && p.holder == 0 {
 			theirs[i] = now.Sub(p.since) >= handOverLasts
 			unsure = unsure || !theirs[i]
@@ -97,27 +81,50 @@ func (o *others) theirs(now time.Time) (theirs []bool, unsure bool) {
 	return theirs, unsure
 }
 
+// queuedEarly reports whether the member has subscribed anew to a partition that the others may
+// count on. Warren has only one of those, so none comes after its second.
+func queuedEarly(standings []Standing, theirs []bool) bool {
+	for i, ours := 0, 0; i < len(standings) && ours < 2; i++ {
+		if standings[i].Queued {
+			return true
+		}
+		if !theirs[i] {
+			ours++
+		}
+	}
+	return false
+}
+
+// hidesOther reports whether the member's new wants may keep the group from meeting its first
+// other. That one ousts the holder of partition 1, and would lose it to a new heir.
+func hidesOther(former, wants []Want, standings []Standing) bool {
+	inherits := len(wants) > 1 && wants[1].Mine && (len(former) < 2 || !former[1].Mine)
+	return inherits && standings[1].Heartbeat.ousted()
+}
+
+func (o *others) callLineUp() { o.lineUps, o.called = o.lineUps+1, true }
+
 // lineUp lists the partitions whose heirs are now to go to the end of the line. It waits a
 // moment first, since calls tend to come together.
-func (o *others) lineUp(now time.Time, theirs []bool) (partitions []int, waits bool) {
+func (o *others) lineUp(now time.Time, theirs []bool) (indexes []int, waits bool) {
 	if o.called {
 		o.called, o.lineAt = false, now.Add(RollEvery)
-		for i := range o.places {
-			o.places[i].due = true
+		for i := range o.partitions {
+			o.partitions[i].due = true
 		}
 	}
 	if now.Before(o.lineAt) {
 		return nil, true
 	}
-	for i := range o.places {
-		if p := &o.places[i]; p.due {
-			p.due, partitions = false, append(partitions, i)
+	for i := range o.partitions {
+		if p := &o.partitions[i]; p.due {
+			p.due, indexes = false, append(indexes, i)
 		}
 		if !theirs[i] {
 			break
 		}
 	}
-	return partitions, false
+	return indexes, false
 }
 
 // shareBeside is [share] for a group with others. One member has the first partition that those

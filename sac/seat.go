@@ -41,8 +41,9 @@ type Seat struct {
 	nextAt    time.Time // no poll leaves sooner
 	out       *flight   // the poll that has yet to return
 
-	lock     lock
-	requeued bool // its next subscription is one that a line-up has asked for
+	lock        lock
+	requeued    bool // its next subscription calls for no line-up
+	startedOver bool // it has pressed in vain and joined again, since it last had a term or a new want
 	watchdog
 	claimant
 	holder
@@ -90,13 +91,7 @@ func (s *Seat) take(e Event) {
 	switch e.Kind {
 	case Tick:
 	case Wanted:
-		if e.Want.Mine && e.Want.Places < s.want.Places && s.lock.presses > 0 {
-			s.lock.spent, s.lock.vacates = true, true
-		}
-		s.want, s.wantedAt, s.warned, s.reassured, s.retried = e.Want, s.at.Now, false, false, false
-		if e.Want.Mine || s.state != standby {
-			s.nextAt, s.withdrawAt = s.at.Now, time.Time{}
-		}
+		s.wanted(e.Want)
 	case Requeued:
 		if s.lock.joined() {
 			s.lock.spent, s.lock.vacates, s.requeued = true, true, true
@@ -126,6 +121,17 @@ func (s *Seat) take(e Event) {
 		s.finished()
 	case Closed:
 		s.closing, s.closedAt = true, s.at.Now
+	}
+}
+
+func (s *Seat) wanted(w Want) {
+	if w.Mine && w.Places < s.want.Places && s.lock.presses > 0 { // Its places may be in another's way.
+		s.lock.spent, s.lock.vacates = true, true
+	}
+	s.want, s.wantedAt = w, s.at.Now
+	s.warned, s.reassured, s.retried, s.startedOver = false, false, false, false
+	if w.Mine || s.state != standby {
+		s.nextAt, s.withdrawAt = s.at.Now, time.Time{}
 	}
 }
 

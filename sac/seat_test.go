@@ -42,6 +42,7 @@ type seat struct {
 	committed    int64
 	heard        time.Time
 	polls, wakes int
+	presses      int
 	log          []string
 }
 
@@ -105,6 +106,9 @@ func (s *seat) step(e sac.Event) {
 		if happened && !slices.Contains(s.log, name) {
 			s.log = append(s.log, name)
 		}
+	}
+	if plan.Press {
+		s.presses++
 	}
 	s.subscribed = plan.Join || s.subscribed && !plan.Leave
 	if plan.Join {
@@ -521,4 +525,33 @@ func TestAnOwnerThatLosesTheLockAsItLeavesIsSucceeded(t *testing.T) {
 	w.run(time.Second, nil)
 	s[1].wants(sac.Want{Mine: true, From: s[0].id, Gone: true})
 	w.takesOver(s[1], 0, time.Second)
+}
+
+func TestAHolderCommitsBeforeItGoesToTheEndOfTheLine(t *testing.T) {
+	w, s := owned(t, 1)
+	s[0].handled = 41
+	s[0].step(sac.Event{Kind: sac.Requeued})
+	if w.run(time.Second, func() bool { return !s[0].subscribed }) == time.Second || s[0].term || w.observation.Offset != 41 {
+		t.Fatalf("it did %v, and the offset is %d", s[0].log, w.observation.Offset)
+	}
+	if w.run(time.Second, func() bool { return s[0].subscribed }) == time.Second {
+		t.Error("it has not joined again")
+	}
+}
+
+func TestAnHeirThatPressesInVainStartsOverOnce(t *testing.T) {
+	w, s := newWorld(t, 1, 1)
+	s[0].wants(sac.Want{Mine: true, Mixed: true, Press: true, Places: 4})
+	left := func() bool { return !s[0].subscribed }
+	if took := w.run(time.Minute, left); took > 4*time.Second || s[0].presses != 3 {
+		t.Errorf("it left after %v and %d presses", took, s[0].presses)
+	}
+	w.run(time.Second, nil)
+	if took := w.run(time.Hour, left); took < time.Hour || s[0].presses != 6 {
+		t.Errorf("it left again after %v and %d presses", took, s[0].presses)
+	}
+	s[0].wants(sac.Want{Mine: true, Mixed: true})
+	if !left() {
+		t.Error("it keeps places that it may not have")
+	}
 }

@@ -46,47 +46,54 @@ type ShareOut struct {
 
 // ShareOut shares the partitions among these members.
 func (r *Roster) ShareOut(now time.Time, members []Member, standings []Standing) ShareOut {
-	o := &r.others
+	o, hadMet, former := &r.others, r.others.met, r.wants
 	changed := o.observe(now, members, standings)
 	mayMeet := o.meet(now, standings, r.hasMetOthers())
 	theirs, mayLose := o.theirs(now)
+	r.wants = r.want(members, standings, theirs)
+	if mixed := o.met || hadMet; mixed && queuedEarly(standings, theirs) || !mixed && hidesOther(former, r.wants, standings) {
+		o.callLineUp()
+	}
+	due, waits := o.lineUp(now, theirs)
 
+	dropped := false // The other members may think that a partition is still this one's to take.
+	for i, was := range former {
+		dropped = dropped || was.Mine && !r.wants[i].Mine && o.partitions[i].holder == 0
+	}
+	return ShareOut{
+		Wants:   r.wants,
+		Requeue: slices.DeleteFunc(due, func(i int) bool { return !r.wants[i].Mine }),
+		Call:    dropped || o.met && changed,
+		Soon:    mayMeet || mayLose || waits,
+	}
+}
+
+// want says what each of this member's seats is to want.
+func (r *Roster) want(members []Member, standings []Standing, theirs []bool) []Want {
 	last := make([]MemberID, len(standings))
 	for i, s := range standings {
 		last[i] = s.Heartbeat.Member()
 	}
 	heirs, tail := share(members, last), len(last)
-	if o.met {
+	if r.others.met {
 		heirs, tail = shareBeside(members, last, theirs)
 	}
-	if o.met || o.hadMet {
-		o.callIfQueued(standings, theirs)
-	}
-	o.hadMet = o.met
-	due, waits := o.lineUp(now, theirs)
-
-	out := ShareOut{Wants: make([]Want, len(heirs)), Call: o.met && changed, Soon: mayMeet || mayLose || waits}
-	out.Requeue = slices.DeleteFunc(due, func(i int) bool { return heirs[i] != r.self })
-	fed := false
+	wants, hasWork := make([]Want, len(heirs)), false
 	for i, heir := range heirs {
 		if heir != r.self {
 			continue
 		}
-		out.Wants[i] = Want{Mine: true, Mixed: o.met}
-		if i >= tail { // With anybody ahead of it, i places are enough to be subscriber i.
-			out.Wants[i].Places, out.Wants[i].Press = i, !fed
-		}
-		fed = fed || !theirs[i]
+		w := &wants[i]
+		w.Mine, w.Mixed = true, r.others.met
 		if p := r.peers[last[i]]; p != nil {
-			out.Wants[i].From, out.Wants[i].Gone = last[i], !p.present()
+			w.From, w.Gone = last[i], !p.present()
 		}
+		if i >= tail { // With anybody ahead of it, i places are enough to be subscriber i.
+			w.Places, w.Press = i, !hasWork
+		}
+		hasWork = hasWork || !theirs[i]
 	}
-	// The others may think that a partition which nobody holds is still this member's to take.
-	for i, was := range r.wants {
-		out.Call = out.Call || was.Mine && !out.Wants[i].Mine && o.places[i].holder == 0
-	}
-	r.wants = out.Wants
-	return out
+	return wants
 }
 
 // isHeldBy reports whether one of these members has the partition.

@@ -14,6 +14,7 @@ func TestTheTimesAreInOrder(t *testing.T) {
 		"a few slow polls do not use up a claimant's patience":               {pollEvery, maxWaitStep, shortPatience / 3},
 		"a hand-over is answered before the broker drops the connection":     {longPatience, answerLimit, brokerWait},
 		"trouble is remembered until the broker has let go of a node's lock": {troubleLasts, brokerWait, lostLockLasts},
+		"an heir that is lining up is back before its partition seems lost":  {ChangeEvery, rejoinAfter, lingerFor, handOverLasts},
 		"a member has several looks in which to answer the roll":             {4 * RollEvery, RollPatience, longPatience},
 	} {
 		for i := 1; i < len(times); i++ {

@@ -155,9 +155,6 @@ func keepPlaces(ctx context.Context, first *conn.Subscription, asked <-chan stru
 		select {
 		case <-ctx.Done():
 		case <-asked:
-			if len(subs) == maxPlaces {
-				continue
-			}
 			if sub, err := subscribe(); err == nil { // The first serves without it.
 				subs = append(subs, sub)
 			}

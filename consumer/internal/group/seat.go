@@ -22,8 +22,6 @@ const (
 	lookSpacing = 400 * time.Millisecond
 	// endPoll is how often a standby looks whether the owner has reached the end.
 	endPoll = 200 * time.Millisecond
-	// maxPlaces is the most subscriptions that a member presses with at one lock.
-	maxPlaces = 32
 )
 
 // SeatConfig is a seat's settings.

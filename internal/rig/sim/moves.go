@@ -18,10 +18,42 @@ func (s Schedule) alone(step Step) bool {
 	})
 }
 
-// membersAfter counts them just after a step.
-func (s Schedule) membersAfter(step Step) int {
+// membersAfter lists them just after a step.
+func (s Schedule) membersAfter(step Step) []int {
 	s.Steps = s.Steps[:slices.Index(s.Steps, step)+1]
-	return len(s.Survivors())
+	return s.Survivors()
+}
+
+// restAfter is how long a group with another client's members may take over a step.
+func (s Schedule) restAfter(step Step) time.Duration {
+	if step.At == 0 || s.alone(step) {
+		return afterChange
+	}
+	return afterDeploy
+}
+
+// checkWork holds a group with another client's members to its promise: soon after each step,
+// every member has work if there are enough partitions, and nothing moves any more.
+func (w *world) checkWork() {
+	for i, step := range w.Steps {
+		limit := w.restAfter(step)
+		rest, until := w.spec.Began.Add(step.At+limit), w.stoppedAt
+		if i+1 < len(w.Steps) {
+			until = w.spec.Began.Add(w.Steps[i+1].At)
+		}
+		if until.Before(rest) {
+			continue
+		}
+		if shift := ledger.ShiftOf(w.events, rest.UnixNano(), until.UnixNano()); shift.Moves+shift.Disturbed > 0 {
+			w.failf("restless: partitions still move %v after %v", limit, step)
+		}
+		members := w.membersAfter(step)
+		for _, member := range members {
+			if w.ownedBy(member, rest) == 0 && len(members) <= w.Partitions {
+				w.failf("idle: member %d has no partition %v after %v", member, limit, step)
+			}
+		}
+	}
 }
 
 // checkMoves holds each lone step to what is promised of it. It lists, for each partition, the
@@ -37,9 +69,9 @@ func (w *world) checkMoves(s Schedule) (unmoved map[uint8][]Step) {
 		var limit int
 		switch step.Action {
 		case Join:
-			limit = shift.JoinLimit(w.membersAfter(step))
+			limit = shift.JoinLimit(len(w.membersAfter(step)))
 		case Leave, Die:
-			limit = shift.LeaveLimit(uint16(step.Target), w.membersAfter(step))
+			limit = shift.LeaveLimit(uint16(step.Target), len(w.membersAfter(step)))
 		case Cut, CutMember:
 		default:
 			continue

@@ -17,6 +17,7 @@ const (
 	afterBoth   = 15 * time.Second
 	soonAfter   = 20 * time.Second
 	afterChange = 10 * time.Second // a member joins or leaves
+	afterDeploy = 20 * time.Second // several do, among them another client's
 
 	// giveUpAfter is the fake cluster's wait for a frozen node, and dropAfter its wait
 	// for a silent client's heartbeats.

@@ -94,7 +94,8 @@ func Generate(seed uint64) Schedule {
 }
 
 // GenerateCalm makes a schedule for more partitions, whose steps each run their course. For
-// every fourth seed some members are another client's, and all only join and leave.
+// every fourth seed some members are another client's, and all only join and leave. Every
+// eighth ends with a deploy.
 func GenerateCalm(seed uint64) Schedule {
 	g := generator{Rand: rand.New(rand.NewPCG(seed, 1))}
 	g.Seed, g.Partitions = seed, 2+g.IntN(11)
@@ -125,7 +126,27 @@ func GenerateCalm(seed uint64) Schedule {
 			g.Others = append(g.Others, member)
 		}
 	}
+	if seed%8 == 0 {
+		g.deploy()
+	}
 	return g.Schedule
+}
+
+// deploy adds steps that come too fast to run their course, for a group of both kinds of member.
+func (g *generator) deploy() {
+	g.now = g.End() + afterBoth
+	for range 2 + g.IntN(4) {
+		// The broker has its subscribers in one order only if they do not come together.
+		g.now += 100*time.Millisecond + g.pick(time.Second, 4*time.Second)
+		if len(g.alive) > 1+g.IntN(maxMembers) {
+			g.remove(Leave, g.alive[g.IntN(len(g.alive))])
+			continue
+		}
+		if g.IntN(2) == 0 {
+			g.Others = append(g.Others, g.joined)
+		}
+		g.join()
+	}
 }
 
 type generator struct {

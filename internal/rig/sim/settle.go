@@ -19,6 +19,9 @@ func (w *world) settle(ctx context.Context, finish func()) {
 	} else {
 		time.Sleep(3 * time.Second)
 	}
+	if len(w.Others) > 0 { // Long enough to see that the group has come to rest.
+		time.Sleep(w.End() + w.restAfter(w.Steps[len(w.Steps)-1]) + 5*time.Second - w.now())
+	}
 	finish()
 	w.senders.Wait()
 	var behind error
@@ -46,14 +49,12 @@ func (w *world) awaitEvenShares() {
 	}
 }
 
-// fair reports whether shares differ by at most one. Beside another client's members, every
-// member must have work if there are enough partitions.
+// fair reports whether all partitions are owned, and shares differ by at most one unless some
+// members are another client's.
 func (w *world) fair() bool {
 	shares, total := w.shares()
-	if slices.ContainsFunc(w.Survivors(), func(member int) bool { return slices.Contains(w.Others, member) }) {
-		return total == w.Partitions && (slices.Min(shares) > 0 || w.Partitions < len(shares))
-	}
-	return total == w.Partitions && slices.Max(shares)-slices.Min(shares) <= 1
+	mixed := slices.ContainsFunc(w.Survivors(), func(member int) bool { return slices.Contains(w.Others, member) })
+	return total == w.Partitions && (mixed || slices.Max(shares)-slices.Min(shares) <= 1)
 }
 
 // shares counts the partitions of each member that is to be running at the end.
@@ -63,23 +64,23 @@ func (w *world) shares() (shares []int, total int) {
 		if c := w.members[member].consumer.Load(); c != nil {
 			owned = len(slices.DeleteFunc(c.Status(), func(s consumer.PartitionStatus) bool { return !s.Owned }))
 		} else if slices.Contains(w.Others, member) {
-			owned = w.ownedBy(member)
+			owned = w.ownedBy(member, time.Now())
 		}
 		shares, total = append(shares, owned), total+owned
 	}
 	return shares, total
 }
 
-// ownedBy counts a member's partitions by what it has recorded.
-func (w *world) ownedBy(member int) (owned int) {
+// ownedBy counts a member's partitions at a time, by what it has recorded.
+func (w *world) ownedBy(member int, at time.Time) (owned int) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, e := range w.events {
 		switch {
-		case int(e.Member) != member:
+		case int(e.Member) != member || e.At > at.UnixNano():
 		case e.Kind == ledger.Assigned:
 			owned++
-		case e.Kind == ledger.Revoked:
+		case e.Kind == ledger.Revoked || e.Kind == ledger.Lost:
 			owned--
 		}
 	}
@@ -98,6 +99,9 @@ func (w *world) check(stored []ledger.Message) {
 			}
 		}
 		rules.Excess = s.excess(w.checkMoves(s))
+	}
+	if len(w.Others) > 0 {
+		w.checkWork()
 	}
 	if v := ledger.Check(ledger.History{Events: w.events, Stored: stored}, rules); !v.Sound() {
 		w.failf("%d of %d messages are stored", v.Stored, v.Sent)
