@@ -34,7 +34,7 @@ type holder struct {
 
 func (s *Seat) hold(f flight, r Observation) {
 	s.holder = holder{heartbeat: s.heartbeat, answered: r.Claim, lockedAt: s.at.Now, triedLosses: f.losses}
-	s.stalls, s.startedOver = 0, false
+	s.stalls = 0
 	s.renewLease(f)
 	s.start(s.before.Heartbeat != 0)
 }
@@ -259,6 +259,8 @@ func (s *Seat) finished() {
 		s.standBy()
 		return
 	}
+	// After a short term, its rival may be another roster's member that presses too.
+	s.startedOver = s.startedOver && s.within(brokerWait, s.since)
 	s.lock.spent = s.lock.spent || s.asked || !s.ousted && s.lock.chosen()
 	s.parting = abandoned
 	if s.lock.held() || s.ousted {

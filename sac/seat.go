@@ -43,7 +43,7 @@ type Seat struct {
 
 	lock        lock
 	requeued    bool // its next subscription calls for no line-up
-	startedOver bool // it has pressed in vain and joined again, since it last had a term or a new want
+	startedOver bool // it has pressed in vain and joined again, since it became the heir or last had a long term
 	watchdog
 	claimant
 	holder
@@ -129,7 +129,7 @@ func (s *Seat) wanted(w Want) {
 		s.lock.spent, s.lock.vacates = true, true
 	}
 	s.want, s.wantedAt = w, s.at.Now
-	s.warned, s.reassured, s.retried, s.startedOver = false, false, false, false
+	s.warned, s.reassured, s.retried, s.startedOver = false, false, false, s.startedOver && w.Mine
 	if w.Mine || s.state != standby {
 		s.nextAt, s.withdrawAt = s.at.Now, time.Time{}
 	}

@@ -555,3 +555,20 @@ func TestAnHeirThatPressesInVainStartsOverOnce(t *testing.T) {
 		t.Error("it keeps places that it may not have")
 	}
 }
+
+// Members that name different partitions are on different rosters, and may press for the same one.
+func TestAnHeirThatIsOustedAtOnceDoesNotPressForEver(t *testing.T) {
+	for term, startsOver := range map[time.Duration]bool{time.Second: false, time.Hour: true} {
+		w, s := newWorld(t, 1, 1)
+		s[0].wants(sac.Want{Mine: true, Mixed: true, Press: true, Places: 2})
+		left := func() bool { return !s[0].subscribed }
+		w.run(time.Minute, left)
+		w.run(time.Second, nil)
+		s[0].update(true)
+		w.run(term, nil)
+		s[0].update(false)
+		if got := w.run(time.Minute, left) < time.Minute; got != startsOver {
+			t.Errorf("after a term of %v, it started over: %t", term, got)
+		}
+	}
+}
