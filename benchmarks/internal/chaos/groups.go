@@ -51,6 +51,7 @@ var groupRows = []groupRow{
 	{"cuts", 0, withCrew(120, (*groups).busyCuts)},
 	{"deploy", 0, withCrew(64, (*groups).deploy)},
 	{"official", 0, withCrew(8, (*groups).besideThePeer)},
+	{"official-narrow", 0, withCrew(4, (*groups).besideThePeer)}, // As many partitions as there are members.
 	{"release", 0, withCrew(8, (*groups).besideARelease)},
 	{"member", 0, (*groups).memberKilled},
 	{"nodes", 0, (*groups).nodeFaults},
