@@ -65,12 +65,9 @@ func TestShortLivedProducersLeaveRoomInTheHistory(t *testing.T) {
 		}
 		addPartitions(e, 1, 2)
 		testutil.Eventually(e.T, "the first switch", func() bool { return len(read()) == 1 })
-		e.Must(access.Pool(e.Cluster).AtLeader(e.Ctx, "s-0", conn.Tracking, func(*conn.Attachment) error { // It keeps one connection open for all.
-			for switches := read(); len(switches) < note.MaxItems-3; switches = read() {
-				e.Must(history.Add(e.Ctx, access.Pool(e.Cluster), "s-0", conn.Tracking, switches[0]))
-			}
-			return nil
-		}))
+		for switches := read(); len(switches) < note.MaxItems-3; switches = read() {
+			e.Must(history.Add(e.Ctx, access.Pool(e.Cluster), "s-0", conn.Tracking, switches[0]))
+		}
 		for range 3 {
 			e.Must(e.Producer(producer.Config{Stream: "s"}).Close(e.Ctx))
 		}

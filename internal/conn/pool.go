@@ -211,7 +211,7 @@ func (p *Pool) finishDial(t target, d *dial) {
 	}
 	if d.err = err; err == nil {
 		c.born = c.clock()
-		p.conns[t] = append(p.conns[t], c)
+		p.conns[t] = append(slices.DeleteFunc(p.conns[t], (*Conn).ended), c)
 	}
 	delete(p.dials, t)
 	close(d.done)

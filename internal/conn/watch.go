@@ -56,7 +56,7 @@ func (p *Pool) sweep() (suspects []*Attachment, working bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for t, conns := range p.conns {
-		p.conns[t] = slices.DeleteFunc(conns, func(c *Conn) bool { return c.ctx.Err() != nil })
+		p.conns[t] = slices.DeleteFunc(conns, (*Conn).ended)
 		if len(p.conns[t]) == 0 {
 			delete(p.conns, t)
 		}
@@ -84,6 +84,8 @@ func (p *Pool) sweep() (suspects []*Attachment, working bool) {
 	}
 	return suspects, working
 }
+
+func (c *Conn) ended() bool { return c.ctx.Err() != nil }
 
 // condition says how long c has been silent and has owed an answer. It lists
 // the attachments of one that is overdue, and otherwise at most one.
