@@ -61,13 +61,17 @@ func (s *shard) owns(in *input, d *superstream.Delivery) (bool, error) {
 		return false, errs.Invalid("%q has grown by no whole multiple, and offset %d of %q was not routed by the hash of its key, so its state cannot be found: copy the stream into a new one with warren copy, which routes by key, and run a new group on that",
 			in.source.Stream, d.Offset, in.name)
 	}
-	return partition.Index(key, shards) == s.index, nil
+	return s.hashesHere(key), nil
+}
+
+func (s *shard) hashesHere(key string) bool {
+	return partition.Index(key, s.surveyor.shards) == s.index
 }
 
 // isRoutedBy reports whether a key has brought a message to this shard, as it would any other.
 func (s *shard) isRoutedBy(key string, d *superstream.Delivery) bool {
 	if s.surveyor.known[0].hashed || s.surveyor.shards == 1 {
-		return partition.Index(key, s.surveyor.shards) == s.index
+		return s.hashesHere(key)
 	}
 	bindingKey, found := amqp10.Label(d.Raw, amqp10.KeyAnnotation)
 	return found && string(bindingKey) == key

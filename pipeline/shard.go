@@ -154,8 +154,10 @@ func (s *shard) take(ctx context.Context, in *input, d *superstream.Delivery, le
 	key, isKeyed := in.source.keyOf(d)
 	s.tx().Begin(s.store, key, isKeyed, at, s.clock.now)
 	if isKeyed && !s.prepartitioned && !s.isRoutedBy(key, d) {
-		s.tx().Stray = errs.Invalid("offset %d of %q was not routed by its key, so other partitions could each keep a part of that key's state: first send the stream through a pipeline that gives each message that key, or set pipeline.Config.Prepartitioned if a key is always in one partition",
-			d.Offset, in.name)
+		s.tx().Stray = func() error {
+			return errs.Invalid("offset %d of %q was not routed by its key, so other partitions could each keep a part of that key's state: first send the stream through a pipeline that gives each message that key, or set pipeline.Config.Prepartitioned if a key is always in one partition",
+				d.Offset, in.name)
+		}
 	}
 	s.out.source = in.source.Stream
 	handle := in.source.Handle

@@ -16,7 +16,6 @@ import (
 	"github.com/warren/warren/internal/keyed"
 	"github.com/warren/warren/internal/note"
 	"github.com/warren/warren/internal/wire"
-	"github.com/warren/warren/partition"
 	"github.com/warren/warren/superstream"
 	"github.com/warren/warren/topology"
 )
@@ -178,7 +177,7 @@ func (p *Pipeline) lookup(ctx context.Context, spec *keyed.Spec, key string) (va
 }
 
 func (s *shard) isHomeOf(key string) bool {
-	return !s.prepartitioned && s.surveyor.known[0].hashed && partition.Index(key, s.surveyor.shards) == s.index
+	return !s.prepartitioned && s.surveyor.known[0].hashed && s.hashesHere(key)
 }
 
 // shards lists the latest of each partition that the run has owned.

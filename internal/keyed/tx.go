@@ -18,8 +18,8 @@ type Tx struct {
 	Time, Now int64
 	// Late is set by a window that has closed before the message came.
 	Late bool
-	// Stray, if set after Begin, is why this store may not keep the key's state.
-	Stray error
+	// Stray, if set after Begin, says why this store may not keep the key's state.
+	Stray func() error
 	// Fail is told why the run must not take effect.
 	Fail func(error)
 
@@ -88,7 +88,7 @@ func (tx *Tx) Slot(spec *Spec) *Slot {
 	case tx.store != nil && !tx.Keyed:
 		tx.Fail(errs.Errorf(producer.ErrInvalidMessage, "the message has no key, and the state %q is kept by key: send it with one, or set From.KeyFrom", spec.Name))
 	case tx.store != nil && tx.Stray != nil:
-		tx.Fail(tx.Stray)
+		tx.Fail(tx.Stray())
 	default:
 		tx.Fail(errs.Invalid("the state %q is not in pipeline.Config.State, or is used after its handler has returned: list it there, and use it in the handler", spec.Name))
 	}
