@@ -6,6 +6,10 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
@@ -49,4 +53,37 @@ func tap(written io.Writer) func(context.Context, string, string) (net.Conn, err
 		c, err := new(net.Dialer).DialContext(ctx, network, address)
 		return tapped{c, written}, err
 	}
+}
+
+func TestFewSubscriptionsWaitForTheBrokerAtOnce(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		e.Declare("s", 0)
+		var written testutil.Buffer
+		fake := e.Fake
+		e = e.With(superstream.Config{URLs: fake.URLs(), Dial: func(ctx context.Context, network, address string) (net.Conn, error) {
+			c, err := fake.Dial(ctx, network, address)
+			return tapped{c, &written}, err
+		}})
+		recovery := conn.Recovery{Pool: access.Pool(e.Cluster), Stream: "s", Role: conn.Locking}
+		attachment, err := recovery.Attach(e.Ctx, func(*conn.Attachment) error { return nil })
+		e.Must(err)
+		defer attachment.Release()
+		sent := func() int { return strings.Count(written.String(), "single-active-consumer") }
+
+		fake.Nodes()[0].SetDelay(time.Second)
+		var all errgroup.Group
+		for range 10 {
+			all.Go(func() error {
+				_, err := attachment.Subscribe(e.Ctx, wire.OffsetSpec{Type: wire.OffsetNext}, conn.LockProperties("g"), conn.Sink{})
+				return err
+			})
+		}
+		synctest.Wait()
+		if sent() != 4 {
+			t.Errorf("%d are waiting for an answer", sent())
+		}
+		if err := all.Wait(); err != nil || sent() != 10 {
+			t.Errorf("%d were sent in all: %v", sent(), err)
+		}
+	})
 }
