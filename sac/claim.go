@@ -129,7 +129,8 @@ func (s *Seat) took(f flight, r Observation) {
 		s.standBy()
 		s.nextAt = s.at.Now.Add(soon + time.Duration(s.random.Int64N(int64(pollEvery))))
 	default:
-		s.heartbeat = newHeartbeat(s.self, s.random.Uint64())
+		s.terms++
+		s.heartbeat = newHeartbeat(s.self, s.terms, s.random.Uint64())
 		s.mark = s.heartbeat
 		s.enter(marking)
 	}

@@ -279,7 +279,7 @@ func (s *Seat) release() {
 		s.standBy()
 	case s.ready():
 		step := 0
-		if s.ousted {
+		if s.ousted && !s.asked && s.want.Mine {
 			step = oustedStep
 		}
 		s.heartbeat = s.heartbeat.next(s.parting, step)

@@ -8,7 +8,7 @@ import "time"
 //
 // From the top, a negative one has 39 bits that name the holder, 19 that count its
 // heartbeats, 2 for its status, and 3 that say when the next is due. The holder's name is
-// its [MemberID] and 9 random bits, or all random if it keeps no roster.
+// its [MemberID], 6 fixed bits and 3 that count its terms. It is all random in releases that keep no roster.
 type Heartbeat int64
 
 type status int64
@@ -22,15 +22,21 @@ const (
 
 const (
 	statusShift, countShift, holderShift, memberShift = 3, 5, 24, 63 - memberBits
+	// tag is the fixed bits of a holder's name.
+	tag, tagBits, termBits = 0b101101, 6, 3
 	// maxStep makes a holder that stays behind store a heartbeat every 64 s.
 	maxStep = 5
 	// oustedStep is in the last heartbeat of a holder that has stopped because the broker chose another.
 	oustedStep = 1
 )
 
-func newHeartbeat(m MemberID, random uint64) Heartbeat {
-	return Heartbeat(1<<63|uint64(m)<<memberShift|random%(1<<memberShift)).next(held, 0)
+func newHeartbeat(m MemberID, term, random uint64) Heartbeat {
+	name := (uint64(m)<<tagBits|tag)<<termBits | term%(1<<termBits)
+	return Heartbeat(1<<63|name<<holderShift|random%(1<<holderShift)).next(held, 0)
 }
+
+// tagged is true of all heartbeats but 63 in 64 of those from releases that keep no roster.
+func (b Heartbeat) tagged() bool { return b>>(holderShift+termBits)&(1<<tagBits-1) == tag }
 
 // Member is who stored the heartbeat, or zero.
 func (b Heartbeat) Member() MemberID {

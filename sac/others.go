@@ -82,10 +82,10 @@ func (o *others) theirs(now time.Time) (theirs []bool, unsure bool) {
 }
 
 // queuedEarly reports whether the member has subscribed anew to a partition that the others may
-// count on. Warren has only one of those, so none comes after its second.
-func queuedEarly(standings []Standing, theirs []bool) bool {
+// count on. Warren has only one of those, so none comes after its second, and none is in the tail.
+func queuedEarly(standings []Standing, wants []Want, theirs []bool) bool {
 	for i, ours := 0, 0; i < len(standings) && ours < 2; i++ {
-		if standings[i].Queued {
+		if standings[i].Queued && wants[i].Places == 0 {
 			return true
 		}
 		if !theirs[i] {

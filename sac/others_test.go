@@ -27,7 +27,7 @@ func newMixed(holders ...MemberID) *mixed {
 func (m *mixed) hold(holders ...MemberID) {
 	for i, holder := range holders {
 		if b := &m.standings[i].Heartbeat; holder != 0 {
-			*b = newHeartbeat(holder, 0)
+			*b = newHeartbeat(holder, 0, 0)
 		} else if *b != 0 {
 			*b = b.next(released, oustedStep)
 		}
@@ -72,10 +72,15 @@ func TestMembersLineUpAsFarAsTheirFirstPartition(t *testing.T) {
 	expect("when that has lost the first partition", 1, 2, 3)
 	m.hold(0, 0, 1, 0, 2, 0)
 	expect("when they are in line")
-	m.standings[5].Queued = true
-	expect("after a subscription beyond their second partition")
 	m.standings[3].Queued = true
-	expect("after an earlier one", 0, 1, 2)
+	expect("after a subscription before their second partition", 0, 1, 2)
+	m.hold(0, 0, 1, 2, 0, 0)
+	m.run(time.Minute)
+	m.standings[4].Queued = true
+	expect("after one beyond it")
+	m.hold(0, 0, 1, 0, 0, 0)
+	m.standings[5].Queued = true
+	expect("after one in the tail")
 	m.hold(1, 1, 1, 2, 2, 2)
 	expect("when the others have gone")
 	m.standings[0].Queued = true

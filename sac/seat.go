@@ -35,6 +35,7 @@ type Seat struct {
 	since     time.Time // when it last changed
 	want      Want
 	wantedAt  time.Time // when that last changed
+	terms     uint64    // that it has tried to start
 	closing   bool
 	closedAt  time.Time
 	troubleAt time.Time // when the lock's connection or a poll last failed

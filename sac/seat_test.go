@@ -38,6 +38,7 @@ type seat struct {
 	cut, dead    bool // it cannot reach the leader; it does nothing at all
 	busy, slow   bool // a handler is running; it does not finish when drained
 	term, hold   bool
+	passedOver   bool
 	handled      int64
 	committed    int64
 	heard        time.Time
@@ -101,7 +102,7 @@ func (s *seat) step(e sac.Event) {
 		s.heard = w.now
 	}
 	plan := s.Step(e, sac.Moment{Now: w.now, Heard: s.heard, Busy: s.busy, Behind: s.handled > s.committed, Committed: s.committed, Attempted: s.committed})
-	s.hold = plan.Hold
+	s.hold, s.passedOver = plan.Hold, plan.PassedOver
 	for name, happened := range map[string]bool{"abort": plan.Abort, "leave": plan.Leave, "drain": plan.Drain, "ownerless": plan.Ownerless, "press": plan.Press, "done": plan.Done} {
 		if happened && !slices.Contains(s.log, name) {
 			s.log = append(s.log, name)
@@ -569,6 +570,36 @@ func TestAnHeirThatIsOustedAtOnceDoesNotPressForEver(t *testing.T) {
 		s[0].update(false)
 		if got := w.run(time.Minute, left) < time.Minute; got != startsOver {
 			t.Errorf("after a term of %v, it started over: %t", term, got)
+		}
+	}
+}
+
+func TestWhatAnHeirTakesForAnotherClientsMember(t *testing.T) {
+	const never = time.Hour
+	for name, c := range map[string]struct {
+		play        func(w *world, former *seat)
+		least, most time.Duration
+	}{
+		"a holder that is finishing": {func(*world, *seat) {}, time.Minute, 62 * time.Second},
+		"a holder of an earlier release": {func(w *world, former *seat) {
+			former.dead, w.observation.Heartbeat = true, -1<<24
+		}, 0, time.Second},
+		"a commit": {func(w *world, former *seat) {
+			former.dead, w.observation.Heartbeat, w.observation.Last = true, 0, 9
+			w.after(5*time.Second, func() { w.observation.Offset = 3 })
+		}, 5 * time.Second, 6 * time.Second},
+		"messages that only wait": {func(w *world, former *seat) {
+			former.dead, w.observation.Heartbeat, w.observation.Last = true, 0, 9
+		}, never, never},
+		"an idle partition": {func(w *world, former *seat) {
+			former.dead, w.observation.Heartbeat = true, 0
+		}, 3 * time.Second, 5 * time.Second},
+	} {
+		w, s := owned(t, 2)
+		c.play(w, s[0])
+		s[1].wants(sac.Want{Mine: true})
+		if took := w.run(never, func() bool { return s[1].passedOver }); took < c.least || took > c.most {
+			t.Errorf("%s: after %v, want %v to %v", name, took, c.least, c.most)
 		}
 	}
 }

@@ -62,8 +62,9 @@ const (
 	ChangeEvery = lease / 4
 	// rejoinAfter is how long a seat that has left the lock stays away, so that another is chosen.
 	rejoinAfter = 2 * ChangeEvery
-	// lingerFor is how long a former heir stays, while the new one joins.
-	lingerFor = 4 * ChangeEvery
+	// lingerFor is how long a former heir stays, while the new one joins. It ends between two
+	// share-outs, since members make those at the same times, and the next may have another join.
+	lingerFor = 2*RollEvery + ChangeEvery/2
 	// pressEvery is how long an heir waits to be chosen. It is out of step with the times
 	// above, which a former heir may be keeping at the same lock.
 	pressEvery = lease * 9 / 10

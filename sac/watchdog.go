@@ -12,13 +12,15 @@ type watchdog struct {
 	last     Observation
 	lastSeen bool
 	changing bool      // the last look found a new sign of life
+	commits  bool      // the offset has moved since the heartbeat last did
+	idle     bool      // the last look found that no message waits
 	waiting  time.Time // since when messages have waited with no new sign; zero if none do
 	stalls   int       // times that it has gone to the lock for that, with no sign since
 
 	// Since the seat's want last changed, a holder that the roster has lost has been
 	// challenged, and has turned out to need no more of that.
 	warned, reassured bool
-	retried           bool // since then it has also joined once more for being passed over, or need not
+	retried           bool // since then it has also joined once more for being passed over
 	// withdrawAt is when it is to say that it has left the lock, by when the broker has seen that too.
 	// If its coming had made another seat step down, the broker may have chosen that one again
 	// without telling it.
@@ -77,7 +79,7 @@ func (s *Seat) looked(f flight, r Observation) {
 	case !b.hasHolder() && s.stalls > stallsBeforePressing && s.lock.joined() && s.stalled(choiceLimit):
 		s.press()
 		s.scheduleLook()
-	case s.passedOver(choiceLimit) && s.mayBeLost() && f.Peek:
+	case s.passedOver(choiceLimit) && s.mayBeLost():
 		s.retried, s.lock.spent = true, true
 	default:
 		s.warned, s.reassured = true, true
@@ -86,28 +88,34 @@ func (s *Seat) looked(f flight, r Observation) {
 }
 
 // mayBeLost reports whether the broker may have lost the hand-over of an idle partition to its heir,
-// which then joins once more. Where there are messages, their waiting shows a loss. It is not for a seat
-// that has stepped down or knows of other clients, since its place in the line decides what those get.
+// which then joins once more. It is not for a seat that has stepped down or knows of other clients,
+// since its place in the line decides what those get.
 func (s *Seat) mayBeLost() bool {
-	return !s.retried && !s.lock.steppedDown && !s.want.Mixed && !s.last.Heartbeat.hasHolder()
+	return s.idle && !s.last.Heartbeat.hasHolder() && !s.commits && !s.retried && !s.lock.steppedDown && !s.want.Mixed
 }
 
 // behindOthers reports whether only another client's member explains why the heir has not been chosen.
 func (s *Seat) behindOthers() bool {
-	keptForNode := s.within(lostLockLasts, s.troubleAt) || s.want.Gone && s.last.Heartbeat.hasHolder()
-	return s.passedOver(pressEvery) && !s.mayBeLost() && !keptForNode
+	switch b := s.last.Heartbeat; {
+	case !s.passedOver(pressEvery):
+		return false
+	case b.hasHolder(): // One that has left the roster may still be finishing its work.
+		return !b.tagged() || !s.within(brokerWait, later(s.lock.joinedAt, s.wantedAt))
+	default: // An idle one shows no sign. Nor does a lock that the broker keeps for a lost node.
+		return s.commits || s.idle && !s.mayBeLost() && !s.within(lostLockLasts, s.troubleAt)
+	}
 }
 
 func (s *Seat) noteSigns(f flight, r Observation) {
 	s.changing = s.lastSeen && (r.Heartbeat != s.last.Heartbeat || r.Offset != s.last.Offset)
-	s.last, s.lastSeen = r, true
+	s.commits = s.lastSeen && r.Heartbeat == s.last.Heartbeat && (s.commits || s.changing)
+	s.last, s.lastSeen, s.idle = r, true, f.Peek && r.Last <= r.Offset
 	switch {
 	case s.changing:
 		s.waiting, s.stalls = time.Time{}, 0
 	case f.Peek && r.Last > r.Offset:
 		s.waiting = s.at.Now
 	}
-	s.retried = s.retried || !r.Heartbeat.hasHolder() && !s.waiting.IsZero()
 }
 
 func (s *Seat) stalled(d time.Duration) bool { return !s.waiting.IsZero() && !s.within(d, s.waiting) }

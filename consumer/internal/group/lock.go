@@ -90,6 +90,7 @@ func (s *Seat) Updated(u Update) sac.Event {
 	if !slices.Contains(s.subs, u.sub) {
 		s.subs = append(s.subs, u.sub)
 	}
+	s.active = u.active
 	return sac.Event{Kind: sac.Updated, Correlation: u.correlation, Active: u.active}
 }
 
@@ -107,7 +108,8 @@ func (s *Seat) join() {
 	if p.Name() != cfg.Stream {
 		properties["super-stream"] = cfg.Stream
 	}
-	var chosen atomic.Pointer[conn.Subscription]
+	chosen := new(atomic.Pointer[conn.Subscription])
+	s.chosen = chosen
 	sink := conn.Sink{Update: func(sub *conn.Subscription, correlation uint32, active bool) {
 		if active {
 			chosen.Store(sub)
@@ -163,18 +165,22 @@ func keepPlaces(ctx context.Context, first *conn.Subscription, asked <-chan stru
 	return subs
 }
 
-// leavePlaces ends the subscriptions, and the one that has the lock last. If there are several,
-// it keeps each change apart from the next, and from the joins before and after them.
+// leavePlaces ends the subscriptions, and the one that has the lock last, so that the broker chooses
+// nobody meanwhile. If none of several has it, each change is kept apart from the next, and from
+// the joins before and after them.
 func leavePlaces(ctx context.Context, subs []*conn.Subscription, chosen func() *conn.Subscription) {
-	if len(subs) == 1 {
-		subs[0].Leave(ctx)
-		return
+	several := len(subs) > 1
+	settle := func() {
+		if several && chosen() == nil {
+			retry.Sleep(ctx, sac.ChangeEvery)
+		}
 	}
-	for ; retry.Sleep(ctx, sac.ChangeEvery) && len(subs) > 0; subs = subs[1:] {
+	for settle(); len(subs) > 0; subs = subs[1:] {
 		if last := len(subs) - 1; subs[0] == chosen() {
 			subs[0], subs[last] = subs[last], subs[0]
 		}
 		subs[0].Leave(ctx)
+		settle()
 	}
 }
 

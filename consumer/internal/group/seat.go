@@ -69,11 +69,13 @@ type Seat struct {
 
 	// The latest membership.
 	number   int
-	subs     []*conn.Subscription // those that have had an update
-	joinedAt time.Time            // zero until the broker has taken it
-	places   chan struct{}        // asks for another subscription
-	leave    context.CancelFunc   // nil once it has ended
-	left     chan struct{}        // closed when it is gone; nil once the loop knows
+	subs     []*conn.Subscription               // those that have had an update
+	active   bool                               // the latest update
+	chosen   *atomic.Pointer[conn.Subscription] // the one that has the lock, until it has stepped down
+	joinedAt time.Time                          // zero until the broker has taken it
+	places   chan struct{}                      // asks for another subscription
+	leave    context.CancelFunc                 // nil once it has ended
+	left     chan struct{}                      // closed when it is gone; nil once the loop knows
 }
 
 // NewSeat makes a seat, whose goroutines last until life ends.
@@ -172,6 +174,9 @@ func (s *Seat) Step(e sac.Event, at sac.Moment) sac.Plan {
 // CarryOut does a plan's part with the broker.
 func (s *Seat) CarryOut(plan sac.Plan) {
 	if len(plan.Answer) > 0 && !plan.Leave { // Each subscription answers as it ends.
+		if !s.active && s.chosen != nil {
+			s.chosen.Store(nil)
+		}
 		for _, sub := range s.subs {
 			sub.Answer(plan.Answer...)
 		}

@@ -209,10 +209,12 @@ func (s *Sharer) reshare(ctx context.Context, members []sac.Member) (call bool) 
 		s.cfg.Log.Info("sharing the partitions", "stream", s.cfg.Stream, "group", s.cfg.Group, "members", len(members))
 	}
 	s.members = members
+	// A subset's partitions are not in the broker's order, so it cannot line up or press.
+	sure := whole && len(s.cfg.Subset) == 0
 	standings := make([]sac.Standing, len(s.shares))
 	for i, p := range s.shares {
 		if seat := p.Seat(); seat != nil {
-			standings[i] = sac.Standing{Heartbeat: p.heartbeat, PassedOver: whole && seat.passedOver.Load(), Queued: seat.queued.Swap(false)}
+			standings[i] = sac.Standing{Heartbeat: p.heartbeat, PassedOver: sure && seat.passedOver.Load(), Queued: seat.queued.Swap(false)}
 		}
 	}
 	out := s.roster.ShareOut(time.Now(), members, standings)

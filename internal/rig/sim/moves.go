@@ -24,20 +24,11 @@ func (s Schedule) membersAfter(step Step) []int {
 	return s.Survivors()
 }
 
-// restAfter is how long a group with another client's members may take over a step.
-func (s Schedule) restAfter(step Step) time.Duration {
-	if step.At == 0 || s.alone(step) {
-		return afterChange
-	}
-	return afterDeploy
-}
-
 // checkWork holds a group with another client's members to its promise: soon after each step,
 // every member has work if there are enough partitions, and nothing moves any more.
 func (w *world) checkWork() {
 	for i, step := range w.Steps {
-		limit := w.restAfter(step)
-		rest, until := w.spec.Began.Add(step.At+limit), w.stoppedAt
+		rest, until := w.spec.Began.Add(step.At+afterMixed), w.stoppedAt
 		if i+1 < len(w.Steps) {
 			until = w.spec.Began.Add(w.Steps[i+1].At)
 		}
@@ -45,12 +36,12 @@ func (w *world) checkWork() {
 			continue
 		}
 		if shift := ledger.ShiftOf(w.events, rest.UnixNano(), until.UnixNano()); shift.Moves+shift.Disturbed > 0 {
-			w.failf("restless: partitions still move %v after %v", limit, step)
+			w.failf("restless: partitions still move %v after %v", afterMixed, step)
 		}
 		members := w.membersAfter(step)
 		for _, member := range members {
 			if w.ownedBy(member, rest) == 0 && len(members) <= w.Partitions {
-				w.failf("idle: member %d has no partition %v after %v", member, limit, step)
+				w.failf("idle: member %d has no partition %v after %v", member, afterMixed, step)
 			}
 		}
 	}

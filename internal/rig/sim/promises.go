@@ -17,7 +17,9 @@ const (
 	afterBoth   = 15 * time.Second
 	soonAfter   = 20 * time.Second
 	afterChange = 10 * time.Second // a member joins or leaves
-	afterDeploy = 20 * time.Second // several do, among them another client's
+	afterMixed  = 20 * time.Second // until all have work after that, if some are another client's
+	// restFor is how long such a group is then watched.
+	restFor = 4 * time.Second
 
 	// giveUpAfter is the fake cluster's wait for a frozen node, and dropAfter its wait
 	// for a silent client's heartbeats.

@@ -100,14 +100,15 @@ func GenerateCalm(seed uint64) Schedule {
 	g := generator{Rand: rand.New(rand.NewPCG(seed, 1))}
 	g.Seed, g.Partitions = seed, 2+g.IntN(11)
 	actions := []Action{Join, Join, Join, Leave, Die, Cut, CutMember, Kill}
+	apart := afterBoth
 	if seed%4 == 0 {
-		actions = []Action{Join, Join, Leave}
+		actions, apart = []Action{Join, Join, Leave}, afterMixed+restFor
 	} else if g.IntN(2) == 0 {
 		g.join()
 	}
 	g.join()
 	for steps := len(g.Steps) + 2 + g.IntN(3); len(g.Steps) < steps; {
-		g.now = g.End() + afterBoth + g.between(0, time.Second)
+		g.now = g.End() + apart + g.between(0, time.Second)
 		switch action, member := actions[g.IntN(len(actions))], g.alive[g.IntN(len(g.alive))]; {
 		case action == Join:
 			g.join()
@@ -134,7 +135,7 @@ func GenerateCalm(seed uint64) Schedule {
 
 // deploy adds steps that come too fast to run their course, for a group of both kinds of member.
 func (g *generator) deploy() {
-	g.now = g.End() + afterBoth
+	g.now = g.End() + afterMixed + restFor
 	for range 2 + g.IntN(4) {
 		// The broker has its subscribers in one order only if they do not come together.
 		g.now += 100*time.Millisecond + g.pick(time.Second, 4*time.Second)

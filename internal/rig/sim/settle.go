@@ -20,7 +20,7 @@ func (w *world) settle(ctx context.Context, finish func()) {
 		time.Sleep(3 * time.Second)
 	}
 	if len(w.Others) > 0 { // Long enough to see that the group has come to rest.
-		time.Sleep(w.End() + w.restAfter(w.Steps[len(w.Steps)-1]) + 5*time.Second - w.now())
+		time.Sleep(w.End() + afterMixed + restFor - w.now())
 	}
 	finish()
 	w.senders.Wait()

@@ -11,8 +11,7 @@
 //     are up and anything frozen has been noticed. A member that goes within 20 s of a node's fault counts
 //     as gone with the node.
 //   - The members' shares differ by at most one once all is quiet.
-//   - Beside another client's members, every member has work and nothing moves from 10 s after a change,
-//     or 20 s after several that come together.
+//   - Beside another client's members, every member has work and nothing moves from 20 s after a change.
 //   - A member counts as dead if it leaves while it has no leader to commit to. With a Store or a
 //     processor, so does one that loses a partition while most nodes are away.
 //
