@@ -35,7 +35,7 @@ func newHeartbeat(m MemberID, term, random uint64) Heartbeat {
 	return Heartbeat(1<<63|name<<holderShift|random%(1<<holderShift)).next(held, 0)
 }
 
-// tagged is true of all heartbeats but 63 in 64 of those from releases that keep no roster.
+// tagged reports whether the holder's release keeps a roster. It is wrong for one in 64 of the others.
 func (b Heartbeat) tagged() bool { return b>>(holderShift+termBits)&(1<<tagBits-1) == tag }
 
 // Member is who stored the heartbeat, or zero.

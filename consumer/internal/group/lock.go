@@ -15,10 +15,8 @@ import (
 	"github.com/warren/warren/superstream"
 )
 
-const (
-	// subscribeGrace is how long a member that leaves waits for the answer to a subscription.
-	subscribeGrace = time.Second
-)
+// subscribeGrace is how long a member that leaves waits for the answer to a subscription.
+const subscribeGrace = time.Second
 
 // Update is the broker's word to a membership.
 type Update struct {
