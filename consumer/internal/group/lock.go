@@ -163,22 +163,22 @@ func keepPlaces(ctx context.Context, first *conn.Subscription, asked <-chan stru
 	return subs
 }
 
-// leavePlaces ends the subscriptions, and the one that has the lock last, so that the broker chooses
-// nobody meanwhile. If none of several has it, each change is kept apart from the next, and from
-// the joins before and after them.
+// leavePlaces ends the subscriptions. If there are several, it first gives the heir time to join.
+// It ends the one that has the lock last, so that the broker chooses nobody meanwhile. If none
+// has it, each change is kept apart from the next.
 func leavePlaces(ctx context.Context, subs []*conn.Subscription, chosen func() *conn.Subscription) {
 	several := len(subs) > 1
-	settle := func() {
-		if several && chosen() == nil {
-			retry.Sleep(ctx, sac.ChangeEvery)
-		}
+	if several {
+		retry.Sleep(ctx, sac.ChangeEvery)
 	}
-	for settle(); len(subs) > 0; subs = subs[1:] {
+	for ; len(subs) > 0; subs = subs[1:] {
 		if last := len(subs) - 1; subs[0] == chosen() {
 			subs[0], subs[last] = subs[last], subs[0]
 		}
 		subs[0].Leave(ctx)
-		settle()
+		if several && chosen() == nil {
+			retry.Sleep(ctx, sac.ChangeEvery)
+		}
 	}
 }
 
