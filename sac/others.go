@@ -22,6 +22,7 @@ type others struct {
 	lineUps int       // how many this member has called
 	called  bool      // some member has called one since the last share-out
 	lineAt  time.Time // when the latest begins
+	triedAt time.Time // when this member last called one to see if the others had gone
 }
 
 // tenancy is what a member remembers of a partition.
@@ -83,12 +84,12 @@ func (o *others) theirs(now time.Time) (theirs []bool, unsure bool) {
 
 // queuedEarly reports whether the member has subscribed anew to a partition that the others may
 // count on. Warren has only one of those, so none comes after its second, and none is in the tail.
-func queuedEarly(standings []Standing, wants []Want, theirs []bool) bool {
+func (o *others) queuedEarly(standings []Standing, wants []Want) bool {
 	for i, ours := 0, 0; i < len(standings) && ours < 2; i++ {
 		if standings[i].Queued && wants[i].Places == 0 {
 			return true
 		}
-		if !theirs[i] {
+		if o.partitions[i].holder != 0 {
 			ours++
 		}
 	}
@@ -100,6 +101,18 @@ func queuedEarly(standings []Standing, wants []Want, theirs []bool) bool {
 func hidesOther(former, wants []Want, standings []Standing) bool {
 	inherits := len(wants) > 1 && wants[1].Mine && (len(former) < 2 || !former[1].Mine)
 	return inherits && standings[1].Heartbeat.ousted()
+}
+
+// tendLine calls a line-up if the member's share-out has given cause.
+func (o *others) tendLine(now time.Time, hadMet bool, former, wants []Want, standings []Standing) {
+	switch {
+	case o.met && o.queuedEarly(standings, wants), !o.met && hidesOther(former, wants, standings):
+		o.callLineUp()
+	case hadMet && !o.met && wants[0].Mine && now.Sub(o.triedAt) >= RollPatience:
+		// Warren may hold everything only because it is ahead of them in the first line.
+		o.triedAt = now
+		o.callLineUp()
+	}
 }
 
 func (o *others) callLineUp() { o.lineUps, o.called = o.lineUps+1, true }

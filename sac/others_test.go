@@ -82,7 +82,7 @@ func TestMembersLineUpAsFarAsTheirFirstPartition(t *testing.T) {
 	m.standings[5].Queued = true
 	expect("after one in the tail")
 	m.hold(1, 1, 1, 2, 2, 2)
-	expect("when the others have gone")
+	expect("when they hold everything", 0)
 	m.standings[0].Queued = true
 	expect("alone again")
 }

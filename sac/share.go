@@ -51,9 +51,7 @@ func (r *Roster) ShareOut(now time.Time, members []Member, standings []Standing)
 	mayMeet := o.meet(now, standings, r.hasMetOthers())
 	theirs, mayLose := o.theirs(now)
 	r.wants = r.want(members, standings, theirs)
-	if mixed := o.met || hadMet; mixed && queuedEarly(standings, r.wants, theirs) || !mixed && hidesOther(former, r.wants, standings) {
-		o.callLineUp()
-	}
+	o.tendLine(now, hadMet, former, r.wants, standings)
 	due, waits := o.lineUp(now, theirs)
 
 	dropped := false // The other members may think that a partition is still this one's to take.
