@@ -66,6 +66,9 @@ func (s *Seat) pursue() {
 		s.send(Poll{Claim: s.claim})
 	case s.claim == 0:
 		s.claim = newClaim(s.random.Uint64(), s.purpose)
+		if s.purpose == challenge && s.want.Mine {
+			s.claim |= byHeir
+		}
 		s.send(Poll{Claim: s.claim})
 	default:
 		// Another client's member, which the broker may have chosen, shows itself only by commits.

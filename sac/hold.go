@@ -17,7 +17,7 @@ type holder struct {
 	seen, answered Claim     // the latest that it has read, and that needs no more heartbeats
 	seenAt         time.Time // when that poll left
 	owes           bool      // a heartbeat, for the one that it has read
-	challengedAt   time.Time
+	challengedAt   time.Time // by its heir
 
 	asked      bool // one of Warren's members waits for the hand-over
 	ousted     bool // the broker has chosen somebody else
@@ -192,7 +192,7 @@ func (s *Seat) checked(f flight, r Observation) {
 	if mine {
 		s.saidUnlocked = r.Heartbeat.is(unlocked) || s.saidUnlocked && r.Heartbeat != s.heartbeat
 	}
-	if claimed && r.Claim.purpose() == challenge {
+	if claimed && r.Claim.isHeirsChallenge() {
 		s.challengedAt = s.at.Now
 	}
 	s.asked = s.asked || claimed && r.Claim.purpose() == ask
@@ -221,7 +221,7 @@ func (s *Seat) noticeOthers(f flight, r Observation) {
 		// ends in good order, and nothing need be repeated.
 		s.ousted = s.ousted || r.Stored && (r.Offset < f.Committed || r.Offset > s.at.Attempted)
 	case s.state != holding || !f.yielding || !s.lock.yielding():
-	case s.within(longPatience, s.challengedAt): // The challenger has subscribed, and will leave again.
+	case s.within(longPatience, s.challengedAt): // The heir has subscribed, and will leave again.
 		s.leaveLock(rejoinAfter)
 	default:
 		s.ousted = true

@@ -41,7 +41,7 @@ func (l *lock) held() bool { return l.active || l.yielding() }
 
 func (s *Seat) updated(correlation uint32, active bool) {
 	if s.lock.chosen() && !active {
-		s.lock.revokedAt = s.at.Now
+		s.lock.revokedAt, s.retried = s.at.Now, s.retried && !s.want.Mixed
 	}
 	if active {
 		s.lock.chosenAt = s.at.Now

@@ -68,7 +68,8 @@ func (b Heartbeat) step() int { return int(b & 7) }
 func (b Heartbeat) due() time.Duration { return 2 * lease << min(b.step(), maxStep) }
 
 // Claim is what a member stores when it wants a partition. Zero is none. It has
-// bit 62 set, so that retention keeps it, 60 random bits, and 2 for its purpose.
+// bit 62 set, so that retention keeps it, 60 random bits, and 2 for its purpose. The low
+// 16 of the random bits are all set in an heir's challenge.
 type Claim int64
 
 type purpose int64
@@ -83,6 +84,11 @@ const (
 func newClaim(random uint64, p purpose) Claim { return Claim(1<<62|random>>4<<2) | Claim(p) }
 
 func (c Claim) purpose() purpose { return purpose(c & 3) }
+
+const byHeir Claim = 0xffff << 2
+
+// isHeirsChallenge reports whether the claimant subscribes to the lock next, unlike a mere standby.
+func (c Claim) isHeirsChallenge() bool { return c.purpose() == challenge && c&byHeir == byHeir }
 
 // Poll is a visit to the partition's leader: store the Claim or the Heartbeat if one
 // is set, wait until most replicas have it, and then read an [Observation].

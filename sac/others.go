@@ -129,13 +129,17 @@ func (o *others) lineUp(now time.Time, theirs []bool) (indexes []int, waits bool
 	if now.Before(o.lineAt) {
 		return nil, true
 	}
+	// It may take several rounds to reach the first partition that Warren keeps. Each begins with
+	// partition 0 again, since another client's member may have joined after the one before.
+	due := false
 	for i := range o.partitions {
-		if p := &o.partitions[i]; p.due {
-			p.due, indexes = false, append(indexes, i)
-		}
-		if !theirs[i] {
+		due, indexes = due || o.partitions[i].due, append(indexes, i)
+		if o.partitions[i].due = false; !theirs[i] {
 			break
 		}
+	}
+	if !due {
+		return nil, false
 	}
 	return indexes, false
 }

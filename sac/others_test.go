@@ -69,7 +69,7 @@ func TestMembersLineUpAsFarAsTheirFirstPartition(t *testing.T) {
 	m.standings[4].PassedOver = true
 	expect("once they have met others", 0)
 	m.hold(0, 0, 0, 2, 0, 0)
-	expect("when that has lost the first partition", 1, 2, 3)
+	expect("when that has lost the first partition", 0, 1, 2, 3)
 	m.hold(0, 0, 1, 0, 2, 0)
 	expect("when they are in line")
 	m.standings[3].Queued = true

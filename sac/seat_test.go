@@ -603,3 +603,33 @@ func TestWhatAnHeirTakesForAnotherClientsMember(t *testing.T) {
 		}
 	}
 }
+
+// Only an heir subscribes after its challenge, so whoever else the broker chooses will start at once.
+func TestAHolderThatAStandbyHasChallengedStopsForAnotherClient(t *testing.T) {
+	w, s := owned(t, 2)
+	before := w.observation.Claim
+	w.observation.Last = 10
+	w.run(time.Minute, func() bool { return w.observation.Claim != before })
+	w.run(5*time.Second, nil)
+	s[0].update(false)
+	if w.run(time.Second, func() bool { return !s[0].term || !s[0].subscribed }); s[0].term {
+		t.Errorf("it goes on, and did %v", s[0].log)
+	}
+}
+
+func TestAnHeirThatStepsDownBesideOthersJoinsOnceMoreIfThePartitionIsIdle(t *testing.T) {
+	w, s := newWorld(t, 1, 1)
+	s[0].wants(sac.Want{Mine: true, Mixed: true})
+	left := func() bool { return !s[0].subscribed }
+	for range 2 {
+		if took := w.run(time.Minute, left); took < time.Minute {
+			t.Fatalf("it left a place that it has never lost, after %v", took)
+		}
+		s[0].update(true)
+		s[0].update(false)
+		if took := w.run(time.Minute, left); took > 7*time.Second {
+			t.Fatalf("it left after %v", took)
+		}
+		w.run(time.Second, nil)
+	}
+}

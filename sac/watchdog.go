@@ -88,10 +88,10 @@ func (s *Seat) looked(f flight, r Observation) {
 }
 
 // mayBeLost reports whether the broker may have lost the hand-over of an idle partition to its heir,
-// which then joins once more. It is not for a seat that has stepped down or knows of other clients,
-// since its place in the line decides what those get.
+// which then joins once more. Among Warren's members, that is one which has never been chosen. Beside
+// other clients' that is usual, so it is one which has stepped down.
 func (s *Seat) mayBeLost() bool {
-	return s.idle && !s.last.Heartbeat.hasHolder() && !s.commits && !s.retried && !s.lock.steppedDown && !s.want.Mixed
+	return s.idle && !s.last.Heartbeat.hasHolder() && !s.commits && !s.retried && !s.want.Press && s.lock.steppedDown == s.want.Mixed
 }
 
 // behindOthers reports whether only another client's member explains why the heir has not been chosen.
