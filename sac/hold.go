@@ -221,7 +221,7 @@ func (s *Seat) noticeOthers(f flight, r Observation) {
 		// ends in good order, and nothing need be repeated.
 		s.ousted = s.ousted || r.Stored && (r.Offset < f.Committed || r.Offset > s.at.Attempted)
 	case s.state != holding || !f.yielding || !s.lock.yielding():
-	case s.within(longPatience, s.challengedAt): // The heir has subscribed, and will leave again.
+	case s.within(longPatience, s.challengedAt) && !s.want.Mixed: // The heir has subscribed, and will leave again.
 		s.leaveLock(rejoinAfter)
 	default:
 		s.ousted = true

@@ -110,6 +110,7 @@ func (r *Roster) Read(now time.Time, slots []Entry, roll Roll) {
 		}
 		switch {
 		case p.heard && e.answers(roll):
+			p.owedAt = time.Time{}
 		case p.owedAt.IsZero():
 			p.owedAt = now
 		case now.Sub(p.owedAt) >= RollPatience:

@@ -89,3 +89,19 @@ func TestWhoIsPresent(t *testing.T) {
 	me.Freed(session)
 	expect("when it dies alone", 1)
 }
+
+// A member that calls the roll stores its own answer first.
+func TestAnAnswerThatIsReadBeforeItsCallCounts(t *testing.T) {
+	now, roll := time.Unix(1, 0), Roll(0).Next()
+	me, other := NewRoster(1), NewRoster(2)
+	me.NewSession()
+	other.NewSession()
+	me.Read(now, nil, roll)
+	slots := []Entry{other.Entry(roll.Next(), 4), me.Entry(roll, 4)}
+	me.Read(now, slots, roll)
+	me.Read(now, slots, roll.Next())
+	me.Read(now.Add(time.Hour), slots, roll.Next().Next())
+	if got := me.Members(); len(got) != 2 {
+		t.Errorf("just after the next call, the members are %v", got)
+	}
+}
