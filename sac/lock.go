@@ -2,8 +2,12 @@ package sac
 
 import "time"
 
-// maxPlaces is the most subscriptions that a seat makes to one lock.
-const maxPlaces = 32
+const (
+	// maxPlaces is the most subscriptions that a seat makes to one lock.
+	maxPlaces = 32
+	// maxShakes is how many it adds only to change the broker's choice.
+	maxShakes = 4
+)
 
 // lock is a seat's subscription to the broker's single active consumer on the partition.
 // Of Warren's members only the holder and the heir subscribe, so the broker's own rule
@@ -22,6 +26,7 @@ type lock struct {
 	steppedDown bool      // its latest word is a deactivation
 	spent       bool      // the subscription is to end as soon as the seat stands by
 	vacates     bool      // a term that has the lock is to end for that
+	shakes      bool      // before that, it presses until the broker chooses it
 	presses     int       // further subscriptions that it has made
 	pressedAt   time.Time // when it made the latest
 	awayUntil   time.Time // there is no new one sooner
@@ -75,12 +80,12 @@ func (s *Seat) needsLock() bool {
 }
 
 // lingers reports whether a seat that waits behind another client's member is to stay while
-// the heir joins. The broker can lose a hand-over during which a subscriber leaves.
+// the heir joins, or the broker follows its own joining. The broker can lose a hand-over during which a subscriber leaves.
 func (s *Seat) lingers() bool {
 	if s.closing {
 		return s.lock.joined() && !s.lock.held() && s.within(ChangeEvery, s.closedAt)
 	}
-	return !s.lock.held() && s.within(lingerFor, s.wantedAt)
+	return !s.lock.held() && s.within(lingerFor, later(s.wantedAt, s.lock.joinedAt))
 }
 
 // placedAt is since when the seat has stood by at the lock as it does now.
@@ -107,6 +112,9 @@ func (s *Seat) tendLock() {
 		s.lock.requested = s.needsLock() && !s.at.Heard.IsZero() && s.past(s.lock.awayUntil)
 		s.lock.spent, s.plan.Join = false, s.lock.requested
 	case s.state != standby || claimOut:
+	case s.lock.shakes && !s.closing && s.within(pressEvery, s.lock.pressedAt):
+	case s.lock.shakes && !s.closing && !s.lock.held() && s.lock.presses < maxShakes:
+		s.press()
 	case s.lock.spent:
 		s.leaveLock(rejoinAfter)
 	case !s.needsLock() && !s.lingers():

@@ -223,7 +223,7 @@ func (s *Seat) wake() (first time.Time) {
 	switch s.state {
 	case standby, releasing:
 		consider(s.nextAt)
-		consider(s.wantedAt.Add(lingerFor))
+		consider(later(s.wantedAt, s.lock.joinedAt).Add(lingerFor))
 		consider(s.placedAt().Add(pressEvery))
 		consider(s.closedAt.Add(ChangeEvery))
 		if s.out != nil || s.state == releasing {

@@ -633,3 +633,18 @@ func TestAnHeirThatStepsDownBesideOthersJoinsOnceMoreIfThePartitionIsIdle(t *tes
 		w.run(time.Second, nil)
 	}
 }
+
+func TestAnHeirShakesALockWhoseOwnerDoesNotCommit(t *testing.T) {
+	for commits, presses := range map[bool]int{false: 4, true: 0} {
+		w, s := newWorld(t, 1, 1)
+		w.observation.Last = 9
+		s[0].wants(sac.Want{Mine: true, Mixed: true})
+		if commits {
+			w.after(time.Second, func() { w.observation.Offset = 2 })
+			w.after(3*time.Second, func() { w.observation.Offset = 3 })
+		}
+		if took := w.run(time.Minute, func() bool { return !s[0].subscribed }); took > 12*time.Second || s[0].presses != presses {
+			t.Errorf("with commits: %t, it left after %v and %d presses", commits, took, s[0].presses)
+		}
+	}
+}

@@ -12,7 +12,7 @@ type watchdog struct {
 	last     Observation
 	lastSeen bool
 	changing bool      // the last look found a new sign of life
-	commits  bool      // the offset has moved since the heartbeat last did
+	commits  int       // times that the offset has moved since the heartbeat last did
 	idle     bool      // the last look found that no message waits
 	waiting  time.Time // since when messages have waited with no new sign; zero if none do
 	stalls   int       // times that it has gone to the lock for that, with no sign since
@@ -74,6 +74,7 @@ func (s *Seat) looked(f flight, r Observation) {
 		s.startClaim(challenge, r)
 	case !b.hasHolder() && s.stalled(max(longPatience, b.due()+longPatience/2)): // The official client commits every 5 s.
 		s.stalls++
+		s.lock.shakes = s.mayShake()
 		s.waiting, s.lock.spent = time.Time{}, s.lock.requested
 		s.plan.Ownerless, s.plan.Reconnect = true, s.stalls > 1
 	case !b.hasHolder() && s.stalls > stallsBeforePressing && s.lock.joined() && s.stalled(choiceLimit):
@@ -91,7 +92,14 @@ func (s *Seat) looked(f flight, r Observation) {
 // which then joins once more. Among Warren's members, that is one which has never been chosen. Beside
 // other clients' that is usual, so it is one which has stepped down.
 func (s *Seat) mayBeLost() bool {
-	return s.idle && !s.last.Heartbeat.hasHolder() && !s.commits && !s.retried && !s.want.Press && s.lock.steppedDown == s.want.Mixed
+	return s.idle && !s.last.Heartbeat.hasHolder() && s.commits == 0 && !s.retried && !s.want.Press && s.lock.steppedDown == s.want.Mixed
+}
+
+// mayShake reports whether the heir is to press for a stalled partition before it joins again. The
+// broker tells another client's member that it is active only after it has chosen somebody else. One
+// commit may be from stepping down, but after two the member is probably just slow.
+func (s *Seat) mayShake() bool {
+	return s.want.Mixed && s.lock.joined() && !s.lock.steppedDown && s.commits < 2 && s.stalls <= 2
 }
 
 // behindOthers reports whether only another client's member explains why the heir has not been chosen.
@@ -102,13 +110,17 @@ func (s *Seat) behindOthers() bool {
 	case b.hasHolder(): // One that has left the roster may still be finishing its work.
 		return !b.tagged() || !s.within(brokerWait, later(s.lock.joinedAt, s.wantedAt))
 	default: // An idle one shows no sign. Nor does a lock that the broker keeps for a lost node.
-		return s.commits || s.idle && !s.mayBeLost() && !s.within(lostLockLasts, s.troubleAt)
+		return s.commits > 0 || s.idle && !s.mayBeLost() && !s.within(lostLockLasts, s.troubleAt)
 	}
 }
 
 func (s *Seat) noteSigns(f flight, r Observation) {
 	s.changing = s.lastSeen && (r.Heartbeat != s.last.Heartbeat || r.Offset != s.last.Offset)
-	s.commits = s.lastSeen && r.Heartbeat == s.last.Heartbeat && (s.commits || s.changing)
+	if r.Heartbeat != s.last.Heartbeat {
+		s.commits = 0
+	} else if s.changing {
+		s.commits++
+	}
 	s.last, s.lastSeen, s.idle = r, true, f.Peek && r.Last <= r.Offset
 	switch {
 	case s.changing:
