@@ -333,6 +333,9 @@ func (s *termStore) Claim(ctx context.Context, _, partition string) (context.Con
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.terms[partition]++
+	for range 2000 { // So many draw out the end of the term's context, during which nothing may be written either.
+		context.AfterFunc(ctx, func() {})
+	}
 	return context.WithValue(ctx, termKey{}, s.terms[partition]), nil
 }
 

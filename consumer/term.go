@@ -41,7 +41,7 @@ type term struct {
 	bounds *bounds
 
 	owned      context.Context // a commit is possible
-	lose       context.CancelCauseFunc
+	disown     context.CancelCauseFunc
 	intake     context.Context // more messages are wanted
 	stopIntake context.CancelFunc
 	assigned   atomic.Bool // from OnAssigned to OnRevoked's commit, or until OnLost
@@ -69,10 +69,16 @@ type term struct {
 
 func newTerm(r *run, p *partition, b *bounds) *term {
 	t := &term{run: r, p: p, bounds: b, committing: make(chan struct{}, 1), commitDue: make(chan struct{}, 1), dispatched: make(chan struct{})}
-	t.owned, t.lose = context.WithCancelCause(context.WithoutCancel(r.ctx))
-	t.intake, t.stopIntake = conn.Either(r.ctx, t.owned)
-	context.AfterFunc(t.owned, t.stopIntake)
+	t.owned, t.disown = context.WithCancelCause(context.WithoutCancel(r.ctx))
+	t.intake, t.stopIntake = context.WithCancel(r.ctx)
 	return t
+}
+
+// lose ends the term without a commit. The handler's context ends before intake does, since
+// the end of intake alone has the dispatcher finish the messages that it holds.
+func (t *term) lose(cause error) {
+	t.disown(cause)
+	t.stopIntake()
 }
 
 // open decides where to start, and makes the feed and the dispatcher.
