@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"testing"
 
+	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/testutil"
@@ -24,16 +25,44 @@ func TestAMemberThatComesAndGoesDuringAHandOverLeavesAnOwner(t *testing.T) {
 	g.Exactly(t, 0, 10)
 }
 
-// joinAsGhost makes a member that answers the broker and does nothing else, like
-// one that the broker has kept by mistake.
-func joinAsGhost(e *streamtest.Env) {
-	recovery := conn.Recovery{Pool: access.Pool(e.Cluster), Stream: "s-1", Role: conn.Locking}
-	_, err := recovery.Attach(e.Ctx, func(a *conn.Attachment) error {
+// joinAsOther subscribes to a partition's lock as another client's member does. With an empty sink it
+// answers the broker and does nothing else, like a member that the broker has kept by mistake.
+func joinAsOther(e *streamtest.Env, partition string, sink conn.Sink) (sub *conn.Subscription) {
+	recovery := conn.Recovery{Pool: access.Pool(e.Cluster), Stream: partition, Role: conn.Locking}
+	_, err := recovery.Attach(e.Ctx, func(a *conn.Attachment) (err error) {
 		properties := map[string]string{"single-active-consumer": "true", "name": "g", "super-stream": "s"}
-		_, err := a.Subscribe(e.Ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, conn.Sink{})
+		sub, err = a.Subscribe(e.Ctx, wire.OffsetSpec{Type: wire.OffsetNext}, properties, sink)
 		return err
 	})
 	e.Must(err)
+	return sub
+}
+
+// The broker gives partition 2 to the first of two subscribers, and to the last of three. So Warren's
+// coming has the first step down, and the second's going has the broker choose it again, untold.
+func TestAnIdlePartitionWhoseHandOverIsLostGetsAnOwner(t *testing.T) {
+	e := streamtest.Shared(t)
+	e.Declare("s", 3)
+	type update struct {
+		correlation uint32
+		active      bool
+	}
+	var updates testutil.List[update]
+	first := joinAsOther(e, "s-2", conn.Sink{Update: func(sub *conn.Subscription, correlation uint32, active bool) {
+		if updates.Add(update{correlation, active}); len(updates.All()) != 2 {
+			sub.Answer(correlation)
+		}
+	}})
+	second := joinAsOther(e, "s-2", conn.Sink{})
+	r := e.Start(consumer.Config{Stream: "s", Group: "g"}, ignore)
+	updates.Wait(t, 2)
+	second.Leave(e.Ctx)
+	first.Answer(updates.All()[1].correlation)
+	testutil.Eventually(t, "the first to be told that it is active", func() bool {
+		all := updates.All()
+		return all[len(all)-1].active
+	})
+	r.Stop()
 }
 
 func TestAStandbyRejoinsWhenTheOwnerShowsNoLife(t *testing.T) {
@@ -43,7 +72,7 @@ func TestAStandbyRejoinsWhenTheOwnerShowsNoLife(t *testing.T) {
 	var log streamtest.Log
 	r := e.Start(cfg, log.Handle)
 	r.AwaitOwned(1)
-	joinAsGhost(e)
+	joinAsOther(e, "s-1", conn.Sink{})
 	r.AwaitOwned(0)
 	e.Fill("s-1", 0, 10)
 	testutil.Eventually(t, "the stall to be reported", func() bool { return r.Status()[0].Err != nil })

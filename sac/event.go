@@ -17,6 +17,8 @@ const (
 	Joined
 	// Updated is the broker's word on that subscription.
 	Updated
+	// Shaken says that the shake that a plan has asked for is over.
+	Shaken
 	// Disconnected says that the lock's connection is gone.
 	Disconnected
 	// LeaderMoved says that the partition's leader is on another node than before.
@@ -74,6 +76,9 @@ type Plan struct {
 	// connection of the former subscription to be ended, in case the broker has kept it.
 	// Press asks for one more subscription, so that the broker comes to choose this seat.
 	Ownerless, Reconnect, Press bool
+	// Shake asks for a few more subscriptions that end again, [ShakeEvery] apart, so that the broker
+	// chooses somebody else for a moment. The seat hears nothing of them but Shaken.
+	Shake bool
 	// PassedOver says that the seat is the heir, and that the broker seems to prefer another client's member.
 	// Queued says that the seat has taken a new place in the line, which may call for a line-up.
 	PassedOver, Queued bool

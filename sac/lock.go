@@ -2,12 +2,8 @@ package sac
 
 import "time"
 
-const (
-	// maxPlaces is the most subscriptions that a seat makes to one lock.
-	maxPlaces = 32
-	// maxShakes is how many it adds only to change the broker's choice.
-	maxShakes = 4
-)
+// maxPlaces is the most subscriptions that a seat keeps at one lock.
+const maxPlaces = 32
 
 // lock is a seat's subscription to the broker's single active consumer on the partition.
 // Of Warren's members only the holder and the heir subscribe, so the broker's own rule
@@ -26,7 +22,7 @@ type lock struct {
 	steppedDown bool      // its latest word is a deactivation
 	spent       bool      // the subscription is to end as soon as the seat stands by
 	vacates     bool      // a term that has the lock is to end for that
-	shakes      bool      // before that, it presses until the broker chooses it
+	shaking     bool      // the broker's choice will not last
 	presses     int       // further subscriptions that it has made
 	pressedAt   time.Time // when it made the latest
 	awayUntil   time.Time // there is no new one sooner
@@ -46,7 +42,7 @@ func (l *lock) held() bool { return l.active || l.yielding() }
 
 func (s *Seat) updated(correlation uint32, active bool) {
 	if s.lock.chosen() && !active {
-		s.lock.revokedAt, s.retried = s.at.Now, s.retried && !s.want.Mixed
+		s.lock.revokedAt, s.retried = s.at.Now, s.retried && (!s.want.Mixed || s.lock.shaking)
 	}
 	if active {
 		s.lock.chosenAt = s.at.Now
@@ -79,14 +75,18 @@ func (s *Seat) needsLock() bool {
 	return true
 }
 
-// lingers reports whether a seat that waits behind another client's member is to stay while
-// the heir joins, or the broker follows its own joining. The broker can lose a hand-over during which a subscriber leaves.
+// lingers reports whether a seat that waits behind another client's member is to stay while the heir
+// joins, or while the broker follows its own joining. The broker can lose a hand-over during which a
+// subscriber leaves.
 func (s *Seat) lingers() bool {
 	if s.closing {
 		return s.lock.joined() && !s.lock.held() && s.within(ChangeEvery, s.closedAt)
 	}
-	return !s.lock.held() && s.within(lingerFor, later(s.wantedAt, s.lock.joinedAt))
+	return !s.lock.held() && s.within(lingerFor, s.inLineAt())
 }
+
+// inLineAt is since when the seat has been at the lock with its present want.
+func (s *Seat) inLineAt() time.Time { return later(s.wantedAt, s.lock.joinedAt) }
 
 // placedAt is since when the seat has stood by at the lock as it does now.
 func (s *Seat) placedAt() time.Time { return later(later(s.lock.joinedAt, s.lock.pressedAt), s.since) }
@@ -103,6 +103,9 @@ func (s *Seat) press() {
 	}
 }
 
+// shake has the broker tell its choice anew.
+func (s *Seat) shake() { s.plan.Shake, s.lock.shaking = true, true }
+
 // tendLock joins, answers and leaves as the state allows.
 func (s *Seat) tendLock() {
 	// A claim that is on its way must land before the next subscriber is chosen.
@@ -112,9 +115,6 @@ func (s *Seat) tendLock() {
 		s.lock.requested = s.needsLock() && !s.at.Heard.IsZero() && s.past(s.lock.awayUntil)
 		s.lock.spent, s.plan.Join = false, s.lock.requested
 	case s.state != standby || claimOut:
-	case s.lock.shakes && !s.closing && s.within(pressEvery, s.lock.pressedAt):
-	case s.lock.shakes && !s.closing && !s.lock.held() && s.lock.presses < maxShakes:
-		s.press()
 	case s.lock.spent:
 		s.leaveLock(rejoinAfter)
 	case !s.needsLock() && !s.lingers():
@@ -126,7 +126,7 @@ func (s *Seat) tendLock() {
 	case s.lock.yielding():
 		s.answerPending()
 		s.nextAt = s.at.Now.Add(soon)
-	case !s.want.Press || !s.passedOver(pressEvery) || s.closing:
+	case !s.want.Press || !s.passedOver(pressEvery) || s.closing || s.lock.shaking:
 	case 1+s.lock.presses < min(s.want.Places, maxPlaces):
 		s.press()
 	case !s.startedOver: // Another client's member may have joined behind its first places, and be subscriber i.

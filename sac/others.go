@@ -17,7 +17,7 @@ import (
 type others struct {
 	met        bool      // the group has some
 	partitions []tenancy // by index
-	changedAt  time.Time // when one last changed hands
+	changedAt  time.Time // when one last changed hands, or the others were met
 
 	lineUps int       // how many this member has called
 	called  bool      // some member has called one since the last share-out
@@ -59,10 +59,12 @@ func (o *others) meet(now time.Time, standings []Standing, told bool) (unsure bo
 		}
 	}
 	switch {
-	case !unheld || o.met || told:
+	case !unheld || o.met:
 		o.met = unheld
+	case told:
+		o.met, o.changedAt = true, now
 	case passedOver && now.Sub(o.changedAt) >= handOverLasts+time.Duration(len(o.partitions))*lockTakes:
-		o.met = true
+		o.met, o.changedAt = true, now
 		o.callLineUp()
 	default:
 		return passedOver
@@ -80,6 +82,15 @@ func (o *others) theirs(now time.Time) (theirs []bool, unsure bool) {
 		}
 	}
 	return theirs, unsure
+}
+
+// shakeAt is zero unless a partition is left to the others. Whatever has made a partition change
+// hands may have lost this one's hand-over, so its shake comes after the last such change.
+func (o *others) shakeAt(index int) time.Time {
+	if !o.met || o.partitions[index].holder != 0 {
+		return time.Time{}
+	}
+	return o.changedAt.Add(handOverLasts + time.Duration(index)*shakeTakes)
 }
 
 // queuedEarly reports whether the member has subscribed anew to a partition that the others may
@@ -144,12 +155,12 @@ func (o *others) lineUp(now time.Time, theirs []bool) (indexes []int, waits bool
 	return indexes, false
 }
 
-// shareBeside is [share] for a group with others. One member has the first partition that those
+// share gives each partition an heir. Beside others, one member has the first partition that those
 // leave. Each of the rest is the heir of one in the tail, which is as short as that allows, so
 // that it is in no other's way while there is a partition for everybody.
-func shareBeside(members []Member, last []MemberID, theirs []bool) (heirs []MemberID, tail int) {
+func (o *others) share(members []Member, last []MemberID, theirs []bool) (heirs []MemberID, tail int) {
 	tail = len(last) - len(members) + 1
-	if tail < 1 || slices.ContainsFunc(members, func(m Member) bool { return m.Partitions < len(last) }) {
+	if !o.met || tail < 1 || slices.ContainsFunc(members, func(m Member) bool { return m.Partitions < len(last) }) {
 		return share(members, last), len(last)
 	}
 	heirs = share(members, last[:tail])

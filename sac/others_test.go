@@ -100,6 +100,23 @@ func TestAMemberWithNothingPressesForTheLastPartition(t *testing.T) {
 	}
 }
 
+func TestShakesFollowTheLastChangeOfHands(t *testing.T) {
+	m := newMixed(1, 0, 1, 0, 2, 0)
+	if wants, _ := m.run(time.Minute); !wants[0][1].ShakeAt.IsZero() {
+		t.Errorf("before they have met others, one wants %+v", wants[0][1])
+	}
+	m.standings[1].PassedOver = true
+	for _, last := range []MemberID{0, 2} {
+		m.hold(1, 0, 1, 0, 2, last)
+		changed := m.now
+		wants, _ := m.run(time.Minute)
+		at := func(i int) time.Time { return later(wants[0][i].ShakeAt, wants[1][i].ShakeAt) }
+		if !at(0).IsZero() || at(1).Sub(changed) < handOverLasts || !at(3).After(at(1)) || at(3).Sub(changed) > 3*time.Second {
+			t.Errorf("after a change at %v, they want %+v", changed, wants)
+		}
+	}
+}
+
 func TestAHandOverIsNotTakenForAnotherClient(t *testing.T) {
 	m := newMixed(slices.Repeat([]MemberID{1}, 1000)...)
 	m.run(time.Second)

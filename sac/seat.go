@@ -105,6 +105,9 @@ func (s *Seat) take(e Event) {
 	case Updated:
 		s.updated(e.Correlation, e.Active)
 		s.hurry()
+	case Shaken:
+		s.lock.shaking = false
+		s.hurry()
 	case Disconnected:
 		s.leaveLock(0)
 		s.lock.losses++
@@ -223,7 +226,7 @@ func (s *Seat) wake() (first time.Time) {
 	switch s.state {
 	case standby, releasing:
 		consider(s.nextAt)
-		consider(later(s.wantedAt, s.lock.joinedAt).Add(lingerFor))
+		consider(s.inLineAt().Add(lingerFor))
 		consider(s.placedAt().Add(pressEvery))
 		consider(s.closedAt.Add(ChangeEvery))
 		if s.out != nil || s.state == releasing {

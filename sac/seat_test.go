@@ -44,6 +44,7 @@ type seat struct {
 	heard        time.Time
 	polls, wakes int
 	presses      int
+	shakes       int
 	log          []string
 }
 
@@ -110,6 +111,10 @@ func (s *seat) step(e sac.Event) {
 	}
 	if plan.Press {
 		s.presses++
+	}
+	if plan.Shake {
+		s.shakes++
+		w.after(3*time.Second, func() { s.step(sac.Event{Kind: sac.Shaken}) })
 	}
 	s.subscribed = plan.Join || s.subscribed && !plan.Leave
 	if plan.Join {
@@ -617,34 +622,51 @@ func TestAHolderThatAStandbyHasChallengedStopsForAnotherClient(t *testing.T) {
 	}
 }
 
-func TestAnHeirThatStepsDownBesideOthersJoinsOnceMoreIfThePartitionIsIdle(t *testing.T) {
-	w, s := newWorld(t, 1, 1)
-	s[0].wants(sac.Want{Mine: true, Mixed: true})
-	left := func() bool { return !s[0].subscribed }
-	for range 2 {
-		if took := w.run(time.Minute, left); took < time.Minute {
-			t.Fatalf("it left a place that it has never lost, after %v", took)
+func TestAnHeirShakesAnIdlePartitionsLockOnceForEachChange(t *testing.T) {
+	w, seats := newWorld(t, 1, 1)
+	s := seats[0]
+	shakesAfter := func(cause string, least, most time.Duration) {
+		t.Helper()
+		before := s.shakes
+		if took := w.run(time.Minute, func() bool { return s.shakes > before }); took < least || took > most {
+			t.Fatalf("it shook %v after %s, want %v to %v", took, cause, least, most)
 		}
-		s[0].update(true)
-		s[0].update(false)
-		if took := w.run(time.Minute, left); took > 7*time.Second {
-			t.Fatalf("it left after %v", took)
+		s.update(true) // The broker's choice passes over its own place.
+		w.run(sac.ShakeEvery, nil)
+		s.update(false)
+		if w.run(time.Minute, nil); s.shakes != before+1 || w.stores > 0 || len(s.log) > 0 {
+			t.Fatalf("after %s it shook %d times, stored %d numbers, and did %v", cause, s.shakes-before, w.stores, s.log)
 		}
-		w.run(time.Second, nil)
 	}
+	for range 2 {
+		s.wants(sac.Want{Mine: true, Mixed: true, ShakeAt: w.now.Add(5 * time.Second)})
+		shakesAfter("a new want", 5*time.Second, 6*time.Second)
+	}
+	s.update(true)
+	s.update(false)
+	shakesAfter("stepping down", 0, 7*time.Second)
+}
+
+func TestAnHeirTakesThePartitionIfAShakeLeavesItChosen(t *testing.T) {
+	w, s := newWorld(t, 1, 1)
+	s[0].wants(sac.Want{Mine: true, Mixed: true, ShakeAt: w.now})
+	w.run(time.Minute, func() bool { return s[0].shakes > 0 })
+	s[0].update(true)
+	w.takesOver(s[0], 2900*time.Millisecond, 3200*time.Millisecond)
 }
 
 func TestAnHeirShakesALockWhoseOwnerDoesNotCommit(t *testing.T) {
-	for commits, presses := range map[bool]int{false: 4, true: 0} {
+	for commits, shakes := range map[bool]int{false: 1, true: 0} {
 		w, s := newWorld(t, 1, 1)
 		w.observation.Last = 9
-		s[0].wants(sac.Want{Mine: true, Mixed: true})
+		s[0].wants(sac.Want{Mine: true, Mixed: true, ShakeAt: w.now})
 		if commits {
 			w.after(time.Second, func() { w.observation.Offset = 2 })
 			w.after(3*time.Second, func() { w.observation.Offset = 3 })
 		}
-		if took := w.run(time.Minute, func() bool { return !s[0].subscribed }); took > 12*time.Second || s[0].presses != presses {
-			t.Errorf("with commits: %t, it left after %v and %d presses", commits, took, s[0].presses)
+		took := w.run(time.Minute, func() bool { return slices.Contains(s[0].log, "ownerless") })
+		if took > 12*time.Second || s[0].shakes != shakes || s[0].subscribed == commits {
+			t.Errorf("with commits: %t, it made %d shakes in %v, and did %v", commits, s[0].shakes, took, s[0].log)
 		}
 	}
 }

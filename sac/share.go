@@ -24,6 +24,8 @@ type Want struct {
 	// seat may then have, and Press has it add to them until the broker chooses it.
 	Mixed, Press bool
 	Places       int
+	// ShakeAt, unless it is zero, is when the seat shakes the lock of a partition that is idle.
+	ShakeAt time.Time
 }
 
 // Standing is how a partition stands for a member. PassedOver is from its seat's latest [Plan],
@@ -72,10 +74,7 @@ func (r *Roster) want(members []Member, standings []Standing, theirs []bool) []W
 	for i, s := range standings {
 		last[i] = s.Heartbeat.Member()
 	}
-	heirs, tail := share(members, last), len(last)
-	if r.others.met {
-		heirs, tail = shareBeside(members, last, theirs)
-	}
+	heirs, tail := r.others.share(members, last, theirs)
 	wants, hasWork := make([]Want, len(heirs)), false
 	for i, heir := range heirs {
 		if heir != r.self {
@@ -88,6 +87,9 @@ func (r *Roster) want(members []Member, standings []Standing, theirs []bool) []W
 		}
 		if i >= tail { // With anybody ahead of it, i places are enough to be subscriber i.
 			w.Places, w.Press = i, !hasWork
+		}
+		if !w.Press {
+			w.ShakeAt = r.others.shakeAt(i)
 		}
 		hasWork = hasWork || !theirs[i]
 	}

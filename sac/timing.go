@@ -60,6 +60,8 @@ const (
 const (
 	// ChangeEvery is how far apart a seat ends its subscriptions, if it has several.
 	ChangeEvery = lease / 4
+	// ShakeEvery is how far apart the changes of a shake are.
+	ShakeEvery = 2 * ChangeEvery
 	// rejoinAfter is how long a seat that has left the lock stays away, so that another is chosen.
 	rejoinAfter = 2 * ChangeEvery
 	// lingerFor is how long a former heir stays, while the new one joins. It ends between two
@@ -80,4 +82,6 @@ const (
 	handOverLasts = lease * 3 / 2
 	// lockTakes is what each partition adds to that while the whole group is moving.
 	lockTakes = lease / 50
+	// shakeTakes is how far apart neighbouring partitions' shakes begin, so that a wide group has few at once.
+	shakeTakes = 5 * lockTakes
 )

@@ -20,7 +20,7 @@ type watchdog struct {
 	// Since the seat's want last changed, a holder that the roster has lost has been
 	// challenged, and has turned out to need no more of that.
 	warned, reassured bool
-	retried           bool // since then it has also joined once more for being passed over
+	retried           bool // since then it has also had the broker choose anew for an idle partition
 	// withdrawAt is when it is to say that it has left the lock, by when the broker has seen that too.
 	// If its coming had made another seat step down, the broker may have chosen that one again
 	// without telling it.
@@ -35,7 +35,7 @@ func (s *Seat) standBy() {
 
 func (s *Seat) watch() {
 	switch {
-	case s.closing || s.lock.yielding() || s.lock.spent || !s.ready():
+	case s.closing || s.lock.yielding() || s.lock.spent || s.lock.shaking || !s.ready():
 	case s.lock.chosen():
 		if s.needsLock() {
 			s.send(Poll{})
@@ -74,13 +74,19 @@ func (s *Seat) looked(f flight, r Observation) {
 		s.startClaim(challenge, r)
 	case !b.hasHolder() && s.stalled(max(longPatience, b.due()+longPatience/2)): // The official client commits every 5 s.
 		s.stalls++
-		s.lock.shakes = s.mayShake()
-		s.waiting, s.lock.spent = time.Time{}, s.lock.requested
-		s.plan.Ownerless, s.plan.Reconnect = true, s.stalls > 1
+		s.waiting, s.plan.Ownerless, s.plan.Reconnect = time.Time{}, true, s.stalls > 1
+		if s.mayShake() {
+			s.shake()
+		} else {
+			s.lock.spent = s.lock.requested
+		}
 	case !b.hasHolder() && s.stalls > stallsBeforePressing && s.lock.joined() && s.stalled(choiceLimit):
 		s.press()
 		s.scheduleLook()
-	case s.passedOver(choiceLimit) && s.mayBeLost():
+	case s.mayBeLost() && !s.want.ShakeAt.IsZero() && s.past(s.want.ShakeAt) && s.passedOver(pressEvery):
+		s.retried = true
+		s.shake()
+	case s.mayBeLost() && !s.want.Mixed && !s.lock.steppedDown && s.passedOver(choiceLimit):
 		s.retried, s.lock.spent = true, true
 	default:
 		s.warned, s.reassured = true, true
@@ -88,16 +94,14 @@ func (s *Seat) looked(f flight, r Observation) {
 	}
 }
 
-// mayBeLost reports whether the broker may have lost the hand-over of an idle partition to its heir,
-// which then joins once more. Among Warren's members, that is one which has never been chosen. Beside
-// other clients' that is usual, so it is one which has stepped down.
+// mayBeLost reports whether the broker may have lost the hand-over of an idle partition.
 func (s *Seat) mayBeLost() bool {
-	return s.idle && !s.last.Heartbeat.hasHolder() && s.commits == 0 && !s.retried && !s.want.Press && s.lock.steppedDown == s.want.Mixed
+	return s.idle && !s.last.Heartbeat.hasHolder() && s.commits == 0 && !s.retried
 }
 
-// mayShake reports whether the heir is to press for a stalled partition before it joins again. The
-// broker tells another client's member that it is active only after it has chosen somebody else. One
-// commit may be from stepping down, but after two the member is probably just slow.
+// mayShake reports whether the heir is to shake a stalled partition's lock. Joining again would not do,
+// since the broker may choose the same member of another client with the heir and without it. One
+// commit may be from stepping down, but after two that member is probably just slow.
 func (s *Seat) mayShake() bool {
 	return s.want.Mixed && s.lock.joined() && !s.lock.steppedDown && s.commits < 2 && s.stalls <= 2
 }
@@ -108,9 +112,9 @@ func (s *Seat) behindOthers() bool {
 	case !s.passedOver(pressEvery):
 		return false
 	case b.hasHolder(): // One that has left the roster may still be finishing its work.
-		return !b.tagged() || !s.within(brokerWait, later(s.lock.joinedAt, s.wantedAt))
+		return !b.tagged() || !s.within(brokerWait, s.inLineAt())
 	default: // An idle one shows no sign. Nor does a lock that the broker keeps for a lost node.
-		return s.commits > 0 || s.idle && !s.mayBeLost() && !s.within(lostLockLasts, s.troubleAt)
+		return s.commits > 0 || s.idle && (s.retried || s.lock.steppedDown) && !s.within(lostLockLasts, s.troubleAt)
 	}
 }
 

@@ -118,7 +118,9 @@ func (c *Conn) Require(key wire.Key, version uint16, feature, since string) erro
 	return errs.Errorf(errs.ErrUnsupported, "%s needs RabbitMQ %s or later, and %s runs %q", feature, since, c.addr, c.version)
 }
 
-func (c *Conn) usable() bool { return c.ctx.Err() == nil && !c.retired.Load() }
+func (c *Conn) ended() bool { return c.ctx.Err() != nil }
+
+func (c *Conn) usable() bool { return !c.ended() && !c.retired.Load() }
 
 // fail ends the connection at once. The first cause is the one that is kept.
 func (c *Conn) fail(cause error) {
@@ -135,7 +137,7 @@ func (c *Conn) broke(err error) {
 
 // shutdown closes the connection politely, within closeGrace, without waiting.
 func (c *Conn) shutdown() {
-	if c.ctx.Err() != nil || c.leaving.Swap(true) { // One that was lost first is reported as lost.
+	if c.ended() || c.leaving.Swap(true) { // One that was lost first is reported as lost.
 		return
 	}
 	c.retired.Store(true)

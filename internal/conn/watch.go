@@ -85,8 +85,6 @@ func (p *Pool) sweep() (suspects []*Attachment, working bool) {
 	return suspects, working
 }
 
-func (c *Conn) ended() bool { return c.ctx.Err() != nil }
-
 // condition says how long c has been silent and has owed an answer. It lists
 // the attachments of one that is overdue, and otherwise at most one.
 func (c *Conn) condition() (silent, owed time.Duration, attachments []*Attachment) {

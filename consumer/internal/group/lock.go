@@ -96,8 +96,9 @@ func (s *Seat) Updated(u Update) sac.Event {
 func (s *Seat) join() {
 	ctx, leave := context.WithCancel(s.life)
 	before, left := s.left, make(chan struct{})
-	s.number, s.leave, s.left, s.places = s.number+1, leave, left, make(chan struct{}, 1)
-	cfg, p, attachment, number, news, places := s.cfg, s.p, s.attachment, s.number, s.news, s.places
+	presses, shakes := make(chan struct{}, 1), make(chan struct{}, 1)
+	s.number, s.leave, s.left, s.presses, s.shakes = s.number+1, leave, left, presses, shakes
+	cfg, p, attachment, number, news := s.cfg, s.p, s.attachment, s.number, s.news
 	properties := conn.LockProperties(cfg.Group)
 	properties[note.MemberProperty] = memberName(cfg.Pool)
 	if !cfg.StopAtEnd {
@@ -124,7 +125,7 @@ func (s *Seat) join() {
 		if before != nil {
 			<-before
 		}
-		subscribe := func() (*conn.Subscription, error) {
+		subscribe := func(sink conn.Sink) (*conn.Subscription, error) {
 			if ctx.Err() != nil {
 				return nil, context.Cause(ctx)
 			}
@@ -137,49 +138,29 @@ func (s *Seat) join() {
 			})()
 			return attachment.Subscribe(patient, wire.OffsetSpec{Type: wire.OffsetNext}, properties, sink)
 		}
-		sub, err := subscribe()
+		sub, err := subscribe(sink)
 		if conn.HasCode(err, wire.PreconditionFailed) {
 			err = errs.Invalid("%w: group %q has members that read this partition as a plain stream and as part of a super stream: use one way, or another name", err, cfg.Group)
 		}
 		p.Post(JoinEnded{attachment, number, err})
-		if err == nil {
-			leavePlaces(context.WithoutCancel(ctx), keepPlaces(ctx, sub, places, subscribe), chosen.Load)
+		if err != nil {
+			return
 		}
-	})
-}
-
-// keepPlaces keeps a subscription until ctx ends, and adds another whenever it is asked to.
-func keepPlaces(ctx context.Context, first *conn.Subscription, asked <-chan struct{}, subscribe func() (*conn.Subscription, error)) []*conn.Subscription {
-	subs := []*conn.Subscription{first}
-	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-asked:
-			if sub, err := subscribe(); err == nil { // The first serves without it.
-				subs = append(subs, sub)
+		subs, lasting := []*conn.Subscription{sub}, context.WithoutCancel(ctx)
+		for ctx.Err() == nil {
+			select {
+			case <-ctx.Done():
+			case <-presses:
+				if sub, err := subscribe(sink); err == nil { // The first serves without it.
+					subs = append(subs, sub)
+				}
+			case <-shakes:
+				shake(lasting, subscribe)
+				p.Post(ForSeat{Kind: sac.Shaken})
 			}
 		}
-	}
-	return subs
-}
-
-// leavePlaces ends the subscriptions. If there are several, it first gives the heir time to join.
-// It ends the one that has the lock last, so that the broker chooses nobody meanwhile. If none
-// has it, each change is kept apart from the next.
-func leavePlaces(ctx context.Context, subs []*conn.Subscription, chosen func() *conn.Subscription) {
-	several := len(subs) > 1
-	if several {
-		retry.Sleep(ctx, sac.ChangeEvery)
-	}
-	for ; len(subs) > 0; subs = subs[1:] {
-		if last := len(subs) - 1; subs[0] == chosen() {
-			subs[0], subs[last] = subs[last], subs[0]
-		}
-		subs[0].Leave(ctx)
-		if several && chosen() == nil {
-			retry.Sleep(ctx, sac.ChangeEvery)
-		}
-	}
+		leavePlaces(lasting, subs, chosen.Load)
+	})
 }
 
 // InLine reports whether the member has been at the lock for long enough to be chosen, if it would be.

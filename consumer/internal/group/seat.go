@@ -73,7 +73,8 @@ type Seat struct {
 	active   bool                               // the latest update
 	chosen   *atomic.Pointer[conn.Subscription] // the one that has the lock, until it has stepped down
 	joinedAt time.Time                          // zero until the broker has taken it
-	places   chan struct{}                      // asks for another subscription
+	presses  chan struct{}                      // asks for another subscription
+	shakes   chan struct{}                      // asks for a shake
 	leave    context.CancelFunc                 // nil once it has ended
 	left     chan struct{}                      // closed when it is gone; nil once the loop knows
 }
@@ -183,7 +184,7 @@ func (s *Seat) CarryOut(plan sac.Plan) {
 	}
 	if plan.Leave {
 		s.leave()
-		s.subs, s.joinedAt, s.places, s.leave = nil, time.Time{}, nil, nil
+		s.subs, s.joinedAt, s.leave = nil, time.Time{}, nil
 	}
 	if plan.Join {
 		s.join()
@@ -195,7 +196,10 @@ func (s *Seat) CarryOut(plan sac.Plan) {
 		s.cfg.Log.Warn("rejoining", "partition", s.p.Name(), "group", s.cfg.Group, "cause", ErrNoOwner)
 	}
 	if plan.Press {
-		signal(s.places)
+		signal(s.presses)
+	}
+	if plan.Shake {
+		signal(s.shakes)
 	}
 	if plan.Reconnect && s.former != nil {
 		s.former.Break(ErrNoOwner)
