@@ -3,6 +3,7 @@ package testutil
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -14,7 +15,7 @@ import (
 func Equal[T comparable](tb testing.TB, got []T, want ...T) {
 	tb.Helper()
 	if !slices.Equal(got, want) {
-		tb.Fatalf("got %.60v (%d), want %.60v (%d)", got, len(got), want, len(want))
+		tb.Fatalf("got %.2000s (%d), want %.2000s (%d)", fmt.Sprint(got), len(got), fmt.Sprint(want), len(want))
 	}
 }
 
