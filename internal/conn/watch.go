@@ -24,6 +24,8 @@ const (
 	lockQuiet = 300 * time.Millisecond
 	// unclaimed is how long a connection that nobody waited for is kept.
 	unclaimed = 2 * time.Second
+	// spareFor is how long an unused control connection is kept, unless its node is the first to be asked.
+	spareFor = 10 * time.Second
 )
 
 // watch tidies the pool, and moves work off a frozen node as soon as the
@@ -65,7 +67,8 @@ func (p *Pool) sweep() (suspects []*Attachment, working bool) {
 			working = working || owed > watchInterval || (c.role == Publishing || c.role == Consuming) && silent < lockQuiet
 			switch {
 			case c.role == Control:
-				if c.retired.Load() || i > 0 && owed == 0 && p.conns[t][0].usable() && !p.conns[t][0].stuck() { // A newer one has taken its place.
+				replaced := i > 0 && owed == 0 && p.conns[t][0].usable() && !p.conns[t][0].stuck()
+				if c.retired.Load() || replaced || t != p.entries[0] && c.unused(spareFor) {
 					c.shutdown()
 				}
 			case len(attachments) == 0:
@@ -83,6 +86,13 @@ func (p *Pool) sweep() (suspects []*Attachment, working bool) {
 		}
 	}
 	return suspects, working
+}
+
+// unused reports whether c has been asked nothing for so long.
+func (c *Conn) unused(d time.Duration) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.calls) == 0 && c.clock()-max(c.askedAt, c.born) > int64(d)
 }
 
 // condition says how long c has been silent and has owed an answer. It lists
