@@ -31,6 +31,8 @@ const (
 	// MinReadings is the fewest that make a report.
 	MinReadings   = 8
 	soakTolerance = 0.1
+	// spreadTries allows for the broker passing over a replica that is behind.
+	spreadTries = 20
 )
 
 // With 6 partitions on 3 nodes, this retention keeps under 1.3 GB on disk.
@@ -181,6 +183,9 @@ func (s *soak) run(ctx context.Context, faults []fault.Fault, progress io.Writer
 				return err
 			}
 			r.Faults = append(r.Faults, f.Name)
+			if err := spreadLeaders(ctx, st); err != nil {
+				return err
+			}
 		}
 		return nil
 	})
@@ -192,6 +197,31 @@ func (s *soak) run(ctx context.Context, faults []fault.Fault, progress io.Writer
 		}
 		r.Readings = append(r.Readings, v)
 	}
+}
+
+// spreadLeaders has each node lead a partition again, if the cluster is the soak's own. A client has
+// connections for each node that leads, so readings compare only if as many nodes do.
+func spreadLeaders(ctx context.Context, st *rig.Stage) error {
+	if st.Broker == nil {
+		return nil
+	}
+	for range spreadTries {
+		leading := map[string]bool{}
+		for partition := range fault.Partitions {
+			leader, err := fault.LeaderOf(ctx, st, partition)
+			if err != nil {
+				return err
+			}
+			leading[leader.Name] = true
+		}
+		if len(leading) == len(st.Broker.Nodes()) {
+			return nil
+		}
+		if _, err := st.Broker.Node(0).Ctl(ctx, "rabbitmq-queues", "rebalance", "stream"); err != nil {
+			return err
+		}
+	}
+	return fmt.Errorf("some node leads no partition after %d rebalances", spreadTries)
 }
 
 func (r Report) String() string {
