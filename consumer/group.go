@@ -40,7 +40,7 @@ func (c *Consumer) groupPartitions() (all []group.Partition) {
 
 // newSeat gives a partition, which is one of count, its member and its tracker.
 func (r *run) newSeat(life context.Context, p *partition, count int) *group.Seat {
-	cfg := group.SeatConfig{Config: r.group, Partitions: count, Late: p.late, Fail: func(err error) {
+	cfg := group.SeatConfig{Config: r.group, Partitions: count, Index: p.index, Late: p.late, Fail: func(err error) {
 		if r.ctx.Err() == nil || !errs.Retryable(err) {
 			r.fail(err)
 		}

@@ -1,11 +1,17 @@
 package consumer_test
 
 import (
+	"context"
+	"fmt"
+	"net"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/warren/warren/consumer"
 	"github.com/warren/warren/internal/access"
 	"github.com/warren/warren/internal/conn"
+	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/testutil"
 	"github.com/warren/warren/internal/testutil/streamtest"
 	"github.com/warren/warren/internal/wire"
@@ -63,6 +69,80 @@ func TestAnIdlePartitionWhoseHandOverIsLostGetsAnOwner(t *testing.T) {
 		return all[len(all)-1].active
 	})
 	r.Stop()
+}
+
+// slowOther is another client's member that takes a while to step down, and never commits.
+type slowOther struct {
+	updates testutil.List[bool]
+	active  atomic.Bool // it has answered the broker's latest word, which was that
+}
+
+func (o *slowOther) join(e *streamtest.Env, partition string, stepDown time.Duration) {
+	work := make(chan func(), 256)
+	go func() {
+		for {
+			select {
+			case answer := <-work:
+				answer()
+			case <-e.Ctx.Done():
+				return
+			}
+		}
+	}()
+	joinAsOther(e, partition, conn.Sink{Update: func(sub *conn.Subscription, correlation uint32, active bool) {
+		o.updates.Add(active)
+		work <- func() {
+			if o.active.Swap(active) && !active {
+				retry.Sleep(e.Ctx, stepDown)
+			}
+			sub.Answer(correlation)
+		}
+	}})
+}
+
+func TestAShakeGivesAPartitionBackToAMemberThatIsSlowToStepDown(t *testing.T) {
+	for _, stepDown := range []time.Duration{700 * time.Millisecond, 2 * time.Second, 25 * time.Second} {
+		streamtest.Fake(t, 1, func(e *streamtest.Env) {
+			e.Declare("s", 8)
+			others := make([]slowOther, 8)
+			for i := range others {
+				others[i].join(e, fmt.Sprint("s-", i), stepDown)
+			}
+			r := e.Start(consumer.Config{Stream: "s", Group: "g"}, ignore)
+			time.Sleep(3 * time.Minute)
+			for i, s := range r.Status() {
+				if o := &others[i]; o.active.Load() == s.Owned || i > 1 && len(o.updates.All()) < 2 {
+					t.Errorf("after step-downs of %v, Warren owns partition %d: %t, and the other was told %v", stepDown, i, s.Owned, o.updates.All())
+				}
+			}
+			r.Stop()
+		})
+	}
+}
+
+func TestHoldingOverEndsBesideAnIdleMemberThatHasTheLock(t *testing.T) {
+	streamtest.Fake(t, 1, func(e *streamtest.Env) {
+		e.Declare("s", 1)
+		var links testutil.List[net.Conn]
+		cfg := e.Fake.ClientConfig()
+		cfg.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+			link, err := e.Fake.Dial(ctx, network, address)
+			links.Add(link)
+			return link, err
+		}
+		r := e.With(cfg).Start(consumer.Config{Stream: "s", Group: "g"}, ignore)
+		r.AwaitOwned(1)
+		var other slowOther
+		other.join(e, "s-0", 0)
+		for _, link := range links.All() {
+			_ = link.Close()
+		}
+		time.Sleep(80 * time.Second)
+		if r.Owned() > 0 || !other.active.Load() {
+			t.Errorf("Warren owns %d, and the other was told %v", r.Owned(), other.updates.All())
+		}
+		r.Stop()
+	})
 }
 
 func TestAStandbyRejoinsWhenTheOwnerShowsNoLife(t *testing.T) {

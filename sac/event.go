@@ -76,8 +76,8 @@ type Plan struct {
 	// connection of the former subscription to be ended, in case the broker has kept it.
 	// Press asks for one more subscription, so that the broker comes to choose this seat.
 	Ownerless, Reconnect, Press bool
-	// Shake asks for a few more subscriptions that end again, [ShakeEvery] apart, so that the broker
-	// chooses somebody else for a moment. The seat hears nothing of them but Shaken.
+	// Shake asks for more subscriptions, [ShakeEvery] apart, until the broker has chosen one of the member's or
+	// [ShakeLimit] has passed. They then end again. The seat hears nothing of them but Shaken.
 	Shake bool
 	// PassedOver says that the seat is the heir, and that the broker seems to prefer another client's member.
 	// Queued says that the seat has taken a new place in the line, which may call for a line-up.

@@ -126,7 +126,7 @@ func (s *Seat) keep() {
 		s.plan.Abort = true
 		s.enter(aborting)
 		return
-	case s.state == holding && (s.closing || s.asked || s.ousted || s.lock.vacates && s.lock.held()):
+	case s.state == holding && (s.closing || s.asked || s.ousted || s.lock.vacates && s.lock.held() || s.displaced()):
 		s.plan.Drain, s.state = true, draining
 	}
 	if s.out != nil {
@@ -147,6 +147,19 @@ func (s *Seat) keep() {
 	}
 	if s.past(s.pulseAt) {
 		s.pulseAt, s.pulseCommitted = together(s.at.Now.Add(s.heartbeat.due()), RollEvery), s.at.Committed
+	}
+}
+
+// displaced reports whether another client's member probably has the lock that the holder is waiting
+// to get back. An idle one does not show itself by commits, and both would handle the next message.
+func (s *Seat) displaced() bool {
+	switch {
+	case !s.lock.joined() || s.lock.held():
+		return false
+	case s.want.Mixed && !s.within(lostLockLasts, s.movedAt):
+		return !s.within(choiceLimit, s.lock.joinedAt)
+	default: // The broker may be keeping the lock for a lost node.
+		return !s.at.Behind && !s.within(lostLockLasts, s.lock.joinedAt)
 	}
 }
 

@@ -2,8 +2,8 @@ package sac
 
 import "time"
 
-// maxPlaces is the most subscriptions that a seat keeps at one lock.
-const maxPlaces = 32
+// MaxPlaces is the most subscriptions to one lock that a seat makes by pressing, or adds in a shake.
+const MaxPlaces = 32
 
 // lock is a seat's subscription to the broker's single active consumer on the partition.
 // Of Warren's members only the holder and the heir subscribe, so the broker's own rule
@@ -22,7 +22,7 @@ type lock struct {
 	steppedDown bool      // its latest word is a deactivation
 	spent       bool      // the subscription is to end as soon as the seat stands by
 	vacates     bool      // a term that has the lock is to end for that
-	shaking     bool      // the broker's choice will not last
+	shaking     bool      // it has asked for a shake, which ends soon after the broker has chosen it
 	presses     int       // further subscriptions that it has made
 	pressedAt   time.Time // when it made the latest
 	awayUntil   time.Time // there is no new one sooner
@@ -98,13 +98,16 @@ func (s *Seat) passedOver(d time.Duration) bool {
 
 // press subscribes once more, which changes whom the broker chooses.
 func (s *Seat) press() {
-	if 1+s.lock.presses < maxPlaces {
+	if 1+s.lock.presses < MaxPlaces {
 		s.plan.Press, s.lock.presses, s.lock.pressedAt = true, s.lock.presses+1, s.at.Now
 	}
 }
 
 // shake has the broker tell its choice anew.
 func (s *Seat) shake() { s.plan.Shake, s.lock.shaking = true, true }
+
+// fleeting reports whether the seat may have the lock only because of a shake.
+func (l *lock) fleeting() bool { return l.shaking && l.held() }
 
 // tendLock joins, answers and leaves as the state allows.
 func (s *Seat) tendLock() {
@@ -123,11 +126,12 @@ func (s *Seat) tendLock() {
 		}
 		s.leaveLock(0)
 		s.requeued = false
+	case s.lock.shaking:
 	case s.lock.yielding():
 		s.answerPending()
 		s.nextAt = s.at.Now.Add(soon)
-	case !s.want.Press || !s.passedOver(pressEvery) || s.closing || s.lock.shaking:
-	case 1+s.lock.presses < min(s.want.Places, maxPlaces):
+	case !s.want.Press || !s.passedOver(pressEvery) || s.closing:
+	case 1+s.lock.presses < min(s.want.Places, MaxPlaces):
 		s.press()
 	case !s.startedOver: // Another client's member may have joined behind its first places, and be subscriber i.
 		s.leaveLock(rejoinAfter)

@@ -39,6 +39,7 @@ type Seat struct {
 	closing   bool
 	closedAt  time.Time
 	troubleAt time.Time // when the lock's connection or a poll last failed
+	movedAt   time.Time // when the partition's leader last moved
 	nextAt    time.Time // no poll leaves sooner
 	out       *flight   // the poll that has yet to return
 
@@ -107,6 +108,9 @@ func (s *Seat) take(e Event) {
 		s.hurry()
 	case Shaken:
 		s.lock.shaking = false
+		if !s.waiting.IsZero() { // The owner gets its time again.
+			s.waiting = s.at.Now
+		}
 		s.hurry()
 	case Disconnected:
 		s.leaveLock(0)
@@ -116,7 +120,7 @@ func (s *Seat) take(e Event) {
 		}
 		s.troubleAt = s.at.Now
 	case LeaderMoved:
-		s.troubleAt, s.nextAt = s.at.Now, s.at.Now
+		s.troubleAt, s.movedAt, s.nextAt = s.at.Now, s.at.Now, s.at.Now
 	case Returned:
 		s.returned(e.Observation)
 	case Failed:

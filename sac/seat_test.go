@@ -670,3 +670,30 @@ func TestAnHeirShakesALockWhoseOwnerDoesNotCommit(t *testing.T) {
 		}
 	}
 }
+
+func TestHoldingOverEndsIfTheLockDoesNotComeBack(t *testing.T) {
+	const never = 5 * time.Minute
+	for name, c := range map[string]struct {
+		mixed, moved, behind bool
+		least, most          time.Duration
+	}{
+		"beside others":                      {true, false, true, 2 * time.Second, 3 * time.Second},
+		"beside others, after a node's loss": {true, true, true, 70 * time.Second, 80 * time.Second},
+		"with no sign of others":             {false, false, false, 70 * time.Second, 80 * time.Second},
+		"at work, with no sign of others":    {false, false, true, never, never},
+	} {
+		w, s := owned(t, 1)
+		s[0].wants(sac.Want{Mine: true, Mixed: c.mixed})
+		if c.behind {
+			s[0].handled = 41
+		}
+		s[0].step(sac.Event{Kind: sac.Disconnected})
+		if c.moved {
+			s[0].step(sac.Event{Kind: sac.LeaderMoved})
+		}
+		took := w.run(never, func() bool { return !s[0].term })
+		if took < c.least || took > c.most || slices.Contains(s[0].log, "abort") {
+			t.Errorf("%s: it did %v after %v, want %v to %v", name, s[0].log, took, c.least, c.most)
+		}
+	}
+}

@@ -60,8 +60,8 @@ const (
 const (
 	// ChangeEvery is how far apart a seat ends its subscriptions, if it has several.
 	ChangeEvery = lease / 4
-	// ShakeEvery is how far apart the changes of a shake are.
-	ShakeEvery = 2 * ChangeEvery
+	// ShakeEvery is how far apart a shake adds subscriptions, and ShakeLimit how long it waits for the lock.
+	ShakeEvery, ShakeLimit = 2 * ChangeEvery, brokerWait
 	// rejoinAfter is how long a seat that has left the lock stays away, so that another is chosen.
 	rejoinAfter = 2 * ChangeEvery
 	// lingerFor is how long a former heir stays, while the new one joins. It ends between two

@@ -35,7 +35,7 @@ func (s *Seat) standBy() {
 
 func (s *Seat) watch() {
 	switch {
-	case s.closing || s.lock.yielding() || s.lock.spent || s.lock.shaking || !s.ready():
+	case s.closing || s.lock.yielding() || s.lock.spent || s.lock.fleeting() || !s.ready():
 	case s.lock.chosen():
 		if s.needsLock() {
 			s.send(Poll{})
@@ -55,7 +55,7 @@ func (s *Seat) looked(f flight, r Observation) {
 		s.noteSigns(f, r)
 	}
 	switch {
-	case s.closing || s.lock.spent || s.lock.yielding():
+	case s.closing || s.lock.spent || s.lock.yielding() || s.lock.fleeting():
 	case s.mayTake(b):
 		s.startTaking(r)
 	case b.hasHolder() && s.mayAsk(b):
@@ -75,9 +75,11 @@ func (s *Seat) looked(f flight, r Observation) {
 	case !b.hasHolder() && s.stalled(max(longPatience, b.due()+longPatience/2)): // The official client commits every 5 s.
 		s.stalls++
 		s.waiting, s.plan.Ownerless, s.plan.Reconnect = time.Time{}, true, s.stalls > 1
-		if s.mayShake() {
+		switch {
+		case s.lock.shaking: // To leave now could lose the hand-over that it is waiting for.
+		case s.mayShake():
 			s.shake()
-		} else {
+		default:
 			s.lock.spent = s.lock.requested
 		}
 	case !b.hasHolder() && s.stalls > stallsBeforePressing && s.lock.joined() && s.stalled(choiceLimit):
@@ -96,7 +98,7 @@ func (s *Seat) looked(f flight, r Observation) {
 
 // mayBeLost reports whether the broker may have lost the hand-over of an idle partition.
 func (s *Seat) mayBeLost() bool {
-	return s.idle && !s.last.Heartbeat.hasHolder() && s.commits == 0 && !s.retried
+	return s.idle && !s.last.Heartbeat.hasHolder() && s.commits == 0 && !s.retried && !s.lock.shaking
 }
 
 // mayShake reports whether the heir is to shake a stalled partition's lock. Joining again would not do,

@@ -98,6 +98,13 @@ func (s *slots[T]) free(id uint8) {
 	s.n--
 }
 
+// FreeIDs is how many more subscriptions the connection has room for.
+func (c *Conn) FreeIDs() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.subs.held) - 1 - c.subs.n // One is the spareID.
+}
+
 // Version is the broker's version, as it reports it.
 func (c *Conn) Version() string { return c.version }
 

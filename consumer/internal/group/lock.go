@@ -3,20 +3,15 @@ package group
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/errs"
 	"github.com/warren/warren/internal/note"
-	"github.com/warren/warren/internal/retry"
 	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/sac"
 	"github.com/warren/warren/superstream"
 )
-
-// subscribeGrace is how long a member that leaves waits for the answer to a subscription.
-const subscribeGrace = time.Second
 
 // Update is the broker's word to a membership.
 type Update struct {
@@ -107,38 +102,22 @@ func (s *Seat) join() {
 	if p.Name() != cfg.Stream {
 		properties["super-stream"] = cfg.Stream
 	}
-	chosen := new(atomic.Pointer[conn.Subscription])
-	s.chosen = chosen
-	sink := conn.Sink{Update: func(sub *conn.Subscription, correlation uint32, active bool) {
-		if active {
-			chosen.Store(sub)
-		}
+	places := &places{attachment: attachment, properties: properties}
+	s.places = places
+	update := func(sub *conn.Subscription, correlation uint32, active bool) {
 		select {
 		case news <- Update{sub, number, correlation, active}:
 		default:
 			attachment.Fail(errs.Errorf(superstream.ErrUnavailable, "over %d group updates are waiting", maxUpdates))
 		}
-	}}
+	}
 	s.helpers.Go(func() {
 		defer p.Post(LeaveEnded{number})
 		defer close(left)
 		if before != nil {
 			<-before
 		}
-		subscribe := func(sink conn.Sink) (*conn.Subscription, error) {
-			if ctx.Err() != nil {
-				return nil, context.Cause(ctx)
-			}
-			// One that is given up on is closed without a wait, and could outlast the run.
-			patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
-			defer cancel()
-			defer context.AfterFunc(ctx, func() {
-				retry.Sleep(patient, subscribeGrace)
-				cancel()
-			})()
-			return attachment.Subscribe(patient, wire.OffsetSpec{Type: wire.OffsetNext}, properties, sink)
-		}
-		sub, err := subscribe(sink)
+		sub, err := places.take(ctx, update)
 		if conn.HasCode(err, wire.PreconditionFailed) {
 			err = errs.Invalid("%w: group %q has members that read this partition as a plain stream and as part of a super stream: use one way, or another name", err, cfg.Group)
 		}
@@ -146,20 +125,20 @@ func (s *Seat) join() {
 		if err != nil {
 			return
 		}
-		subs, lasting := []*conn.Subscription{sub}, context.WithoutCancel(ctx)
+		subs := []*conn.Subscription{sub}
 		for ctx.Err() == nil {
 			select {
 			case <-ctx.Done():
 			case <-presses:
-				if sub, err := subscribe(sink); err == nil { // The first serves without it.
+				if sub, err := places.take(ctx, update); err == nil { // The first serves without it.
 					subs = append(subs, sub)
 				}
-			case <-shakes:
-				shake(lasting, subscribe)
+			case <-shakes: // With as many more places as the partition's index, the line is too long to wrap round.
+				places.shake(ctx, min(cfg.Index, sac.MaxPlaces))
 				p.Post(ForSeat{Kind: sac.Shaken})
 			}
 		}
-		leavePlaces(lasting, subs, chosen.Load)
+		places.leave(context.WithoutCancel(ctx), subs)
 	})
 }
 

@@ -2,70 +2,99 @@ package group
 
 import (
 	"context"
-	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/warren/warren/internal/conn"
 	"github.com/warren/warren/internal/retry"
+	"github.com/warren/warren/internal/wire"
 	"github.com/warren/warren/sac"
 )
 
-// shakePlaces is the most that a shake adds. The broker's choice is the same with none, one, two and three
-// more for at most one partition in 30, apart from the first few, where it cannot lose a hand-over.
-const shakePlaces = 3
+const (
+	// subscribeGrace is how long a member that leaves waits for the answer to a subscription.
+	subscribeGrace = time.Second
+	// reservedIDs is how many of a connection's subscription ids a shake leaves for seats that join.
+	reservedIDs = 64
+)
 
-// subscriber takes a place at the end of a lock's line.
-type subscriber func(conn.Sink) (*conn.Subscription, error)
+// places takes and ends a membership's subscriptions to its lock.
+type places struct {
+	attachment *conn.Attachment
+	properties map[string]string
+	chosen     atomic.Pointer[conn.Subscription] // the one that has the lock, until it has stepped down
+	endShake   atomic.Pointer[context.CancelFunc]
+}
 
-// shake has the broker choose somebody else for a moment, and leaves the line as it was. A subscriber
-// that the broker has chosen without telling it is then chosen again, and told.
-func shake(ctx context.Context, subscribe subscriber) {
-	activated := make(chan *conn.Subscription, 1)
+// take subscribes at the end of the line.
+func (p *places) take(ctx context.Context, update func(sub *conn.Subscription, correlation uint32, active bool)) (*conn.Subscription, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	// One that is given up on is closed without a wait, and could outlast the run.
+	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() {
+		retry.Sleep(patient, subscribeGrace)
+		cancel()
+	})()
 	sink := conn.Sink{Update: func(sub *conn.Subscription, correlation uint32, active bool) {
-		sub.Answer(correlation)
-		if active && len(activated) == 0 {
-			activated <- sub
+		if active {
+			p.chosen.Store(sub)
+			if end := p.endShake.Load(); end != nil {
+				(*end)()
+			}
 		}
+		update(sub, correlation, active)
 	}}
-	var (
-		subs   []*conn.Subscription
-		chosen *conn.Subscription
-	)
-	for chosen == nil && len(subs) < shakePlaces {
-		sub, err := subscribe(sink)
+	return p.attachment.Subscribe(patient, wire.OffsetSpec{Type: wire.OffsetNext}, p.properties, sink)
+}
+
+// shake takes up to so many more places until the broker has given the member the lock, and ends them
+// again. Nobody else is stepping down then, however slow, so the broker tells its next choice. If the
+// places are enough and the lock does not come, they have not changed its choice at all.
+func (p *places) shake(ctx context.Context, most int) {
+	shaking, end := context.WithTimeout(ctx, sac.ShakeLimit)
+	defer end()
+	p.endShake.Store(&end)
+	var subs []*conn.Subscription
+	for len(subs) < most && shaking.Err() == nil && p.chosen.Load() == nil && p.attachment.FreeIDs() > reservedIDs {
+		sub, err := p.take(ctx, func(sub *conn.Subscription, correlation uint32, active bool) {
+			if active { // A deactivation is answered as the subscription ends.
+				sub.Answer(correlation)
+			}
+		})
 		if err != nil {
 			break
 		}
 		subs = append(subs, sub)
-		select {
-		case chosen = <-activated:
-		case <-time.After(sac.ShakeEvery):
-		}
+		retry.Sleep(shaking, sac.ShakeEvery)
 	}
-	if i := slices.Index(subs, chosen); i > 0 { // It goes first, since it would keep messages waiting.
-		subs[0], subs[i] = subs[i], subs[0]
+	if most > 0 && len(subs) == most {
+		<-shaking.Done()
 	}
-	for _, sub := range subs {
-		sub.Leave(ctx)
-		retry.Sleep(ctx, sac.ShakeEvery)
+	p.leave(context.WithoutCancel(ctx), subs)
+	if p.chosen.Load() != nil { // If that is not to last, the broker's word comes after its answer to the leaving.
+		retry.Sleep(ctx, sac.ChangeEvery)
 	}
 }
 
-// leavePlaces ends a seat's subscriptions. If there are several, it first gives the heir time to join.
-// It ends the one that has the lock last, so that the broker chooses nobody meanwhile. If none
-// has it, each change is kept apart from the next.
-func leavePlaces(ctx context.Context, subs []*conn.Subscription, chosen func() *conn.Subscription) {
+// leave ends subscriptions. If there are several, it first gives the heir time to join. It ends the
+// one that has the lock last, so that the broker chooses nobody meanwhile. If none has it, each
+// change is kept apart from the next.
+func (p *places) leave(ctx context.Context, subs []*conn.Subscription) {
 	several := len(subs) > 1
 	if several {
 		retry.Sleep(ctx, sac.ChangeEvery)
 	}
 	for ; len(subs) > 0; subs = subs[1:] {
-		if last := len(subs) - 1; subs[0] == chosen() {
+		if last := len(subs) - 1; subs[0] == p.chosen.Load() {
 			subs[0], subs[last] = subs[last], subs[0]
 		}
 		subs[0].Leave(ctx)
-		if several && chosen() == nil {
+		if several && p.chosen.Load() == nil {
 			retry.Sleep(ctx, sac.ChangeEvery)
 		}
+		p.chosen.CompareAndSwap(subs[0], nil)
 	}
 }

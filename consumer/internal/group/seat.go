@@ -27,8 +27,8 @@ const (
 // SeatConfig is a seat's settings.
 type SeatConfig struct {
 	Config
-	// Partitions is how many the consumer reads.
-	Partitions int
+	// Partitions is how many the consumer reads, and Index is this one's place among them.
+	Partitions, Index int
 	// Late says that the partition was added during the run.
 	Late bool
 	// Load reads the group's offset from a store of its own. It is nil if the broker has it.
@@ -69,14 +69,14 @@ type Seat struct {
 
 	// The latest membership.
 	number   int
-	subs     []*conn.Subscription               // those that have had an update
-	active   bool                               // the latest update
-	chosen   *atomic.Pointer[conn.Subscription] // the one that has the lock, until it has stepped down
-	joinedAt time.Time                          // zero until the broker has taken it
-	presses  chan struct{}                      // asks for another subscription
-	shakes   chan struct{}                      // asks for a shake
-	leave    context.CancelFunc                 // nil once it has ended
-	left     chan struct{}                      // closed when it is gone; nil once the loop knows
+	subs     []*conn.Subscription // those that have had an update
+	active   bool                 // the latest update
+	places   *places
+	joinedAt time.Time          // zero until the broker has taken it
+	presses  chan struct{}      // asks for another subscription
+	shakes   chan struct{}      // asks for a shake
+	leave    context.CancelFunc // nil once it has ended
+	left     chan struct{}      // closed when it is gone; nil once the loop knows
 }
 
 // NewSeat makes a seat, whose goroutines last until life ends.
@@ -175,8 +175,8 @@ func (s *Seat) Step(e sac.Event, at sac.Moment) sac.Plan {
 // CarryOut does a plan's part with the broker.
 func (s *Seat) CarryOut(plan sac.Plan) {
 	if len(plan.Answer) > 0 && !plan.Leave { // Each subscription answers as it ends.
-		if !s.active && s.chosen != nil {
-			s.chosen.Store(nil)
+		if !s.active && s.places != nil {
+			s.places.chosen.Store(nil)
 		}
 		for _, sub := range s.subs {
 			sub.Answer(plan.Answer...)
