@@ -76,7 +76,7 @@ type Plan struct {
 	// connection of the former subscription to be ended, in case the broker has kept it.
 	// Press asks for one more subscription, so that the broker comes to choose this seat.
 	Ownerless, Reconnect, Press bool
-	// Shake asks for more subscriptions, [ShakeEvery] apart, until the broker has chosen one of the member's or
+	// Shake asks for more subscriptions, [ShakeEvery] apart, until the broker has chosen one of them or
 	// [ShakeLimit] has passed. They then end again. The seat hears nothing of them but Shaken.
 	Shake bool
 	// PassedOver says that the seat is the heir, and that the broker seems to prefer another client's member.

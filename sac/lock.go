@@ -22,7 +22,7 @@ type lock struct {
 	steppedDown bool      // its latest word is a deactivation
 	spent       bool      // the subscription is to end as soon as the seat stands by
 	vacates     bool      // a term that has the lock is to end for that
-	shaking     bool      // it has asked for a shake, which ends soon after the broker has chosen it
+	shaking     bool      // it has asked for a shake, which has yet to end
 	presses     int       // further subscriptions that it has made
 	pressedAt   time.Time // when it made the latest
 	awayUntil   time.Time // there is no new one sooner
@@ -126,11 +126,10 @@ func (s *Seat) tendLock() {
 		}
 		s.leaveLock(0)
 		s.requeued = false
-	case s.lock.shaking:
 	case s.lock.yielding():
 		s.answerPending()
 		s.nextAt = s.at.Now.Add(soon)
-	case !s.want.Press || !s.passedOver(pressEvery) || s.closing:
+	case !s.want.Press || !s.passedOver(pressEvery) || s.closing || s.lock.shaking:
 	case 1+s.lock.presses < min(s.want.Places, MaxPlaces):
 		s.press()
 	case !s.startedOver: // Another client's member may have joined behind its first places, and be subscriber i.

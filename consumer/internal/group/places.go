@@ -23,7 +23,6 @@ type places struct {
 	attachment *conn.Attachment
 	properties map[string]string
 	chosen     atomic.Pointer[conn.Subscription] // the one that has the lock, until it has stepped down
-	endShake   atomic.Pointer[context.CancelFunc]
 }
 
 // take subscribes at the end of the line.
@@ -41,42 +40,38 @@ func (p *places) take(ctx context.Context, update func(sub *conn.Subscription, c
 	sink := conn.Sink{Update: func(sub *conn.Subscription, correlation uint32, active bool) {
 		if active {
 			p.chosen.Store(sub)
-			if end := p.endShake.Load(); end != nil {
-				(*end)()
-			}
 		}
 		update(sub, correlation, active)
 	}}
 	return p.attachment.Subscribe(patient, wire.OffsetSpec{Type: wire.OffsetNext}, p.properties, sink)
 }
 
-// shake takes up to so many more places until the broker has given the member the lock, and ends them
+// shake takes up to so many more places, until the broker has given one of them the lock, and ends them
 // again. Nobody else is stepping down then, however slow, so the broker tells its next choice. If the
-// places are enough and the lock does not come, they have not changed its choice at all.
+// places are enough and none gets the lock, they have not changed its choice at all.
 func (p *places) shake(ctx context.Context, most int) {
 	shaking, end := context.WithTimeout(ctx, sac.ShakeLimit)
 	defer end()
-	p.endShake.Store(&end)
+	update := func(sub *conn.Subscription, correlation uint32, active bool) {
+		if active { // A deactivation is answered as the subscription ends.
+			sub.Answer(correlation)
+			end()
+		}
+	}
 	var subs []*conn.Subscription
-	for len(subs) < most && shaking.Err() == nil && p.chosen.Load() == nil && p.attachment.FreeIDs() > reservedIDs {
-		sub, err := p.take(ctx, func(sub *conn.Subscription, correlation uint32, active bool) {
-			if active { // A deactivation is answered as the subscription ends.
-				sub.Answer(correlation)
-			}
-		})
+	for len(subs) < most && shaking.Err() == nil && p.attachment.FreeIDs() > reservedIDs {
+		sub, err := p.take(ctx, update)
 		if err != nil {
 			break
 		}
 		subs = append(subs, sub)
 		retry.Sleep(shaking, sac.ShakeEvery)
 	}
-	if most > 0 && len(subs) == most {
-		<-shaking.Done()
+	for most > 0 && len(subs) == most && p.chosen.Load() == nil && shaking.Err() == nil {
+		retry.Sleep(shaking, sac.ShakeEvery)
 	}
 	p.leave(context.WithoutCancel(ctx), subs)
-	if p.chosen.Load() != nil { // If that is not to last, the broker's word comes after its answer to the leaving.
-		retry.Sleep(ctx, sac.ChangeEvery)
-	}
+	retry.Sleep(ctx, sac.ChangeEvery) // The broker's word on the seat's own place comes after its answer to the leaving.
 }
 
 // leave ends subscriptions. If there are several, it first gives the heir time to join. It ends the

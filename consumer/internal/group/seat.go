@@ -175,10 +175,10 @@ func (s *Seat) Step(e sac.Event, at sac.Moment) sac.Plan {
 // CarryOut does a plan's part with the broker.
 func (s *Seat) CarryOut(plan sac.Plan) {
 	if len(plan.Answer) > 0 && !plan.Leave { // Each subscription answers as it ends.
-		if !s.active && s.places != nil {
-			s.places.chosen.Store(nil)
-		}
 		for _, sub := range s.subs {
+			if !s.active {
+				s.places.chosen.CompareAndSwap(sub, nil)
+			}
 			sub.Answer(plan.Answer...)
 		}
 	}
