@@ -87,6 +87,29 @@ func TestMembersLineUpAsFarAsTheirFirstPartition(t *testing.T) {
 	expect("alone again")
 }
 
+func TestAMemberThatLosesItsLastPartitionCallsOneLineUp(t *testing.T) {
+	m := newMixed(0, 0, 1, 0, 0, 2)
+	m.standings[0].PassedOver = true
+	m.run(time.Minute)
+	m.hold(0, 0, 0, 0, 0, 2)
+	if _, requeued := m.run(time.Hour); !slices.Equal(requeued, []int{0, 1, 2, 3, 4, 5}) {
+		t.Errorf("they requeued %v", requeued)
+	}
+}
+
+func TestALineUpThatGoesPastTheirFirstPartitionIsRepeated(t *testing.T) {
+	m := newMixed(0, 0, 0, 1, 0, 2)
+	m.standings[0].PassedOver = true
+	var requeued []int
+	for len(requeued) == 0 {
+		_, requeued = m.run(RollEvery)
+	}
+	m.hold(0, 1, 1, 0, 0, 2)
+	if _, requeued = m.run(time.Hour); !slices.Equal(requeued, []int{0, 1}) {
+		t.Errorf("they requeued %v", requeued)
+	}
+}
+
 func TestAMemberWithNothingPressesForTheLastPartition(t *testing.T) {
 	m := newMixed(0, 0, 1, 0, 0, 0)
 	m.standings[0].PassedOver = true

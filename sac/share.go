@@ -54,7 +54,8 @@ func (r *Roster) ShareOut(now time.Time, members []Member, standings []Standing)
 	theirs, mayLose := o.theirs(now)
 	r.wants = r.want(members, standings, theirs)
 	o.tendLine(now, hadMet, former, r.wants, standings)
-	due, waits := o.lineUp(now, theirs)
+	seeks := o.seekWork(now, r.self, r.wants)
+	requeue, waits := o.lineUp(now, theirs, r.wants)
 
 	dropped := false // The other members may think that a partition is still this one's to take.
 	for i, was := range former {
@@ -62,9 +63,9 @@ func (r *Roster) ShareOut(now time.Time, members []Member, standings []Standing)
 	}
 	return ShareOut{
 		Wants:   r.wants,
-		Requeue: slices.DeleteFunc(due, func(i int) bool { return !r.wants[i].Mine }),
+		Requeue: requeue,
 		Call:    dropped || o.met && changed,
-		Soon:    mayMeet || mayLose || waits,
+		Soon:    mayMeet || mayLose || seeks || waits,
 	}
 }
 

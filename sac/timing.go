@@ -80,6 +80,8 @@ const (
 	RollPatience = 5 * lease
 	// handOverLasts is how long a partition may be without a holder on its way from one member to another.
 	handOverLasts = lease * 3 / 2
+	// lineUpLasts is how long it is until all members have followed a line-up, and its result shows.
+	lineUpLasts = 2 * handOverLasts
 	// lockTakes is what each partition adds to that while the whole group is moving.
 	lockTakes = lease / 50
 	// shakeTakes is how far apart neighbouring partitions' shakes begin, so that a wide group has few at once.
