@@ -67,11 +67,15 @@ func (p *places) shake(ctx context.Context, most int) {
 		subs = append(subs, sub)
 		retry.Sleep(shaking, sac.ShakeEvery)
 	}
-	for most > 0 && len(subs) == most && p.chosen.Load() == nil && shaking.Err() == nil {
+	if len(subs) == 0 {
+		return
+	}
+	for len(subs) == most && p.chosen.Load() == nil && shaking.Err() == nil {
 		retry.Sleep(shaking, sac.ShakeEvery)
 	}
-	p.leave(context.WithoutCancel(ctx), subs)
-	retry.Sleep(ctx, sac.ChangeEvery) // The broker's word on the seat's own place comes after its answer to the leaving.
+	lasting := context.WithoutCancel(ctx)
+	p.leave(lasting, subs)
+	retry.Sleep(lasting, sac.ChangeEvery) // The broker follows that before the seat acts on its own place, or leaves it.
 }
 
 // leave ends subscriptions. If there are several, it first gives the heir time to join. It ends the
