@@ -134,7 +134,7 @@ func (s *Seat) join() {
 					subs = append(subs, sub)
 				}
 			case <-shakes: // With as many more places as the partition's index, the line is too long to wrap round.
-				places.shake(ctx, min(cfg.Index, sac.MaxPlaces))
+				subs = append(subs, places.shake(ctx, min(cfg.Index, sac.MaxPlaces))...)
 				p.Post(ForSeat{Kind: sac.Shaken})
 			}
 		}

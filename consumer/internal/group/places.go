@@ -49,7 +49,9 @@ func (p *places) take(ctx context.Context, update func(sub *conn.Subscription, c
 // shake takes up to so many more places, until the broker has given one of them the lock, and ends them
 // again. Nobody else is stepping down then, however slow, so the broker tells its next choice. If the
 // places are enough and none gets the lock, they have not changed its choice at all.
-func (p *places) shake(ctx context.Context, most int) {
+//
+// If ctx ends first, it returns them, to be ended together with the seat's own.
+func (p *places) shake(ctx context.Context, most int) (subs []*conn.Subscription) {
 	shaking, end := context.WithTimeout(ctx, sac.ShakeLimit)
 	defer end()
 	update := func(sub *conn.Subscription, correlation uint32, active bool) {
@@ -58,7 +60,6 @@ func (p *places) shake(ctx context.Context, most int) {
 			end()
 		}
 	}
-	var subs []*conn.Subscription
 	for len(subs) < most && shaking.Err() == nil && p.attachment.FreeIDs() > reservedIDs {
 		sub, err := p.take(ctx, update)
 		if err != nil {
@@ -67,20 +68,21 @@ func (p *places) shake(ctx context.Context, most int) {
 		subs = append(subs, sub)
 		retry.Sleep(shaking, sac.ShakeEvery)
 	}
-	if len(subs) == 0 {
-		return
-	}
-	for len(subs) == most && p.chosen.Load() == nil && shaking.Err() == nil {
+	for most > 0 && len(subs) == most && p.chosen.Load() == nil && shaking.Err() == nil {
 		retry.Sleep(shaking, sac.ShakeEvery)
+	}
+	if ctx.Err() != nil || len(subs) == 0 {
+		return subs
 	}
 	lasting := context.WithoutCancel(ctx)
 	p.leave(lasting, subs)
 	retry.Sleep(lasting, sac.ChangeEvery) // The broker follows that before the seat acts on its own place, or leaves it.
+	return nil
 }
 
 // leave ends subscriptions. If there are several, it first gives the heir time to join. It ends the
-// one that has the lock last, so that the broker chooses nobody meanwhile. If none has it, each
-// change is kept apart from the next.
+// one that has the lock last, so that the broker chooses nobody meanwhile. Any other change is
+// kept apart from the next, which may be the seat's joining again.
 func (p *places) leave(ctx context.Context, subs []*conn.Subscription) {
 	several := len(subs) > 1
 	if several {
@@ -91,9 +93,9 @@ func (p *places) leave(ctx context.Context, subs []*conn.Subscription) {
 			subs[0], subs[last] = subs[last], subs[0]
 		}
 		subs[0].Leave(ctx)
+		p.chosen.CompareAndSwap(subs[0], nil)
 		if several && p.chosen.Load() == nil {
 			retry.Sleep(ctx, sac.ChangeEvery)
 		}
-		p.chosen.CompareAndSwap(subs[0], nil)
 	}
 }
