@@ -110,6 +110,16 @@ func TestAShakeGivesAPartitionBackToAMemberThatIsSlowToStepDown(t *testing.T) {
 			}
 			r := e.Start(consumer.Config{Stream: "s", Group: "g"}, ignore)
 			time.Sleep(3 * time.Minute)
+			told := func() (n int) {
+				for i := range others {
+					n += len(others[i].updates.All())
+				}
+				return n
+			}
+			before := told()
+			if time.Sleep(3 * time.Minute); told() != before {
+				t.Errorf("after step-downs of %v, the group does not come to rest", stepDown)
+			}
 			for i, s := range r.Status() {
 				if o := &others[i]; o.active.Load() == s.Owned || i > 1 && len(o.updates.All()) < 2 {
 					t.Errorf("after step-downs of %v, Warren owns partition %d: %t, and the other was told %v", stepDown, i, s.Owned, o.updates.All())

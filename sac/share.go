@@ -54,7 +54,7 @@ func (r *Roster) ShareOut(now time.Time, members []Member, standings []Standing)
 	theirs, mayLose := o.theirs(now)
 	r.wants = r.want(members, standings, theirs)
 	o.tendLine(now, hadMet, former, r.wants, standings)
-	seeks := o.seekWork(now, r.self, r.wants)
+	mayRepeat := o.repeatLineUp(now, r.self, r.wants)
 	requeue, waits := o.lineUp(now, theirs, r.wants)
 
 	dropped := false // The other members may think that a partition is still this one's to take.
@@ -65,7 +65,7 @@ func (r *Roster) ShareOut(now time.Time, members []Member, standings []Standing)
 		Wants:   r.wants,
 		Requeue: requeue,
 		Call:    dropped || o.met && changed,
-		Soon:    mayMeet || mayLose || seeks || waits,
+		Soon:    mayMeet || mayLose || mayRepeat || waits,
 	}
 }
 
