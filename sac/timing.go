@@ -60,8 +60,10 @@ const (
 const (
 	// ChangeEvery is how far apart a seat ends its subscriptions, if it has several.
 	ChangeEvery = lease / 4
-	// ShakeEvery is how far apart a shake adds subscriptions, and ShakeLimit how long it waits for the lock.
-	ShakeEvery, ShakeLimit = 2 * ChangeEvery, brokerWait
+	// ShakeEvery is how far apart a shake adds subscriptions.
+	ShakeEvery = 2 * ChangeEvery
+	// ShakeLimit is how long it waits for the lock, which is as long as another may take to step down.
+	ShakeLimit = brokerWait
 	// rejoinAfter is how long a seat that has left the lock stays away, so that another is chosen.
 	rejoinAfter = 2 * ChangeEvery
 	// lingerFor is how long a former heir stays, while the new one joins. It ends between two
@@ -80,10 +82,10 @@ const (
 	RollPatience = 5 * lease
 	// handOverLasts is how long a partition may be without a holder on its way from one member to another.
 	handOverLasts = lease * 3 / 2
-	// lineUpLasts is how long it is until all members have followed a line-up, and its result shows.
-	lineUpLasts = 2 * handOverLasts
 	// lockTakes is what each partition adds to that while the whole group is moving.
 	lockTakes = lease / 50
+	// lineUpLasts is how long it is until all members have followed a line-up, and its result shows.
+	lineUpLasts = 2 * handOverLasts
 	// shakeTakes is how far apart neighbouring partitions' shakes begin, so that a wide group has few at once.
 	shakeTakes = 5 * lockTakes
 )
