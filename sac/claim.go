@@ -50,13 +50,21 @@ func (s *Seat) mayTake(b Heartbeat) bool {
 	return !b.hasHolder() && (s.lock.chosen() || heirWithoutLock)
 }
 
+// withdraws reports whether the claimant has lost its cause.
+func (s *Seat) withdraws() bool {
+	b, disinherited := s.before.Heartbeat, !s.want.Mine && s.wantedAt.After(s.since)
+	if s.purpose == ask {
+		return disinherited || !s.mayAsk(b)
+	}
+	return disinherited && !s.stalled(s.challengeAfter(b)) // Any standby challenges for a stall.
+}
+
 func (s *Seat) pursue() {
-	withdrawn := s.state == claiming && (s.purpose == ask && !s.mayAsk(s.before.Heartbeat) || !s.want.Mine && s.wantedAt.After(s.since))
 	switch {
 	case s.state == marking && (s.closing || s.lock.yielding()): // Its heartbeat may be stored.
 		s.parting = released
 		s.enter(releasing)
-	case s.closing || s.lock.yielding() || withdrawn:
+	case s.closing || s.lock.yielding() || s.state == claiming && s.withdraws():
 		s.standBy()
 	case !s.ready():
 	case s.state == marking:
@@ -115,8 +123,8 @@ func (s *Seat) await(f flight) {
 		s.waitedUnlocked = 0
 	}
 	s.waitedAt, s.nextAt = s.at.Now, s.at.Now.Add(soon)
-	if f.Look && s.waitedUnlocked == 0 {
-		s.nextAt = s.at.Now.Add(pollEvery)
+	if f.Look && s.waitedUnlocked == 0 { // Claimants that began together must not start together, or all may stop.
+		s.nextAt = s.at.Now.Add(pollEvery - time.Duration(s.random.Int64N(int64(soon))))
 	}
 	if s.waited >= longPatience || s.waitedUnlocked >= shortPatience && !s.within(troubleLasts, s.troubleAt) {
 		s.enter(taking)

@@ -697,3 +697,22 @@ func TestHoldingOverEndsIfTheLockDoesNotComeBack(t *testing.T) {
 		}
 	}
 }
+
+func TestAChallengeForAStallOutlastsANewShareOut(t *testing.T) {
+	w, s := owned(t, 2)
+	s[0].dead, w.observation.Last = true, 9
+	before := w.observation.Claim
+	w.run(time.Minute, func() bool { return w.observation.Claim != before })
+	w.run(5*time.Second, nil)
+	s[1].wants(sac.Want{})
+	w.takesOver(s[1], time.Second, 3*time.Second)
+}
+
+func TestAMemberThatLosesARaceToStartChallengesItsOwnHeartbeatAtOnce(t *testing.T) {
+	w, s := owned(t, 2)
+	s[0].dead, w.observation.Last = true, 9
+	before := w.observation.Heartbeat
+	w.run(time.Minute, func() bool { return w.observation.Heartbeat != before })
+	w.observation.Claim += 4 // A rival's, which sees the new heartbeat and stops.
+	w.takesOver(s[1], 7*time.Second, 8500*time.Millisecond)
+}

@@ -62,6 +62,8 @@ func (s *Seat) looked(f flight, r Observation) {
 		s.startClaim(ask, r)
 	case b.hasHolder() && (s.lock.chosen() || s.inheriting() && s.isHeirOf(b)):
 		s.startClaim(challenge, r)
+	case b.hasHolder() && b == s.mark: // It has lost a race to start, and the winner may have stopped too.
+		s.startClaim(challenge, r)
 	case !f.Look: // It has lost the lock meanwhile, or has stored its withdrawal.
 	case !s.past(s.withdrawAt):
 		s.nextAt = s.withdrawAt
