@@ -178,6 +178,12 @@ var facts = map[string]func(s subject, c *client){
 		d := c.delivery()
 		same(c, "a segment starts with a snapshot", d.First > 10 && d.kind == 2, true)
 		c.send(credit(0, 2))
+		// While retention is removing the segment that is now first, the reader finds none, and waits for a write or a credit.
+		testutil.Eventually(c.T, "two more chunks", func() bool {
+			c.send(credit(0, 0))
+			c.stats()
+			return len(c.unread[wire.Deliver]) == 2
+		})
 		c.delivery()
 		same(c, "the reader has jumped", c.delivery().First > 10, true)
 	},
